@@ -1,0 +1,1 @@
+"""Let a trained RLlib agent outlive the Ray release that saved it."""

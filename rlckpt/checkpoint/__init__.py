@@ -1,0 +1,1 @@
+"""Layouts, discovery, configs and staged writing."""

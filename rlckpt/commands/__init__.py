@@ -1,0 +1,1 @@
+"""A typed function and a report for each command."""

@@ -1,0 +1,9 @@
+"""The one error that rlckpt raises on purpose."""
+
+
+class RlckptError(Exception):
+    """The job could not be done: one line that names the cause, and something to try."""
+
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.hint = hint

@@ -1,0 +1,1 @@
+"""File formats as inert, editable values. Knows nothing of Ray."""

@@ -1,0 +1,1 @@
+"""Facts generated from each real Ray wheel."""

@@ -1,0 +1,1 @@
+"""Source and target, the registry, and the plan."""

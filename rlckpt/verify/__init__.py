@@ -1,0 +1,1 @@
+"""Ray environments, and the probe that runs inside one."""

@@ -1,0 +1,22 @@
+"""Run RLlib in one process. Starting a cluster is slow, and probes cloud metadata addresses."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, NoReturn
+
+
+def disable_cluster() -> None:
+    """Import Ray so that an algorithm with no remote workers builds, restores and trains."""
+    os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_AUTO_CONNECT="0")
+    import ray
+
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise RuntimeError("rlckpt never starts a Ray cluster")
+
+    ray.init = refuse
+    ray.get_gpu_ids = list
+    ray.put = lambda value, **options: value
+    if tuple(int(part) for part in ray.__version__.split(".")[:2]) < (2, 4):
+        ray.get = lambda references, **options: references
+        ray.wait = lambda references, **options: (references, [])
