@@ -1,0 +1,56 @@
+"""Bytes that stay in their file until someone needs them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+PIECE = 1 << 20
+
+
+class FormatError(ValueError):
+    """The bytes are not what their format allows."""
+
+
+class LimitError(FormatError):
+    """The bytes may be sound, but are past a stated limit."""
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Blob:
+    """A stretch of a file, or of bytes in memory. `kind` is what a pickle makes of it."""
+
+    origin: Path | bytes
+    offset: int
+    size: int
+    kind: Literal["bytes", "bytearray", "str"] = "bytes"
+
+    @classmethod
+    def of(cls, origin: Path | bytes) -> Blob:
+        return cls(origin, 0, len(origin) if isinstance(origin, bytes) else origin.stat().st_size)
+
+    def slice(self, start: int, size: int) -> Blob:
+        if start + size > self.size:
+            raise FormatError("it is cut off")
+        return replace(self, offset=self.offset + start, size=size)
+
+    def read(self, start: int = 0, size: int | None = None) -> bytes:
+        """Return up to `size` bytes. A mapped file would count as memory, and SIGBUS if cut."""
+        size = max(0, self.size - start if size is None else min(size, self.size - start))
+        start += self.offset
+        if isinstance(self.origin, bytes):
+            return self.origin[start : start + size]
+        with self.origin.open("rb") as file:
+            file.seek(start)
+            data = file.read(size)
+        if len(data) < size:
+            raise OSError(f"{self.origin} shrank while it was being read")
+        return data
+
+    def pieces(self) -> Iterator[bytes]:
+        return (self.read(start, PIECE) for start in range(0, self.size, PIECE))
+
+    def __repr__(self) -> str:
+        return f"<{self.size} bytes>"

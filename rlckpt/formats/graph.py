@@ -1,0 +1,208 @@
+"""A pickle as inert values.
+
+None, bool, int, float, str, bytes, bytearray, list, dict, tuple, set and frozenset stand for
+themselves. Everything that would import or run something is one of the nodes below. Nodes compare
+and hash by identity, and sharing one in two places shares the object that Python would load.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from rlckpt.formats.blob import Blob
+
+ATOMS = frozenset({type(None), bool, int, float, str, bytes})
+
+
+@dataclass(eq=False, slots=True)
+class Global:
+    """A class or function, by name."""
+
+    module: str
+    name: str
+
+    @classmethod
+    def of(cls, path: str) -> Global:
+        """From `module.name`, or from `module:Outer.inner` where the name has dots of its own."""
+        module, _, name = path.rpartition(":" if ":" in path else ".")
+        return cls(module, name)
+
+    @property
+    def path(self) -> str:
+        return f"{self.module}.{self.name}"
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Call:
+    """The object that `func(*args)` makes, or `func.__new__(func, *args, **kwargs)` if `new`."""
+
+    func: Any
+    args: Any = ()
+    new: bool = False
+    kwargs: Any = None
+    state: Any = None
+    """What `__setstate__` gets: usually the object's `__dict__`."""
+    items: list[Any] = field(default_factory=list)
+    """What is appended to it, as to a deque."""
+    entries: dict[Any, Any] = field(default_factory=dict)
+    """What is set in it by key, as in an OrderedDict."""
+    effects: list[Call] = field(default_factory=list)
+    """Calls on it whose result is discarded. cloudpickle fills in functions and classes so."""
+
+    @classmethod
+    def instance(cls, path: str, state: Any = None) -> Call:
+        """An ordinary object of the class `path`, with `state` as its attributes."""
+        return cls(Global.of(path), new=True, state=state)
+
+    @property
+    def path(self) -> str:
+        """The dotted name of what is called; empty if that is itself stored by value."""
+        return self.func.path if isinstance(self.func, Global) else ""
+
+    def __repr__(self) -> str:
+        return f"<{self.path or 'object'}>"
+
+
+@dataclass(eq=False, slots=True)
+class Persistent:
+    """A reference to data outside the pickle, as torch makes for a storage."""
+
+    key: Any
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Fold:
+    """Items of a huge list that were skipped, not parsed. `pickle_reader.unfold` opens them."""
+
+    source: Blob
+    """The opcodes after a MARK, up to and with its APPENDS."""
+    memo: range
+    """The memo entries that its opcodes define."""
+    shared: dict[int, Any]
+    """The parsed values that its opcodes refer to, by memo entry."""
+    earlier: list[Fold]
+    """The other folds that it refers into."""
+    defined: dict[int, Any] | None = None
+    items: list[Any] | None = None
+    """With `defined`, filled in once it has been parsed."""
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Pickle:
+    """One pickle: a whole file, or bytes inside another pickle."""
+
+    value: Any
+    protocol: int = 4
+    before: list[Any] = field(default_factory=list)
+    after: list[Any] = field(default_factory=list)
+    """With `before`: what is built and discarded, and is no effect on an object."""
+    rest: Pickle | Blob | None = None
+    """What follows it. torch's older format is five pickles, and then raw bytes."""
+    source: Blob | None = None
+    """Where it was read from, rest included."""
+
+
+def mapping(value: Any) -> dict[Any, Any]:
+    """The live entries of a dict, OrderedDict or defaultdict; an empty dict for anything else."""
+    if isinstance(value, Call):
+        return value.entries
+    return value if isinstance(value, dict) else {}
+
+
+def attributes(value: Any) -> dict[Any, Any]:
+    """The live `__dict__` of a stored object; an empty dict for anything else."""
+    return mapping(value.state) if isinstance(value, Call) else {}
+
+
+def dig(value: Any, *keys: Any) -> Any:
+    """Follow keys, attributes and indices, through nested pickles too. None if one is missing."""
+    for key in keys:
+        if isinstance(value, Pickle):
+            value = value.value
+        if isinstance(value, list | tuple):
+            value = value[key] if isinstance(key, int) and key < len(value) else None
+        else:
+            value = mapping(value).get(key, attributes(value).get(key))
+    return value
+
+
+def children(node: Any) -> Iterable[Any]:
+    kind = type(node)
+    if kind is dict:
+        return (*node, *node.values())
+    if kind is list or kind is tuple or kind is set or kind is frozenset:
+        return node  # type: ignore[no-any-return]
+    if kind is Call:
+        extras = (node.kwargs, node.items, node.entries, node.effects)
+        return (node.func, node.args, node.state, *filter(None, extras))
+    if kind is Pickle:
+        return (node.before, node.value, node.after, node.rest)
+    if kind is Persistent:
+        return (node.key,)
+    if kind is Fold:
+        return (node.shared if node.items is None else node.items,)
+    return ()
+
+
+def walk(*roots: Any) -> list[Any]:
+    """Every container and node that can be reached, once each, nested pickles included."""
+    found = [root for root in roots if type(root) not in ATOMS]
+    seen = set(map(id, found))
+    for node in found:
+        for child in children(node):
+            if type(child) not in ATOMS and id(child) not in seen:
+                seen.add(id(child))
+                found.append(child)
+    return found
+
+
+def calls(root: Any) -> Iterator[Call]:
+    return (node for node in walk(root) if type(node) is Call)
+
+
+def substitute(root: Any, swap: Callable[[Any], Any]) -> Any:
+    """Put `swap(node)` wherever a Call or Global stands, editing in place. Returns the new root.
+
+    `swap` sees each node once, and returns the node itself to keep it.
+    """
+    nodes = walk(root)
+    swaps = {id(node): new for node in nodes if _is_named(node) and (new := swap(node)) is not node}
+    if not swaps:
+        return root
+
+    def updated(value: Any) -> Any:
+        if id(value) not in swaps and type(value) in (tuple, frozenset):
+            items = [updated(item) for item in value]
+            changed = any(new is not old for new, old in zip(items, value, strict=True))
+            swaps[id(value)] = type(value)(items) if changed else value
+        return swaps.get(id(value), value)
+
+    # A replacement may hold parts of what it replaces, so those are visited as well.
+    for node in nodes:
+        if type(node) is list:
+            node[:] = map(updated, node)
+        elif type(node) in (dict, set):
+            fresh = (
+                [(updated(key), updated(value)) for key, value in node.items()]
+                if type(node) is dict
+                else [updated(item) for item in node]
+            )
+            node.clear()
+            node.update(fresh)
+        else:
+            for name in _VALUE_FIELDS.get(type(node), ()):
+                setattr(node, name, updated(getattr(node, name)))
+    return updated(root)
+
+
+_VALUE_FIELDS: dict[type, tuple[str, ...]] = {
+    Call: ("func", "args", "state"),
+    Pickle: ("value",),
+    Persistent: ("key",),
+}
+
+
+def _is_named(node: Any) -> bool:
+    return type(node) is Call or type(node) is Global

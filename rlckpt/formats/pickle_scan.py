@@ -1,0 +1,70 @@
+"""Step over a batch of list items in a pickle without building them."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+
+from rlckpt.formats.blob import Blob, FormatError
+
+WINDOW = 1 << 16
+MARGIN = 300
+"""No opcode is longer than this, unless it states its length in four or eight bytes."""
+
+_PLAIN = {
+    **dict.fromkeys(b"N])}\x88\x89\x8f\x85\x86\x87R\x81\x92bas0", 1),
+    ord("K"): 2,
+    ord("M"): 3,
+    ord("J"): 5,
+    ord("G"): 9,
+}
+_SIZE = [_PLAIN.get(opcode, 0) for opcode in range(256)]
+_LENGTH_WIDTH = {0x58: 4, 0x42: 4, 0x8B: 4, 0x8D: 8, 0x8E: 8, 0x96: 8}
+_CLOSES_MARK = b"etu1\x90\x91"
+
+
+def scan(source: Blob, start: int) -> Generator[tuple[int, int, int], None, tuple[int, int] | None]:
+    """Scan from just after a MARK to the APPENDS that closes it.
+
+    Yields (position, length, memo entry) for each back reference, and -1 as the entry for each
+    frame header. Returns the position of the APPENDS and the number of memo entries defined, or
+    None if the batch names a global or is anything else that only the reader should judge.
+    """
+    base, at, limit, data = start, 0, -1, b""
+    depth, memoized, sizes = 1, 0, _SIZE
+    while True:
+        if at > limit:
+            base += at
+            data, at = source.read(base, WINDOW), 0
+            if not data:
+                raise FormatError("it is cut off")
+            limit = len(data) - (MARGIN if len(data) == WINDOW else 1)
+            data += bytes(8)
+        opcode = data[at]
+        if opcode == 0x94:
+            memoized += 1
+            at += 1
+        elif size := sizes[opcode]:
+            at += size
+        elif opcode == 0x68:
+            yield base + at, 2, data[at + 1]
+            at += 2
+        elif opcode == 0x6A:
+            yield base + at, 5, int.from_bytes(data[at + 1 : at + 5], "little")
+            at += 5
+        elif opcode == 0x28:
+            depth += 1
+            at += 1
+        elif opcode in _CLOSES_MARK:
+            depth -= 1
+            if not depth:
+                return (base + at, memoized) if opcode == 0x65 else None
+            at += 1
+        elif opcode in b"\x8cC\x8a":
+            at += 2 + data[at + 1]
+        elif width := _LENGTH_WIDTH.get(opcode):
+            at += 1 + width + int.from_bytes(data[at + 1 : at + 1 + width], "little")
+        elif opcode == 0x95:
+            yield base + at, 9, -1
+            at += 9
+        else:
+            return None

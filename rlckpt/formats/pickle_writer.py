@@ -1,0 +1,312 @@
+"""Write a graph back as a pickle, streaming its payloads."""
+
+from __future__ import annotations
+
+import pickle as op
+import struct
+from bisect import bisect_right
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from rlckpt.formats.blob import PIECE, Blob, FormatError
+from rlckpt.formats.graph import Call, Fold, Global, Persistent, Pickle
+from rlckpt.formats.pickle_reader import read_pickle
+from rlckpt.formats.pickle_scan import scan
+from rlckpt.formats.values import show
+
+_BATCH = 1000
+_TUPLES = (op.EMPTY_TUPLE, op.TUPLE1, op.TUPLE2, op.TUPLE3)
+
+
+@dataclass(frozen=True)
+class Renumbered:
+    """The opcodes of a fold, with its back references pointed at the memo being written."""
+
+    source: Blob
+    shared: dict[int, int]
+    shifts: list[tuple[int, int]]
+    """For this fold and those it refers into: the first memo entry, and how far it moved."""
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.pieces()))
+
+    def pieces(self) -> Iterator[bytes]:
+        starts = [start for start, _ in self.shifts]
+        fetch = {old: _get(new) for old, new in self.shared.items()} | {-1: b""}
+        window, base, done, out = b"", 0, 0, bytearray()
+        for position, length, index in scan(self.source, 0):
+            if position > base + len(window):
+                yield bytes(out)
+                out.clear()
+                yield from self.source.slice(done, position - done).pieces()
+                window, base, done = self.source.read(position, PIECE), position, position
+            out += window[done - base : position - base]
+            if index in fetch:
+                out += fetch[index]
+            else:
+                out += _get(index + self.shifts[bisect_right(starts, index) - 1][1])
+            done = position + length
+        yield bytes(out)
+        yield from self.source.slice(done, self.source.size - done).pieces()
+
+
+Chunk = bytes | Blob | Renumbered
+
+
+def pickle_chunks(pickle: Pickle, fold: Collection[str] = ()) -> list[Chunk]:
+    """The pickle as chunks to write in order: its very source, if nothing in it was edited.
+
+    `fold` is what it was read with.
+    """
+    chunks = _Writer(pickle, fold).chunks()
+    # Comparing with a fresh read finds every edit, so no rule has to remember to report one.
+    if pickle.source and chunks == _Writer(read_pickle(pickle.source, fold), fold).chunks():
+        return [pickle.source]
+    return chunks
+
+
+def pieces(chunks: Iterable[Chunk]) -> Iterator[bytes]:
+    for chunk in chunks:
+        yield from [chunk] if isinstance(chunk, bytes) else chunk.pieces()
+
+
+def dumps(value: Any) -> bytes:
+    """A value or a Pickle as bytes in memory."""
+    return b"".join(pieces(pickle_chunks(value if isinstance(value, Pickle) else Pickle(value))))
+
+
+def _get(index: int) -> bytes:
+    return b"h%c" % index if index < 256 else struct.pack("<cI", op.LONG_BINGET, index)
+
+
+def _sized(size: int, medium: bytes, long: bytes) -> bytes:
+    return struct.pack("<cI", medium, size) if size < 1 << 32 else struct.pack("<cQ", long, size)
+
+
+def _header(kind: str, size: int, protocol: int) -> bytes:
+    if kind == "bytearray":  # as bytes, it would make the array on it read-only
+        return struct.pack("<cQ", op.BYTEARRAY8, size)
+    if kind == "bytes":
+        return b"C%c" % size if size < 256 else _sized(size, op.BINBYTES, op.BINBYTES8)
+    if size < 256 and protocol >= 4:
+        return b"\x8c%c" % size
+    return _sized(size, op.BINUNICODE, op.BINUNICODE8)
+
+
+def _atom(value: Any) -> bytes:
+    if value is None or type(value) is bool:
+        return op.NONE if value is None else op.NEWTRUE if value else op.NEWFALSE
+    if type(value) is float:
+        return struct.pack(">cd", op.BINFLOAT, value)
+    if 0 <= value < 256:
+        return b"K%c" % value
+    if -(1 << 31) <= value < 1 << 31:
+        return struct.pack("<ci", op.BININT, value)
+    digits = value.to_bytes(value.bit_length() // 8 + 1, "little", signed=True)
+    size = len(digits)
+    return (b"\x8a%c" % size if size < 256 else struct.pack("<ci", op.LONG4, size)) + digits  # type: ignore[no-any-return]
+
+
+class _Writer:
+    """Each `_method` is a generator that yields the children to write, so depth costs no stack."""
+
+    def __init__(self, pickle: Pickle, fold: Collection[str]) -> None:
+        self.pickle, self.fold_keys = pickle, fold
+        self.done: list[Chunk] = []
+        self.out = bytearray(b"\x80%c" % pickle.protocol)
+        self.memo: dict[Any, int] = {}  # text by value, all else by id
+        self.memo_size = 0
+        self.shifts: dict[Fold, int] = {}
+
+    def chunks(self) -> list[Chunk]:
+        writers: dict[type, Callable[[Any], Iterable[Any]]] = {
+            list: self._list,
+            dict: self._dict,
+            set: self._set,
+            tuple: self._immutable,
+            frozenset: self._immutable,
+            Call: self._call,
+            Global: self._global,
+            Persistent: self._persistent,
+        }
+        out, memo = self.out, self.memo
+        pending: list[Iterator[Any]] = [self._whole()]
+        while pending:
+            for value in pending[-1]:
+                kind = type(value)
+                if value is None or kind is int or kind is bool or kind is float:
+                    out += _atom(value)
+                elif (key := value if kind is str else id(value)) in memo:
+                    out += _get(memo[key])
+                elif kind in writers:
+                    pending.append(iter(writers[kind](value)))
+                    break
+                else:
+                    self._payload(value)
+                    self._memoize(key)
+            else:
+                pending.pop()
+        self.done.append(bytes(out))
+        rest = self.pickle.rest
+        if isinstance(rest, Pickle):
+            return self.done + _Writer(rest, self.fold_keys).chunks()
+        return [*self.done, rest] if rest else self.done
+
+    def _whole(self) -> Iterator[Any]:
+        yield from self._discarded(self.pickle.before)
+        yield self.pickle.value
+        yield from self._discarded(self.pickle.after)
+        self.out += op.STOP
+
+    def _discarded(self, values: Iterable[Any]) -> Iterator[Any]:
+        for value in values:
+            if id(value) not in self.memo:
+                yield value
+                self.out += op.POP
+
+    def _memoize(self, key: Any) -> None:
+        index = self.memo[key] = self.memo_size
+        self.memo_size += 1
+        if self.pickle.protocol >= 4:
+            self.out += op.MEMOIZE
+        else:
+            self.out += b"q%c" % index if index < 256 else struct.pack("<cI", op.LONG_BINPUT, index)
+
+    def _emit(self, chunks: Iterable[Chunk]) -> None:
+        self.done += [bytes(self.out), *chunks]
+        self.out.clear()
+
+    def _payload(self, value: Any) -> None:
+        protocol = self.pickle.protocol
+        if type(value) is Pickle:
+            chunks = pickle_chunks(value, self.fold_keys)
+            size = sum(len(chunk) if isinstance(chunk, bytes) else chunk.size for chunk in chunks)
+            self.out += _header("bytes", size, protocol)
+            self._emit(chunks)
+        elif type(value) is Blob:
+            self.out += _header(value.kind, value.size, protocol)
+            self._emit([value])
+        elif type(value) in (str, bytes, bytearray):
+            data = value.encode("utf-8", "surrogatepass") if type(value) is str else value
+            self.out += _header(type(value).__name__, len(data), protocol) + data
+        else:
+            raise TypeError(f"{type(value).__name__} is no value of a pickle graph")
+
+    def _global(self, value: Global) -> Iterator[Any]:
+        if self.pickle.protocol >= 4:
+            yield from (value.module, value.name)
+            self.out += op.STACK_GLOBAL
+        else:
+            self.out += f"c{value.module}\n{value.name}\n".encode()
+        self._memoize(id(value))
+
+    def _persistent(self, value: Persistent) -> Iterator[Any]:
+        yield value.key
+        self.out += op.BINPERSID
+        self._memoize(id(value))
+
+    def _list(self, value: list[Any]) -> Iterator[Any]:
+        self.out += op.EMPTY_LIST
+        self._memoize(id(value))
+        return self._appends(value)
+
+    def _appends(self, items: list[Any]) -> Iterator[Any]:
+        batch: list[Any] = []
+        for held in items:
+            if type(held) is Fold and held.items is None:
+                yield from self._batch(batch, op.APPENDS)
+                yield from self._fold(held)
+                continue
+            for item in (held.items or ()) if type(held) is Fold else (held,):
+                batch.append(item)
+                if len(batch) == _BATCH:
+                    yield from self._batch(batch, op.APPENDS)
+        yield from self._batch(batch, op.APPENDS)
+
+    def _batch(self, items: list[Any], closing: bytes) -> Iterator[Any]:
+        if items:
+            self.out += op.MARK
+            yield from items
+            self.out += closing
+            items.clear()
+
+    def _fold(self, fold: Fold) -> Iterator[Any]:
+        shared = dict(fold.shared)
+        # An earlier fold that has since been parsed is written as values, and so is found as those.
+        opened = [earlier for earlier in fold.earlier if earlier not in self.shifts]
+        if opened:
+            shared |= _reached(fold, opened)
+        indices = {}
+        for index, value in shared.items():
+            key = value if type(value) is str else id(value)
+            if key not in self.memo:
+                yield value
+                if key not in self.memo:  # an atom, which a rule put in an object's place
+                    self._memoize(key)
+                self.out += op.POP
+            indices[index] = self.memo[key]
+        self.shifts[fold] = self.memo_size - fold.memo.start
+        self.memo_size += len(fold.memo)
+        moved = [each for each in (*fold.earlier, fold) if each in self.shifts]
+        self.out += op.MARK
+        shifts = [(each.memo.start, self.shifts[each]) for each in moved]
+        self._emit([Renumbered(fold.source, indices, shifts)])
+
+    def _dict(self, value: dict[Any, Any]) -> Iterator[Any]:
+        self.out += op.EMPTY_DICT
+        self._memoize(id(value))
+        return self._entries(value)
+
+    def _entries(self, entries: dict[Any, Any]) -> Iterator[Any]:
+        return self._batch([part for entry in entries.items() for part in entry], op.SETITEMS)
+
+    def _set(self, value: set[Any]) -> Iterator[Any]:
+        self.out += op.EMPTY_SET
+        self._memoize(id(value))
+        return self._batch(sorted(value, key=show), op.ADDITEMS)
+
+    def _immutable(self, value: tuple[Any, ...] | frozenset[Any]) -> Iterator[Any]:
+        short = isinstance(value, tuple) and len(value) < len(_TUPLES)
+        self.out += b"" if short else op.MARK
+        yield from value if isinstance(value, tuple) else sorted(value, key=show)
+        if id(value) in self.memo:  # it holds itself, and so has just been built
+            self.out += (op.POP * len(value) if short else op.POP_MARK) + _get(self.memo[id(value)])
+            return
+        closing = op.TUPLE if isinstance(value, tuple) else op.FROZENSET
+        self.out += _TUPLES[len(value)] if short else closing
+        if value:
+            self._memoize(id(value))
+
+    def _call(self, call: Call) -> Iterator[Any]:
+        yield from (call.func, call.args)
+        if call.kwargs is not None:
+            yield call.kwargs
+        self.out += (
+            op.NEWOBJ_EX if call.kwargs is not None else op.NEWOBJ if call.new else op.REDUCE
+        )
+        if id(call) in self.memo:  # its arguments hold it, and so it has just been built
+            self.out += op.POP + _get(self.memo[id(call)])
+            return
+        self._memoize(id(call))
+        if call.items:
+            yield from self._appends(call.items)
+        if call.entries:
+            yield from self._entries(call.entries)
+        if call.state is not None:
+            yield call.state
+            self.out += op.BUILD
+        yield from self._discarded(call.effects)
+
+
+def _reached(fold: Fold, opened: list[Fold]) -> dict[int, Any]:
+    """The values inside the `opened` folds that `fold` refers to."""
+    if any(earlier.defined is None for earlier in opened):
+        raise FormatError("a folded list refers to items that were removed")
+    return {
+        index: (earlier.defined or {})[index]
+        for _, _, index in scan(fold.source, 0)
+        for earlier in opened
+        if index in earlier.memo
+    }
