@@ -1,0 +1,110 @@
+"""Which packages make a Ray release run."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+from rlckpt.errors import RlckptError
+from rlckpt.releases import Release
+
+
+@dataclass(frozen=True)
+class Requirements:
+    """Ray with the dependencies of its day, and a framework that many releases share."""
+
+    release: Release
+    python: tuple[int, int]
+    framework: str
+    libraries: Mapping[str, str]
+    """Those that differ from the release's own: a numpy major, a gym or gymnasium version."""
+
+    @classmethod
+    def choose(
+        cls, release: Release, python: tuple[int, int], framework: str, libraries: Mapping[str, str]
+    ) -> Requirements:
+        if python not in release.pythons:
+            raise RlckptError(
+                f"Ray {release} does not run on Python {dotted(python)}",
+                hint=f"pass --python with one of {', '.join(map(dotted, release.pythons))}",
+            )
+        if framework not in ("torch", "tf", "tf2"):
+            raise RlckptError(f"unknown framework {framework!r}", hint="use torch or tf")
+        wanted = _significant(libraries)
+        if framework != "torch":
+            # RLlib needs Keras 2. The last TensorFlow with it predates numpy 2 and Python 3.12.
+            framework, wanted["numpy"] = "tf", "1"
+            if python > (3, 11):
+                raise RlckptError(
+                    f"no TensorFlow for Python {dotted(python)} works with RLlib",
+                    hint="pass --python 3.11",
+                )
+        if "numpy" in wanted and int(wanted["numpy"]) not in release.numpy_majors:
+            raise RlckptError(
+                f"Ray {release} does not run with numpy {wanted['numpy']}",
+                hint=f"use numpy {release.numpy_majors[-1]}",
+            )
+        own = _significant(release.libraries)
+        return cls(release, python, framework, dict(sorted(wanted.items() - own.items())))
+
+    @property
+    def name(self) -> str:
+        libraries = "".join(f"-{name}{version}" for name, version in self.libraries.items())
+        return f"ray{self.release}-py{dotted(self.python)}-{self.framework}{libraries}"
+
+    @property
+    def cutoff(self) -> datetime.date:
+        return self.release.date + datetime.timedelta(days=14)
+
+    @property
+    def pins(self) -> dict[str, str]:
+        """Versions that hold whatever Ray or the framework asks for."""
+        pins = {}
+        if self._before("2.20"):
+            pins["setuptools"] = "<70"  # Ray imports `pkg_resources._vendor`.
+        if self.release.numpy_majors == [1]:
+            pins["numpy"] = "<2"
+        if self._before("2.4"):
+            # Ray uses `np.bool`, and holds modules that an old protoc generated.
+            pins.update(numpy="<1.24", protobuf="<3.20")
+        for name, version in self.libraries.items():
+            pins[name] = f"=={version}.*" if name == "numpy" else f"=={version}"
+        return pins
+
+    @property
+    def ray(self) -> list[str]:
+        rendering = ["pygame"] if self._before("2.4") else []  # gym's CartPole imports it.
+        return [f"ray[rllib]=={self.release}", "msgpack-numpy", *rendering, *self.pins]
+
+    @property
+    def frameworks(self) -> list[str]:
+        """These are large, so as few versions as possible serve all releases."""
+        if self.framework == "torch":
+            old = self.python <= (3, 10) and self._before("2.11")
+            return ["torch==1.13.1" if old else "torch>=2.3,<2.14"]
+        old = self.python <= (3, 8) or self._before("2.4")
+        version, probability = ("2.10.1", "0.18.0") if old else ("2.15.1", "0.23.0")
+        return [
+            f"tensorflow-cpu=={version}; platform_machine == 'x86_64'",
+            f"tensorflow=={version}; platform_machine != 'x86_64'",
+            f"tensorflow-probability=={probability}",
+        ]
+
+    def _before(self, version: str) -> bool:
+        return self.release.version < Version(version)
+
+
+def dotted(python: tuple[int, int]) -> str:
+    return f"{python[0]}.{python[1]}"
+
+
+def _significant(libraries: Mapping[str, str]) -> dict[str, str]:
+    """The part of each version that decides what a pickle looks like."""
+    return {
+        name: str(Version(version).major if name == "numpy" else Version(version))
+        for name, version in libraries.items()
+        if name in ("numpy", "gym", "gymnasium")
+    }
