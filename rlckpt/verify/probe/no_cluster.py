@@ -16,7 +16,9 @@ def disable_cluster() -> None:
 
     ray.init = refuse
     ray.get_gpu_ids = list
+    # With no object store, a value is its own reference.
     ray.put = lambda value, **options: value
-    if tuple(int(part) for part in ray.__version__.split(".")[:2]) < (2, 4):
-        ray.get = lambda references, **options: references
-        ray.wait = lambda references, **options: (references, [])
+    ray.get = lambda references, **options: references
+    ray.wait = lambda references, **options: (references, [])
+    # Ray finds its address by connecting a socket to a public one.
+    ray.util.get_node_ip_address = lambda *args, **options: "127.0.0.1"
