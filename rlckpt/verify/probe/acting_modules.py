@@ -1,0 +1,230 @@
+"""Play an episode with an RLModule, of the new stack, as an environment runner does."""
+
+from __future__ import annotations
+
+import inspect
+from collections import defaultdict
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, Iterator
+
+import numpy as np
+import tree
+
+from .acting_spaces import PROBED_ACTION, Player, Steps, action_for_env, kind_of
+
+_ONLY = "default_policy"
+
+
+def players(algorithm: Any, runner: Any, agents: list[Any]) -> dict[Any, Player]:
+    # A runner's modules leave out the critics.
+    trained = _by_name(algorithm.learner_group._learner.module)
+    if runner is None or algorithm.config.input_ != "sampler":
+        return bare_players(algorithm.learner_group._learner.module, algorithm.config)
+    env = plain_env(runner)
+    if not hasattr(runner.module, "_rl_modules"):
+        space = getattr(runner.env, "single_observation_space", env.observation_space)
+        return {_ONLY: Player(space, partial(_play, runner, _Solo(runner), trained[_ONLY]))}
+    found = {}
+    for name in _by_name(runner.module):
+        # Connectors work by agent. A module that no agent maps to borrows the first one.
+        agent = next((agent for agent, policies in agents if name in policies), None)
+        seat = _Seat(env, _first_agent(env) if agent is None else agent, name)
+        found[name] = Player(seat.space, partial(_play, runner, seat, trained.get(name)))
+    return found
+
+
+def bare_players(module: Any, config: Any = None) -> dict[Any, Player]:
+    """Players for modules that have no connectors around them."""
+    return {
+        name: Player(_space(part, "observation_space"), partial(_play_bare, part, config))
+        for name, part in _by_name(module).items()
+    }
+
+
+def plain_env(runner: Any) -> Any:
+    """One copy of the runner's environment, without Ray's vector and wrappers."""
+    env = getattr(runner, "env", None)
+    copies = getattr(getattr(env, "unwrapped", env), "envs", None)
+    env = copies[0] if copies else env
+    return getattr(env, "unwrapped", env)
+
+
+def _by_name(module: Any) -> dict[Any, Any]:
+    parts = getattr(module, "_rl_modules", {_ONLY: module})
+    return {name: part.unwrapped() for name, part in parts.items()}
+
+
+def _space(module: Any, name: str) -> Any:
+    space = getattr(module, name, None)
+    return getattr(module.config, name) if space is None else space
+
+
+def _first_agent(env: Any) -> Any:
+    return min(getattr(env, "possible_agents", None) or env._agent_ids, key=str)
+
+
+class _Solo:
+    """The episode of a single agent."""
+
+    def __init__(self, runner: Any) -> None:
+        self.spaces = {
+            "observation_space": runner.env.single_observation_space,
+            "action_space": runner.env.single_action_space,
+        }
+
+    def begin(self, observation: Any) -> Any:
+        from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+
+        episode = SingleAgentEpisode(**self.spaces)
+        episode.add_env_reset(observation, {})
+        return episode
+
+    def advance(self, episode: Any, observation: Any, reward: float, chosen: Any) -> None:
+        action = chosen.pop("actions")
+        episode.add_env_step(observation, action, reward, {}, extra_model_outputs=chosen)
+
+    def module_part(self, batch: Any) -> Any:
+        return batch
+
+    def env_part(self, column: Any) -> Any:
+        if isinstance(column, list):
+            return column[0]
+        return tree.map_structure(lambda leaf: leaf[0], column)
+
+
+class _Seat:
+    """A multi-agent episode in which one agent plays, with one module."""
+
+    def __init__(self, env: Any, agent: Any, module: Any) -> None:
+        self.agent, self.module = agent, module
+        self.space = self._space_of(env, "observation")
+        self.actions = self._space_of(env, "action")
+
+    def _space_of(self, env: Any, kind: str) -> Any:
+        getter = getattr(env, f"get_{kind}_space", None)
+        return getter(self.agent) if getter else getattr(env, f"{kind}_space")[self.agent]
+
+    def begin(self, observation: Any) -> Any:
+        from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
+
+        episode = MultiAgentEpisode(
+            observation_space={self.agent: self.space},
+            action_space={self.agent: self.actions},
+            agent_to_module_mapping_fn=lambda *args, **keywords: self.module,
+        )
+        episode.add_env_reset(observations={self.agent: observation}, infos={self.agent: {}})
+        return episode
+
+    def advance(self, episode: Any, observation: Any, reward: float, chosen: Any) -> None:
+        step: tuple[Any, ...] = (observation, chosen.pop("actions"), reward, {})
+        by_agent = [{self.agent: field} for field in step]
+        episode.add_env_step(*by_agent, extra_model_outputs={self.agent: chosen})
+
+    def module_part(self, batch: Any) -> Any:
+        return batch[self.module]
+
+    def env_part(self, column: Any) -> Any:
+        return column[0][self.agent]
+
+
+def _play(
+    runner: Any, seat: _Solo | _Seat, trained: Any, observations: list[Any], rewards: list[float]
+) -> Steps:
+    episode = seat.begin(observations[0])
+    shared: dict[str, Any] = defaultdict(dict)
+    connect = partial(_connect, runner.module, episode, shared)
+    chosen: dict[str, Any] = {}
+    with _frozen(runner._env_to_module):
+        for observation, reward in zip(observations, rewards):
+            if chosen:
+                seat.advance(episode, observation, reward, chosen)
+            batch = connect(runner._env_to_module, {})
+            critique = _ask_critic(trained, seat.module_part(batch))
+            output = runner.module.forward_inference(batch)
+            inputs = seat.module_part(output).get("action_dist_inputs")
+            to_env = connect(runner._module_to_env, output)
+            chosen = {name: seat.env_part(column) for name, column in to_env.items()}
+            action = chosen.pop("actions_for_env", chosen["actions"])
+            yield {"actions": action, "distribution_inputs": inputs, **critique}
+
+
+def _connect(module: Any, episode: Any, shared: Any, pipeline: Any, batch: Any) -> Any:
+    keyword = "batch" if "batch" in inspect.signature(pipeline.__call__).parameters else "data"
+    return pipeline(
+        rl_module=module, episodes=[episode], explore=False, shared_data=shared, **{keyword: batch}
+    )
+
+
+@contextmanager
+def _frozen(pipeline: Any) -> Iterator[None]:
+    """Keep filters from learning from the observations that they are shown."""
+    filters = [part for part in pipeline.connectors if getattr(part, "_update_stats", False)]
+    for part in filters:
+        part._update_stats = False
+    try:
+        yield
+    finally:
+        for part in filters:
+            part._update_stats = True
+
+
+def _play_bare(module: Any, config: Any, observations: list[Any], rewards: list[float]) -> Steps:
+    from ray.rllib.utils.numpy import convert_to_numpy
+
+    state = tree.map_structure(lambda leaf: _tensor(module, leaf)[None], module.get_initial_state())
+    # A recurrent module takes a time axis after the batch axis.
+    axes = (None, None) if state else (None,)
+    for observation in observations:
+        batch = {"obs": tree.map_structure(lambda leaf: _tensor(module, leaf)[axes], observation)}
+        if state:
+            batch["state_in"] = state
+        critique = _ask_critic(module, batch)
+        output = module.forward_inference(batch)
+        state, inputs = output.get("state_out"), output.get("action_dist_inputs")
+        action = output.get("actions")
+        if action is None:
+            distribution = module.get_inference_action_dist_cls().from_logits(inputs)
+            action = distribution.to_deterministic().sample()
+        if config is not None:
+            first = (0,) * len(axes)
+            action = tree.map_structure(lambda leaf: leaf[first], convert_to_numpy(action))  # noqa: B023
+            action = action_for_env(action, _space(module, "action_space"), config)
+        yield {"actions": action, "distribution_inputs": inputs, **critique}
+
+
+def _tensor(module: Any, array: Any) -> Any:
+    if module.framework != "torch":
+        return np.asarray(array)
+    from ray.rllib.utils.torch_utils import convert_to_torch_tensor
+
+    return convert_to_torch_tensor(array if hasattr(array, "detach") else np.asarray(array))
+
+
+def _ask_critic(module: Any, batch: Any) -> dict[str, Any]:
+    if module is None or getattr(module, "inference_only", False):
+        return {}
+    found = {}
+    values = getattr(module, "compute_values", None) or getattr(module, "_compute_values", None)
+    if values:
+        found["values"] = values(dict(batch))
+    if hasattr(module, "qf"):  # An actor with critics
+        space = _space(module, "action_space")
+        actions = np.full((1, *space.shape), PROBED_ACTION, "f")
+        asked = {**batch, "actions": _tensor(module, actions)} if kind_of(space) == "Box" else batch
+        found["q_values"] = _lowest_critic(module, asked)
+    elif hasattr(module, "af"):  # DQN
+        q_values = getattr(module, "compute_q_values", None) or module._qf
+        found["q_values"] = q_values(dict(batch))["qf_preds"]
+    elif hasattr(module, "compute_q_values") and hasattr(module, "qf_heads"):  # TQC
+        actions = np.full((1, *_space(module, "action_space").shape), PROBED_ACTION, "f")
+        found["q_values"] = module.compute_q_values({**batch, "actions": _tensor(module, actions)})
+    return found
+
+
+def _lowest_critic(module: Any, batch: Any) -> Any:
+    if hasattr(module, "compute_q_values"):
+        return module.compute_q_values(batch)
+    names = [name for name in ("qf", "qf_twin") if hasattr(module, name)]
+    critics = [(getattr(module, f"{name}_encoder"), getattr(module, name)) for name in names]
+    return min(module._qf_forward_train_helper(batch, *critic) for critic in critics)

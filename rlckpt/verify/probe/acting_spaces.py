@@ -1,0 +1,99 @@
+"""Observations as JSON, equal under every Python, numpy and gym."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections import OrderedDict
+from typing import Any, Callable, Dict, Iterator, NamedTuple
+
+import numpy as np
+import tree
+
+Steps = Iterator[Dict[str, Any]]
+
+# Wider bounds are taken to mean "unbounded": values near them would saturate any network.
+_WIDE = 1e4
+_REACH = 2.0
+# Q-functions of continuous actions are asked about this action, in every dimension.
+PROBED_ACTION = 0.25
+
+
+class Player(NamedTuple):
+    """One policy: the raw space that it observes, and how it plays (observations, rewards)."""
+
+    space: Any
+    play: Callable[[list[Any], list[float]], Steps]
+
+
+def kind_of(space: Any) -> str:
+    """The class's name in gym and gymnasium alike, also for a user's subclass."""
+    known = ("Dict", "Tuple", "Repeated", "Box", "Discrete", "MultiDiscrete", "MultiBinary")
+    for base in type(space).__mro__:
+        if base.__name__ in known:
+            return base.__name__
+    raise NotImplementedError(f"cannot make observations for the space {space}")
+
+
+def draw(space: Any, seed: str) -> Any:
+    """A member of `space`. Each part is seeded by its name, so that key order plays no role."""
+    kind, uniform = kind_of(space), random.Random(seed).random
+    if kind == "Dict":
+        return {str(key): draw(part, f"{seed}/{key}") for key, part in space.spaces.items()}
+    if kind == "Tuple":
+        return [draw(part, f"{seed}/{index}") for index, part in enumerate(space.spaces)]
+    if kind == "Repeated":
+        count = 1 + int(uniform() * space.max_len)
+        return [draw(space.child_space, f"{seed}/{index}") for index in range(count)]
+    if kind == "Box":
+        whole = space.dtype.kind != "f"
+        bounds = zip(space.low.ravel().tolist(), space.high.ravel().tolist())
+        return [_between(low, high, uniform(), whole) for low, high in bounds]
+    if kind == "MultiBinary":
+        return [int(uniform() * 2) for _ in range(math.prod(space.shape))]
+    counts = np.ravel(space.n if kind == "Discrete" else space.nvec)
+    drawn = np.array([int(uniform() * count) for count in counts.tolist()])
+    return (drawn + np.ravel(getattr(space, "start", 0))).tolist()
+
+
+def _between(low: float, high: float, fraction: float, whole: bool) -> float:
+    if low < -_WIDE:
+        low = min(high, _REACH) - 2 * _REACH
+    if high > _WIDE:
+        high = max(low, -_REACH) + 2 * _REACH
+    if whole:
+        return int(low) + int(fraction * (high - low + 1))
+    return min(max(round(low + fraction * (high - low), 4), low), high)
+
+
+def for_space(space: Any, drawn: Any) -> Any:
+    """What `draw` gave, as an environment with this very space would return it."""
+    kind = kind_of(space)
+    if kind == "Dict":
+        parts = space.spaces.items()
+        return OrderedDict((key, for_space(part, drawn[str(key)])) for key, part in parts)
+    if kind == "Tuple":
+        return tuple(for_space(part, value) for part, value in zip(space.spaces, drawn))
+    if kind == "Repeated":
+        return [for_space(space.child_space, value) for value in drawn]
+    if kind == "Discrete":
+        return np.int64(drawn[0])
+    return np.array(drawn, space.dtype).reshape(space.shape)
+
+
+def numbers(structure: Any) -> list[float]:
+    """Every number in a nest of arrays or tensors, with dicts in the order of their keys."""
+    leaves = (
+        leaf.detach().cpu() if hasattr(leaf, "detach") else leaf for leaf in tree.flatten(structure)
+    )
+    return [float(number) for leaf in leaves for number in np.asarray(leaf).ravel()]
+
+
+def action_for_env(action: Any, space: Any, config: Any) -> Any:
+    """Unsquash or clip an action, where no connector does it."""
+    from ray.rllib.utils.spaces import space_utils
+
+    bounds = space_utils.get_base_struct_from_space(space)
+    if config["normalize_actions"]:
+        return space_utils.unsquash_action(action, bounds)
+    return space_utils.clip_action(action, bounds) if config["clip_actions"] else action
