@@ -1,0 +1,284 @@
+"""The functions and classes that cloudpickle stores by value, as views of a pickle's graph."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from rlckpt.formats.blob import Blob
+from rlckpt.formats.bytecode.code import MAX_CODE_BYTES, Code, Python, UntranslatableError
+from rlckpt.formats.graph import ATOMS, Call, Global, children, dig, mapping, walk
+from rlckpt.formats.values import name_of, show
+
+_MAX_CONSTANTS = 20_000
+
+
+def helper_name(value: Any) -> str | None:
+    """Which of cloudpickle's helpers this is, in any copy of it: Ray and others vendor one."""
+    is_helper = isinstance(value, Global) and "cloudpickle" in value.module.split(".")
+    return value.name if is_helper else None
+
+
+def builtin_type(value: Any) -> str | None:
+    """The name in `types` of a type that has no importable name of its own."""
+    if isinstance(value, Call) and helper_name(value.func) == "_builtin_type":
+        return _text(dig(value.args, 0))
+    return value.name if isinstance(value, Global) and value.module == "types" else None
+
+
+def is_code(value: Any) -> bool:
+    return isinstance(value, Call) and builtin_type(value.func) == "CodeType"
+
+
+def read_code(node: Call) -> Code:
+    try:
+        code = _constant(node, iter(range(_MAX_CONSTANTS)))
+    except (RecursionError, TypeError):
+        code = None
+    if not isinstance(code, Code):
+        raise UntranslatableError("its code object is malformed")
+    return code
+
+
+def write_code(code: Code, constructor: Any) -> Call:
+    """`constructor` is the value that stands for the type of code objects."""
+
+    def stored(value: Any) -> Any:
+        if isinstance(value, Code):
+            return Call(constructor, stored(value.arguments()))
+        if type(value) in (tuple, frozenset):
+            return type(value)(map(stored, value))
+        if isinstance(value, complex | slice):
+            return Call(Global("builtins", type(value).__name__), stored(_parts(value)))
+        return Global("builtins", "Ellipsis") if value is ... else value
+
+    return Call(constructor, stored(code.arguments()))
+
+
+@dataclass(frozen=True)
+class StoredCode:
+    """A function or class. Its name, module and file are only what the pickle claims."""
+
+    node: Call
+
+    @property
+    def kind(self) -> str:
+        return "class" if isinstance(self, StoredClass) else "function"
+
+    @property
+    def name(self) -> str:
+        return name_of(self.node) or _text(self._code_field(11)) or "<unnamed>"
+
+    @property
+    def module(self) -> str:
+        return _text(self.attributes.get("__module__")) or ""
+
+    @property
+    def attributes(self) -> dict[Any, Any]:
+        """What cloudpickle sets on it once it is made: live, so that edits take effect."""
+        setter = self.node.effects[0].args if self.node.effects else ()
+        return mapping(dig(setter, 1, 0 if self.kind == "class" else 1))
+
+    @property
+    def file(self) -> str | None:
+        return _text(self._code_field(10))
+
+    @property
+    def line(self) -> int | None:
+        line = self._code_field(12)
+        return line if isinstance(line, int) else None
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}, line {self.line}" if self.file else f"module {self.module}"
+
+    def source(self, python: Python | None = None) -> str | None:
+        """Its text, if it is a function of the subset that can be translated."""
+        return None
+
+    def _first_code(self) -> Any:
+        raise NotImplementedError
+
+    def _code_field(self, index: int) -> Any:
+        """The file, name or first line, by its index among the 16 arguments of Python 3.8."""
+        arguments = getattr(self._first_code(), "args", None)
+        if not isinstance(arguments, tuple):
+            return None
+        shift = -1 if len(arguments) == 15 else len(arguments) == 18 and index == 12
+        return dig(arguments, index + shift)
+
+
+class StoredFunction(StoredCode):
+    @property
+    def code(self) -> Code:
+        return read_code(self._first_code())
+
+    @property
+    def captured(self) -> dict[str, Any]:
+        """The values of the free variables and globals that it reads."""
+        cells = self.attributes.get("__closure__") or ()
+        values = [dig(getattr(cell, "args", None), 0) for cell in cells]
+        free = dict(zip(self.code.freevars, values, strict=False))
+        return {**mapping(self.attributes.get("__globals__")), **free}
+
+    def tree(self, python: Python | None = None) -> ast.FunctionDef:
+        """Its syntax tree. `python` is needed only if Pythons read its bytecode differently."""
+        from rlckpt.formats.bytecode.decompiler import decompile_any
+
+        return decompile_any(self.code, python)
+
+    def source(self, python: Python | None = None) -> str | None:
+        from rlckpt.formats.bytecode.statements import source
+
+        try:
+            function = self.tree(python)
+            parameters, keywords = function.args, mapping(self.attributes.get("__kwdefaults__"))
+            count = len(parameters.posonlyargs + parameters.args)
+            parameters.defaults = [_shown(value) for value in self.defaults[-count:] if count]
+            parameters.kw_defaults = [
+                _shown(keywords[each.arg]) if each.arg in keywords else None
+                for each in parameters.kwonlyargs
+            ]
+            return source(function)
+        except UntranslatableError:
+            return None
+
+    @property
+    def defaults(self) -> tuple[Any, ...]:
+        defaults = self.attributes.get("__defaults__")
+        return defaults if isinstance(defaults, tuple) else ()
+
+    def set_code(self, code: Code) -> None:
+        """Give it other code, whose free variables are among those that it has now."""
+        old = self.code
+        arguments, cells = self.node.args, self.attributes.get("__closure__")
+
+        def kept(closure: Any) -> tuple[Any, ...] | None:
+            if not code.freevars:
+                return None
+            if not isinstance(closure, tuple) or len(closure) != len(old.freevars):
+                raise UntranslatableError("its closure is malformed")
+            return tuple(closure[old.freevars.index(name)] for name in code.freevars)
+
+        if len(arguments) != 5 or not self.attributes:
+            raise UntranslatableError("it is stored in a form that is not known")
+        empty_cells, self.attributes["__closure__"] = kept(arguments[4]), kept(cells)
+        self.node.args = (write_code(code, arguments[0].func), *arguments[1:4], empty_cells)
+
+    def _first_code(self) -> Any:
+        return self.node.args[0]
+
+
+class StoredClass(StoredCode):
+    @property
+    def is_enum(self) -> bool:
+        return helper_name(self.node.func) == "_make_skeleton_enum"
+
+    @property
+    def bases(self) -> tuple[Any, ...]:
+        bases = dig(self.node.args, 0 if self.is_enum else 2)
+        return bases if isinstance(bases, tuple) else ()
+
+    @property
+    def module(self) -> str:
+        arguments = self.node.args
+        declared = dig(arguments, 4) if self.is_enum else dig(arguments, 3, "__module__")
+        return super().module or _text(declared) or ""
+
+    @property
+    def methods(self) -> list[StoredFunction]:
+        found = nearest(self.attributes.values())
+        return [each for each in found if isinstance(each, StoredFunction)]
+
+    @property
+    def line(self) -> int | None:
+        """Its own line from Python 3.13 on; before that, the line of its first method."""
+        line = self.attributes.get("__firstlineno__")
+        return line if isinstance(line, int) else super().line
+
+    def _first_code(self) -> Any:
+        methods = self.methods
+        # A decorator's wrapper lies in another file, under the name of what it wraps.
+        own = [each for each in methods if dig(each.node.args, 1, "__name__") == self.module]
+        first = min(own or methods, key=lambda method: method.line or 0, default=None)
+        return first and first.node.args[0]
+
+
+def view(value: Any) -> StoredFunction | StoredClass | None:
+    """`value` as a function or class, if it is one that is stored by value."""
+    if type(value) is not Call:
+        return None
+    if helper_name(value.func) in ("_make_skeleton_class", "_make_skeleton_enum"):
+        return StoredClass(value)
+    has_code = isinstance(value.args, tuple) and value.args and is_code(value.args[0])
+    return StoredFunction(value) if has_code else None
+
+
+def nearest(values: Iterable[Any]) -> list[StoredCode]:
+    """The functions and classes that `values` reach without passing through another."""
+    return list(explore(values, lambda _: ()))
+
+
+def stored_code(values: Iterable[Any]) -> list[StoredCode]:
+    """Every class stored by value, and every such function that is not just part of a class."""
+    values = list(values)
+    outside = explore(
+        values, lambda code: code.bases if isinstance(code, StoredClass) else [code.attributes]
+    )
+    functions = [each for each in outside if isinstance(each, StoredFunction)]
+    classes = [each for each in map(view, walk(*values)) if isinstance(each, StoredClass)]
+    return [*classes, *functions]
+
+
+def explore(
+    values: Iterable[Any], inside: Callable[[StoredCode], Iterable[Any]]
+) -> Iterator[StoredCode]:
+    """Each function and class once, going on from one only to what `inside` gives for it."""
+    pending, seen = list(values), set()
+    for value in pending:
+        if type(value) in ATOMS or id(value) in seen:
+            continue
+        seen.add(id(value))
+        if code := view(value):
+            yield code
+        pending += inside(code) if code else children(value)
+
+
+def _text(value: Any) -> str | None:
+    return value if isinstance(value, str) else None
+
+
+def _shown(value: Any) -> ast.expr:
+    return ast.Name(show(value, 60), ast.Load())
+
+
+def _parts(value: complex | slice) -> tuple[Any, ...]:
+    if isinstance(value, slice):
+        return value.start, value.stop, value.step
+    return value.real, value.imag
+
+
+def _bytes(value: Any) -> Any:
+    is_small_blob = isinstance(value, Blob) and value.size <= MAX_CODE_BYTES
+    return b"".join(value.pieces()) if is_small_blob else value
+
+
+def _constant(value: Any, budget: Iterator[int]) -> Any:
+    """The constant that a stored value stands for. `budget` bounds the work on shared parts."""
+    if next(budget, None) is None:
+        raise UntranslatableError("it has too many constants")
+    match value:
+        case Global("builtins", "Ellipsis"):
+            return ...
+        case Call(Global("builtins", "complex"), (float(real), float(imaginary))):
+            return complex(real, imaginary)
+        case Call(Global("builtins", "slice"), (start, stop, step)):
+            return slice(start, stop, step)
+        case Call(_, tuple(arguments)) if is_code(value):
+            code = Code.from_arguments([_bytes(argument) for argument in arguments])
+            return replace(code, consts=_constant(code.consts, budget))
+        case tuple() | frozenset():
+            return type(value)([_constant(item, budget) for item in value])
+    return _bytes(value)

@@ -1,0 +1,219 @@
+"""Each Python's instructions, restated in one small set of operations with resolved operands."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from rlckpt.formats.bytecode.code import Code, Instruction, Python, UntranslatableError
+
+# In the order of BINARY_OP's argument, under the names that the opcodes had before Python 3.11.
+_BINARY = {
+    "ADD": ast.Add, "AND": ast.BitAnd, "FLOOR_DIVIDE": ast.FloorDiv, "LSHIFT": ast.LShift,
+    "MATRIX_MULTIPLY": ast.MatMult, "MULTIPLY": ast.Mult, "MODULO": ast.Mod, "OR": ast.BitOr,
+    "POWER": ast.Pow, "RSHIFT": ast.RShift, "SUBTRACT": ast.Sub, "TRUE_DIVIDE": ast.Div,
+    "XOR": ast.BitXor,
+}  # fmt: skip
+_UNARY = {"NOT": ast.Not, "NEGATIVE": ast.USub, "POSITIVE": ast.UAdd, "INVERT": ast.Invert}
+_COMPARE = (
+    ast.Lt, ast.LtE, ast.Eq, ast.NotEq, ast.Gt, ast.GtE, ast.In, ast.NotIn, ast.Is, ast.IsNot,
+)  # fmt: skip
+_DISPLAYS = {"TUPLE": ast.Tuple, "LIST": ast.List, "SET": ast.Set}
+_CONVERSIONS = (-1, ord("s"), ord("r"), ord("a"))
+_NO_EFFECT = {
+    "NOP", "RESUME", "PRECALL", "PUSH_NULL", "COPY_FREE_VARS", "MAKE_CELL", "TO_BOOL", "NOT_TAKEN",
+}  # fmt: skip
+_REFUSED = {
+    "FOR_ITER|GET_ITER|SETUP_LOOP|BACKWARD": "a loop or a comprehension",
+    "SETUP_|EXC|FINALLY|WITH|RERAISE": "a try or with statement",
+    "YIELD|GEN|AWAIT|SEND": "yield or await",
+    "MAKE_FUNCTION|LOAD_CLOSURE|BUILD_CLASS": "a nested function, class or comprehension",
+    "STORE_|COPY|DUP_": "an assignment to something other than a local name",
+    "DELETE_": "a del statement",
+    "IMPORT_": "an import statement",
+}
+
+
+class Operation(NamedTuple):
+    """`target` is the offset that a jump or branch goes to."""
+
+    name: str
+    operand: Any = None
+    target: int | None = None
+
+
+def operations(code: Code, python: Python) -> Iterator[tuple[int, Operation]]:
+    """Each operation with the offset of the instruction that it comes from."""
+    instructions = code.instructions(python)
+    if not instructions:
+        raise UntranslatableError("its bytecode is malformed")
+    if code.exceptiontable and not any(each.name == "GET_ITER" for each in instructions):
+        raise UntranslatableError("it has a try or with statement")
+    before = instructions[-1]
+    for instruction, after in zip(instructions, instructions[1:] + instructions[:1], strict=True):
+        if _is_link(instruction, after):
+            restated = [Operation("link")]
+        elif _is_link(before, instruction):
+            restated = []
+        else:
+            restated = _restate(instruction, before, code, python)
+        for operation in restated or [Operation("nothing")]:
+            yield instruction.offset, operation
+        if instruction.name != "PRECALL":
+            before = instruction
+
+
+def _is_link(first: Instruction, second: Instruction) -> bool:
+    """Whether these two set aside the middle of a chained comparison."""
+    names = first.name, second.name
+    return names == ("DUP_TOP", "ROT_THREE") or (
+        names == ("SWAP", "COPY") and first.arg == second.arg == 2
+    )
+
+
+def _restate(this: Instruction, before: Instruction, code: Code, python: Python) -> list[Operation]:
+    name, arg = this.name, this.arg
+    if name in _NO_EFFECT:
+        return []
+    if name.startswith(("JUMP", "POP_JUMP")):
+        return _jump(this)
+    for restate in (_access, _compute, _build):
+        if found := restate(name, arg, code, python):
+            return found
+    match name:
+        case "RETURN_VALUE":
+            return [Operation("return")]
+        case "RETURN_CONST":
+            return [Operation("constant", code.consts[arg]), Operation("return")]
+        case "RAISE_VARARGS" if arg == 1:
+            return [Operation("throw")]
+        case "POP_TOP":
+            return [Operation("discard")]
+        case "DUP_TOP" | "COPY" if name == "DUP_TOP" or arg == 1:
+            return [Operation("duplicate")]
+        case "ROT_TWO" | "SWAP":
+            return [Operation("swap", arg if name == "SWAP" else 2)]
+        case "ROT_THREE":
+            return [Operation("swap", 3), Operation("swap", 2)]
+        case "KW_NAMES":
+            return [Operation("constant", code.consts[arg])]
+        case "CALL" | "CALL_FUNCTION" | "CALL_METHOD" if before.name != "KW_NAMES":
+            return [Operation("call", arg)]
+        case "CALL" | "CALL_KW" | "CALL_FUNCTION_KW":
+            return [Operation("call_with_keywords", arg)]
+        case "CALL_FUNCTION_EX":
+            keywords = before.name != "PUSH_NULL" if python >= (3, 14) else arg & 1
+            return [Operation("call_unpacked", bool(keywords))]
+    what = next((what for names, what in _REFUSED.items() if re.search(names, name)), None)
+    raise UntranslatableError(f"it has {what or f'the instruction {name}'}")
+
+
+def _jump(this: Instruction) -> list[Operation]:
+    name, target = this.name, this.target
+    if target is None or target <= this.offset:
+        raise UntranslatableError("it has a loop or a comprehension")
+    if name in ("JUMP_FORWARD", "JUMP_ABSOLUTE"):
+        return [Operation("nothing", None, target)]
+    if name.endswith("_NONE"):
+        jumps_if = not name.endswith("_NOT_NONE")
+        test = [Operation("constant", None), Operation("compare", ast.Is)]
+        return [*test, Operation("branch", jumps_if, target)]
+    if "TRUE" not in name and "FALSE" not in name:
+        raise UntranslatableError("it has a try or with statement")
+    branch = Operation("branch", "TRUE" in name, target)
+    if name.endswith("_OR_POP"):
+        return [Operation("duplicate"), branch, Operation("discard")]
+    return [branch]
+
+
+def _access(name: str, arg: int, code: Code, python: Python) -> list[Operation]:
+    """Constants, variables and attributes."""
+    name = re.sub("_BORROW|_CHECK", "", name)
+    if pair := re.fullmatch("(LOAD|STORE)_FAST_(LOAD|STORE)_FAST", name):
+        first, second = code.varnames[arg >> 4], code.varnames[arg & 15]
+        return [Operation(pair[1].lower(), first), Operation(pair[2].lower(), second)]
+    match name:
+        case "LOAD_CONST":
+            return [Operation("constant", code.consts[arg])]
+        case "LOAD_SMALL_INT":
+            return [Operation("constant", arg)]
+        case "LOAD_FAST" | "STORE_FAST":
+            return [Operation(name[:-5].lower(), code.varnames[arg])]
+        case "LOAD_DEREF":
+            cells = code.cellvars
+            if python >= (3, 11):
+                cells = tuple(dict.fromkeys(code.varnames + cells))
+            return [Operation("load", (cells + code.freevars)[arg])]
+        case "LOAD_GLOBAL":
+            return [Operation("load_global", code.names[arg >> (python >= (3, 11))])]
+        case "LOAD_ASSERTION_ERROR" | "LOAD_COMMON_CONSTANT" if "ERROR" in name or arg == 0:
+            return [Operation("assertion_error")]
+        case "LOAD_ATTR":
+            return [Operation("attribute", code.names[arg >> (python >= (3, 12))])]
+        case "LOAD_METHOD":
+            return [Operation("attribute", code.names[arg])]
+        case "UNPACK_SEQUENCE":
+            return [Operation("unpack", arg)]
+    return []
+
+
+def _compute(name: str, arg: int, code: Code, python: Python) -> list[Operation]:
+    """Operators and formatting."""
+    family, _, member = name.partition("_")
+    if name == "BINARY_OP":
+        family = "BINARY" if arg < 13 or arg == 26 else "INPLACE"
+        member = "SUBSCR" if arg == 26 else list(_BINARY)[arg % 13]
+    match family, member:
+        case "BINARY", "SUBSCR":
+            return [Operation("subscript")]
+        case "BINARY", "SLICE":
+            return [Operation("slice", 2), Operation("subscript")]
+        case "BINARY" | "INPLACE", _:
+            return [Operation(family.lower(), _BINARY[member])]
+        case "UNARY", _:
+            return [Operation("unary", _UNARY[member])]
+        case "CALL", "INTRINSIC_1" if arg == 5:
+            return [Operation("unary", ast.UAdd)]
+        case "COMPARE", "OP":
+            shift = 5 if python >= (3, 13) else 4 if python == (3, 12) else 0
+            return [Operation("compare", _COMPARE[arg >> shift])]
+        case "CONTAINS" | "IS", "OP":
+            return [Operation("compare", _COMPARE[(8 if family == "IS" else 6) + arg])]
+        case "FORMAT", "VALUE":
+            return [Operation("format", (_CONVERSIONS[arg & 3], bool(arg & 4)))]
+        case "FORMAT", "SIMPLE" | "WITH_SPEC":
+            return [Operation("format", (-1, member == "WITH_SPEC"))]
+        case "CONVERT", "VALUE":
+            return [Operation("convert", _CONVERSIONS[arg])]
+    return []
+
+
+def _build(name: str, arg: int, code: Code, python: Python) -> list[Operation]:
+    """Literals. A display with `*` or `**` is built in one step up to Python 3.8, then in many."""
+    match name.removesuffix("_WITH_CALL").split("_"):
+        case ["BUILD", kind] if kind in _DISPLAYS:
+            return [Operation("display", (_DISPLAYS[kind], arg))]
+        case ["BUILD", kind, "UNPACK"] if kind in _DISPLAYS:
+            return [Operation("concatenate", (_DISPLAYS[kind], arg))]
+        case ["BUILD", "MAP"]:
+            return [Operation("dictionary", arg)]
+        case ["BUILD", "CONST", "KEY", "MAP"]:
+            return [Operation("dictionary_with_keys", arg)]
+        case ["BUILD", "MAP", "UNPACK"]:
+            return [Operation("merge", arg)]
+        case ["BUILD", "STRING" | "SLICE" as kind]:
+            return [Operation(kind.lower(), arg)]
+        case ["LIST", "EXTEND"] | ["SET", "UPDATE"] if arg == 1:
+            return [Operation("concatenate", (_DISPLAYS[name.partition("_")[0]], 2))]
+        case ["LIST", "APPEND"] | ["SET", "ADD"] if arg == 1:
+            kind_ = _DISPLAYS[name.partition("_")[0]]
+            return [Operation("display", (kind_, 1)), Operation("concatenate", (kind_, 2))]
+        case ["DICT", "UPDATE" | "MERGE"] if arg == 1:
+            return [Operation("merge", 2)]
+        case ["MAP", "ADD"] if arg == 1:
+            return [Operation("dictionary", 1), Operation("merge", 2)]
+        case ["LIST", "TO", "TUPLE"] | ["CALL", "INTRINSIC", "1"] if "LIST" in name or arg == 6:
+            return [Operation("concatenate", (ast.Tuple, 1))]
+    return []

@@ -1,0 +1,107 @@
+"""Turns what the decompiler found into ordinary statements, and those into text."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from typing import Any
+
+from rlckpt.formats.bytecode.code import UntranslatableError
+from rlckpt.formats.bytecode.conditions import Again, choose, negate, same
+from rlckpt.formats.bytecode.expressions import AssertionClass, Converted, InPlace
+
+MAX_NODES = 50_000
+_OPPOSITES = {ast.Is: ast.IsNot, ast.IsNot: ast.Is, ast.In: ast.NotIn, ast.NotIn: ast.In}
+
+
+class Suite(ast.expr):
+    """Statements in the place of a value, so that `if` statements fold as expressions do."""
+
+    _fields = ("items",)
+    items: list[Any]
+
+
+def suite(items: list[Any]) -> ast.expr:
+    """Each item is a statement, or a conditional expression whose sides are suites."""
+    return items[0] if len(items) == 1 and isinstance(items[0], ast.IfExp) else Suite(items)
+
+
+def lower(body: ast.expr) -> list[ast.stmt]:
+    """A function's body, in which no node is shared and only Python's own kinds remain."""
+    statements = _statements(_Copier().copy(body))
+    _drop_final_return(statements)
+    return statements or [ast.Return(ast.Constant(None))]
+
+
+def as_expression(body: Sequence[ast.stmt]) -> ast.expr | None:
+    """The body as that of a lambda, if it does nothing but choose what to return."""
+    match body:
+        case []:
+            return ast.Constant(None)
+        case [ast.Return(value), *_]:
+            return value
+        case [ast.If(test, yes, no), *rest] if _ends(yes) and not (no and rest):
+            first, second = as_expression(yes), as_expression(no or rest)
+            return first and second and choose(test, first, second)
+    return None
+
+
+def source(function: ast.FunctionDef) -> str:
+    expression = as_expression(function.body) if function.name == "<lambda>" else None
+    tree = ast.Lambda(function.args, expression) if expression else function
+    try:
+        return ast.unparse(ast.fix_missing_locations(tree))
+    except (ValueError, RecursionError) as error:
+        raise UntranslatableError("this Python cannot spell it") from error
+
+
+class _Copier:
+    def __init__(self) -> None:
+        self._nodes = 0
+
+    def copy(self, node: Any) -> Any:
+        if isinstance(node, list):
+            return [self.copy(item) for item in node]
+        if not isinstance(node, ast.AST):
+            return node
+        self._nodes += 1
+        if self._nodes > MAX_NODES or isinstance(node, Again | Converted):
+            raise UntranslatableError("its control flow is too tangled")
+        if isinstance(node, InPlace):
+            raise UntranslatableError("it has an assignment to something other than a local name")
+        kind = ast.Name if isinstance(node, AssertionClass) else type(node)
+        made = kind(**{name: self.copy(value) for name, value in ast.iter_fields(node)})
+        return _tidy(made)
+
+
+def _tidy(node: ast.AST) -> ast.AST:
+    match node:
+        case ast.UnaryOp(ast.Not(), ast.Compare(left, [operator], rights)):
+            if opposite := _OPPOSITES.get(type(operator)):
+                return ast.Compare(left, [opposite()], rights)
+    return node
+
+
+def _statements(node: Any) -> list[ast.stmt]:
+    match node:
+        case Suite():
+            return [statement for item in node.items for statement in _statements(item)]
+        case ast.Return(ast.IfExp(test, yes, no)):
+            return _statements(ast.IfExp(test, ast.Return(yes), ast.Return(no)))
+        case ast.IfExp(test, yes, no):
+            body, orelse = _statements(yes), _statements(no)
+            if not body:
+                test, body, orelse = negate(test), orelse or [ast.Pass()], []
+            if _ends(body):
+                return [ast.If(test, body, []), *orelse]
+            return [ast.If(test, body, orelse)]
+    return [node]
+
+
+def _ends(body: Sequence[ast.stmt]) -> bool:
+    return isinstance(body[-1], ast.Return | ast.Raise)
+
+
+def _drop_final_return(body: list[ast.stmt]) -> None:
+    if body and same(body[-1], ast.Return(ast.Constant(None))):
+        body.pop()

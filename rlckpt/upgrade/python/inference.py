@@ -1,0 +1,50 @@
+"""Which Python wrote a checkpoint. No file says so, but bytecode and the paths in it do."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.formats.by_value import is_code, read_code
+from rlckpt.formats.bytecode.code import Code, Python, UntranslatableError, dotted, known_pythons
+from rlckpt.releases import Release
+
+_IN_PATH = re.compile(r"[/\\]python3\.?(\d\d?)[/\\]", re.IGNORECASE)
+
+
+class Inference(NamedTuple):
+    version: Python | None
+    certainty: str
+    """In words, to print after the version."""
+
+
+def infer_python(checkpoint: Checkpoint, release: Release | None = None) -> Inference:
+    """Where Pythons compile the stored code alike, paths and then Ray's wheels tell them apart."""
+    candidates, files = known_pythons(), Counter[str]()
+    for code in _all_code(checkpoint):
+        files[code.filename] += 1
+        candidates = [each for each in candidates if code.instructions(each)] or candidates
+        if len(candidates) == 1:
+            return Inference(candidates[0], "certain, from its bytecode")
+    if len(candidates) == len(known_pythons()):
+        return Inference(None, "unknown: it holds no bytecode that tells")
+    in_paths = Counter((3, int(minor)) for file in files for minor in _IN_PATH.findall(file))
+    for python, _ in in_paths.most_common():
+        if python in candidates:
+            return Inference(python, "likely, from its bytecode and the paths in it")
+    supported = [each for each in candidates if release and each in release.pythons]
+    if len(supported) == 1:
+        return Inference(supported[0], f"likely, from its bytecode and Ray {release}'s wheels")
+    first, *others = supported or candidates
+    return Inference(first, f"or {' or '.join(map(dotted, others))}: its bytecode fits each")
+
+
+def _all_code(checkpoint: Checkpoint) -> Iterator[Code]:
+    for nodes in checkpoint.nodes.values():
+        for node in filter(is_code, nodes):
+            with suppress(UntranslatableError):
+                yield read_code(node)
