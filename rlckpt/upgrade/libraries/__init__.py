@@ -1,0 +1,150 @@
+"""The libraries that move with Ray: numpy, gym and gymnasium, packaging, and torch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from packaging.version import Version
+
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.findings import Finding
+from rlckpt.formats.documents import PickleFile
+from rlckpt.rules import (
+    Platform,
+    Rule,
+    Step,
+    Transform,
+    blocker,
+    change,
+    holders,
+    loss,
+    note,
+    tidy,
+)
+from rlckpt.upgrade.libraries import arrays, generators, optimizers, spaces, versions
+
+
+def steps() -> list[Rule]:
+    return [
+        Transform("gym", _gym, why="Ray 2.3 and later take gymnasium's spaces"),
+        Transform("environment-id", _environment, why="gymnasium no longer makes the older one"),
+        Transform("dict-order", _dict_order, why="the order of its keys is that of the inputs"),
+        Transform("multi-binary", _multi_binary, why="Ray cannot read the dtype that it wrote"),
+        Transform("optimizer-state", _optimizers, why="torch would fail at the first step"),
+        Transform("packaging", _packaging, why="its pickled state differs between releases"),
+        # Last, as the steps before it may add arrays.
+        Transform("numpy", _numpy, why="numpy's pickles differ between its releases"),
+    ]
+
+
+def _gym(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    if not _version(step.target, "gymnasium") or not _where(checkpoint, spaces.is_from_gym):
+        return
+    if files := _where(checkpoint, generators.leave_gym):
+        yield change("gym's random generators become numpy's", *files)
+    if files := _where(checkpoint, spaces.move_to_gymnasium):
+        yield change("gym's classes become gymnasium's", *files)
+    if files := _where(checkpoint, spaces.is_from_gym):
+        yield note(
+            "loading it still imports gym",
+            *files,
+            why="it names a part of gym that gymnasium does not have under the same name",
+            hint="keep gym installed, or use --replace",
+        )
+
+
+def _environment(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    if not (gymnasium := _version(step.target, "gymnasium")):
+        return
+    for config in holders(checkpoint, "env"):
+        old = config["env"]
+        if isinstance(old, str) and (new := spaces.current_environment(old, gymnasium)) != old:
+            config["env"] = new
+            yield change(f"env {old} becomes {new}", config.file, name="env", old=old, new=new)
+
+
+def _dict_order(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    before, after = (_version(each, "gymnasium") for each in (step.source, step.target))
+    if not after or not after.major or (before and before.release[:2] == after.release[:2]):
+        return
+    if not (files := _where(checkpoint, spaces.unsorted_keys)):
+        return
+    # An Algorithm takes its spaces from the environment; a lone Policy rebuilds the stored ones.
+    if checkpoint.kind == "policy" and after < Version("1.1"):
+        yield loss(
+            "gymnasium 1.0 will sort the keys of its Dict space",
+            *files,
+            hint="migrate to a Ray that uses gymnasium 1.1 or later, such as --to latest",
+        )
+    else:
+        yield note(
+            "its Dict space is not in alphabetical order, so the environment must keep that order",
+            *files,
+            hint="build the space from a list of pairs, and return observations as an OrderedDict",
+        )
+
+
+def _multi_binary(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    if files := _where(checkpoint, spaces.drop_binary_dtype):
+        yield change("drop the dtype of a MultiBinary space", *files)
+
+
+def _optimizers(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    if not _moves(step):
+        return
+    if files := _where(checkpoint, optimizers.plain_settings):
+        yield change("the optimizer's settings become plain numbers again", *files)
+    if files := _where(checkpoint, optimizers.float_steps):
+        yield change("the optimizer counts its steps in a float", *files)
+
+
+def _packaging(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    if _moves(step) and (files := _where(checkpoint, versions.construct)):
+        yield tidy("store the format's version so that any packaging loads it", *files)
+
+
+def _numpy(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    numpy = _version(step.target, "numpy")
+    # numpy 2 loads all that numpy 1 wrote, so that alone is no reason to migrate.
+    if not numpy or (numpy.major > step.source.numpy_major and not _moves(step)):
+        return
+    if numpy.major == 1 and (files := _where(checkpoint, arrays.needs_numpy_2)):
+        yield blocker(
+            "it holds a StringDType array, which numpy 1 does not have",
+            *files,
+            hint="give --python an interpreter that has numpy 2",
+        )
+    # The arrays in a msgpack file have nodes too, but none of numpy's names is written for them.
+    pickles = [name for name, held in checkpoint.files.items() if isinstance(held, PickleFile)]
+    edits = {
+        "store permuted arrays": arrays.transpose_explicitly,
+        "store aligned records": arrays.sign_flags,
+        "store random generators": generators.simplify,
+        "name arrays": arrays.rename,
+    }
+    for what, edit in edits.items():
+        if files := [name for name in _where(checkpoint, edit, numpy) if name in pickles]:
+            yield tidy(f"{what} as numpy {step.target.libraries['numpy']} does", *files)
+
+
+def _where(checkpoint: Checkpoint, visit: Callable[..., object], *arguments: Any) -> list[str]:
+    """Visit every node, and name the files in which some visit answered yes."""
+    return [
+        name
+        for name, nodes in checkpoint.nodes.items()
+        if sum(bool(visit(node, *arguments)) for node in nodes)
+    ]
+
+
+def _moves(step: Step) -> bool:
+    """Whether the target is another installation, whose other libraries may be any version."""
+    source, target = step.source, step.target
+    other_python = source.python not in (None, target.python)
+    return other_python or source.release.minor != target.release.minor
+
+
+def _version(platform: Platform, library: str) -> Version | None:
+    """Where only the major version is known, its last release."""
+    text = platform.libraries.get(library)
+    return Version(text if "." in text else f"{text}.999") if text else None

@@ -1,0 +1,66 @@
+"""Spaces, both as gym's or gymnasium's objects and as the dicts that Ray serializes them to.
+
+gymnasium's `__setstate__` fills in the attributes that it has added since, such as `start`.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from packaging.version import Version
+
+from rlckpt.formats.graph import Call, Global, attributes, dig, mapping
+
+# gymnasium is a fork of gym, and kept these packages' modules and classes under the same names.
+_KEPT_PACKAGES = (
+    "gym.spaces.",
+    "gym.envs.box2d.",
+    "gym.envs.classic_control.",
+    "gym.envs.toy_text.",
+)
+
+# An environment id that gymnasium refuses: since which version, and what follows it.
+_RETIRED_ENVIRONMENTS = {
+    "CarRacing-v1": ("0.26", "CarRacing-v2"),
+    "CarRacing-v2": ("1.0", "CarRacing-v3"),
+    "CliffWalking-v0": ("1.2", "CliffWalking-v1"),
+    "LunarLander-v2": ("1.0", "LunarLander-v3"),
+    "LunarLanderContinuous-v2": ("1.0", "LunarLanderContinuous-v3"),
+}
+
+
+def move_to_gymnasium(node: Any) -> bool:
+    if not isinstance(node, Global) or not node.module.startswith(_KEPT_PACKAGES):
+        return False
+    node.module = "gymnasium" + node.module.removeprefix("gym")
+    return True
+
+
+def is_from_gym(node: Any) -> bool:
+    return isinstance(node, Global) and node.module.partition(".")[0] == "gym"
+
+
+def drop_binary_dtype(node: Any) -> bool:
+    """Ray once serialized a `MultiBinary` with a dtype, which its constructor does not take."""
+    if not isinstance(node, dict) or node.get("space") != "multi-binary" or "dtype" not in node:
+        return False
+    del node["dtype"]
+    return True
+
+
+def unsorted_keys(node: Any) -> list[str] | None:
+    """The keys of a `Dict` space, if sorting them would change how it is flattened."""
+    if isinstance(node, dict) and node.get("space") == "dict":
+        keys = list(mapping(node.get("spaces")))
+    elif isinstance(node, Call) and node.path == "gymnasium.spaces.dict.Dict":
+        keys = list(mapping(dig(attributes(node), "spaces")))
+    else:
+        return None
+    return keys if all(type(key) is str for key in keys) and keys != sorted(keys) else None
+
+
+def current_environment(name: str, gymnasium: Version) -> str:
+    """The id under which `gymnasium` offers the environment `name`."""
+    while name in _RETIRED_ENVIRONMENTS and gymnasium >= Version(_RETIRED_ENVIRONMENTS[name][0]):
+        name = _RETIRED_ENVIRONMENTS[name][1]
+    return name
