@@ -1,1 +1,20 @@
 """Let a trained RLlib agent outlive the Ray release that saved it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rlckpt.errors import RlckptError
+
+if TYPE_CHECKING:
+    from rlckpt.commands.inspect import inspect
+    from rlckpt.commands.migrate import migrate
+
+__version__ = "0.1.0"
+__all__ = ["RlckptError", "inspect", "migrate"]
+
+
+def __getattr__(name: str) -> Any:
+    """Each command is imported when first used, so that none pays for the others."""
+    if name not in __all__:
+        raise AttributeError(f"module 'rlckpt' has no attribute {name!r}")
+    return getattr(import_module(f"rlckpt.commands.{name}"), name)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from rlckpt.formats.arrays import as_array, dtype_of, scalar
 from rlckpt.formats.blob import Blob
 from rlckpt.formats.graph import ATOMS, Call, Global, Pickle, children, dig
 
+MASK = "***"
 _BRACKETS: dict[type, str] = {list: "[]", tuple: "()", set: "{}", frozenset: "{}", dict: "{}"}
 
 
@@ -55,9 +56,9 @@ def fresh(value: Any) -> Any:
     return [fresh(item) for item in value] if isinstance(value, list) else value
 
 
-def show(value: Any, width: int = 200) -> str:
-    """A value as Python would print it, cut to `width` characters."""
-    text, pending = "", [_parts(value)]
+def show(value: Any, width: int = 200, hide: Callable[[Any], bool] | None = None) -> str:
+    """A value as Python would print it, cut to `width`, and masked under keys that `hide` picks."""
+    text, pending = "", [_parts(value, hide)]
     while pending and len(text) <= width:
         part = next(pending[-1], None)
         if part is None:
@@ -65,7 +66,7 @@ def show(value: Any, width: int = 200) -> str:
         elif isinstance(part, str):
             text += part
         else:
-            pending.append(_parts(part[0]))
+            pending.append(_parts(part[0], hide))
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
@@ -82,7 +83,7 @@ def name_of(value: Any) -> str | None:
     return name if isinstance(name, str) else None
 
 
-def _parts(value: Any) -> Iterator[str | tuple[Any]]:
+def _parts(value: Any, hide: Callable[[Any], bool] | None) -> Iterator[str | tuple[Any]]:
     """Text to print, and in a 1-tuple each value to print in its place."""
     value = scalar(value)
     if brackets := _BRACKETS.get(type(value)):
@@ -91,7 +92,7 @@ def _parts(value: Any) -> Iterator[str | tuple[Any]]:
         for index, item in enumerate(sorted(value, key=show) if unordered else value):
             yield from (", " if index else "", (item,))
             if isinstance(value, dict):
-                yield from (": ", (value[item],))
+                yield from (": ", MASK if hide and hide(item) and value[item] else (value[item],))
         yield ("," if type(value) is tuple and len(value) == 1 else "") + brackets[1]
     elif name := name_of(value) or dtype_of(value):
         yield name
@@ -99,7 +100,7 @@ def _parts(value: Any) -> Iterator[str | tuple[Any]]:
         yield f"array({array.dtype[1:]}, shape={array.shape})"
     elif isinstance(value, Call):
         yield (name_of(value.func) or "object").rpartition(".")[2]
-        content = value.entries or value.items or value.args or value.state
+        content = value.entries or value.items or value.args or value.state or ()
         if type(content) is tuple and len(content) != 1:
             yield (content,)
         else:

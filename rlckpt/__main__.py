@@ -1,0 +1,3 @@
+from rlckpt.cli.app import main
+
+main()

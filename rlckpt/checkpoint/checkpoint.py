@@ -1,0 +1,207 @@
+"""A checkpoint in memory: its files as editable values. Nothing here writes."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from rlckpt.checkpoint import layout
+from rlckpt.checkpoint.config import Config, find_configs
+from rlckpt.checkpoint.locate import locate
+from rlckpt.errors import RlckptError
+from rlckpt.formats.blob import Blob, FormatError, LimitError
+from rlckpt.formats.documents import Document, new_document, read_document
+from rlckpt.formats.graph import Call, Global, walk
+
+BULK = frozenset({"_storage", "episodes", "_indices"})
+"""Keys under which replay buffers keep their steps. Only the start of such a list is parsed."""
+
+_LFS_POINTER = b"version https://git-lfs"
+
+
+class Checkpoint:
+    """Files go by their relative names, with forward slashes: `checkpoint["state.pkl"]`."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.links: dict[str, str] = {}
+        """Symbolic links among the user's own files. They are never followed."""
+        self.sources = dict(self._list(root, ""))
+        """The files as they lie on disk."""
+        kind = layout.kind_of([*self.sources, *self.links])
+        if kind is None:
+            raise RlckptError(f"{root} is not an RLlib checkpoint")
+        self.kind: layout.Kind = kind
+        self._follow_links()
+        self._adopt_params()
+        self.files: dict[str, Blob | Document] = dict(self.sources)
+        """The files as they would be written."""
+        for name in layout.ray_files(self.sources, kind):
+            self.document(name)
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> Checkpoint:
+        """Read the checkpoint that `path` is, lies in, or has below it."""
+        return cls(locate(path))
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.files
+
+    def __getitem__(self, name: str) -> Any:
+        return self.document(name).value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if isinstance(existing := self.files.get(name), Document):
+            existing.value = value
+        else:
+            self.files[name] = new_document(name, value)
+        self.refresh()
+
+    def __delitem__(self, name: str) -> None:
+        del self.files[name]
+        self.refresh()
+
+    def get(self, name: str | None) -> Any:
+        return self[name] if name is not None and name in self else None
+
+    def glob(self, pattern: str) -> list[str]:
+        """The names that match; `*` crosses folders."""
+        return sorted(name for name in self.files if fnmatchcase(name, pattern))
+
+    def state_file(self, stem: str) -> str | None:
+        """The file that Ray would load for `algorithm_state`, `env_runner/state` and the like."""
+        endings = layout.STATE_ENDINGS[:: -1 if layout.CONSTRUCTOR in self else 1]
+        return next((stem + ending for ending in endings if stem + ending in self), None)
+
+    def state(self, stem: str) -> Any:
+        return self.get(self.state_file(stem))
+
+    def move(self, old: str, new: str) -> None:
+        """Rename a file; its format stays. To change that too: `self[new] = self[old]`."""
+        self.files[new] = self.files.pop(old)
+        self.refresh()
+
+    def document(self, name: str) -> Document:
+        held = self.files[name]
+        if isinstance(held, Blob):
+            held = self.files[name] = self._read(name, held)
+            self.refresh()
+        return held
+
+    def refresh(self, configs: bool = True) -> None:
+        """Forget what was found in the graph, after an edit that may have added or removed some."""
+        for cached in ("nodes", "globals", "names_as_text", "_instances", *["configs"] * configs):
+            vars(self).pop(cached, None)
+
+    @cached_property
+    def nodes(self) -> dict[str, list[Any]]:
+        """Every node of each file that has been read, the files in order of authority."""
+        names = dict.fromkeys([*layout.ray_files(self.files, self.kind), *self.files])
+        return {
+            name: walk(held.graph)
+            for name in names
+            if isinstance(held := self.files[name], Document)
+        }
+
+    @cached_property
+    def configs(self) -> list[Config]:
+        """Every copy of the config, and every set of overrides."""
+        return [each for name, nodes in self.nodes.items() for each in find_configs(name, nodes)]
+
+    @property
+    def config(self) -> Config | None:
+        """The copy that Ray builds from. An RLModule's checkpoint has none."""
+        return next(iter(self.configs), None)
+
+    @cached_property
+    def globals(self) -> dict[str, list[tuple[str, Global]]]:
+        """Each dotted name that loading would import, with its file and node at each use."""
+        found = defaultdict(list)
+        for name, nodes in self.nodes.items():
+            for node in nodes:
+                if type(node) is Global:
+                    found[node.path].append((name, node))
+        return dict(found)
+
+    @cached_property
+    def names_as_text(self) -> list[tuple[str, dict[Any, Any], Any]]:
+        """Ray's classes given as text, as in JSON and msgpack: the file, dict and key of each."""
+        return [
+            (name, node, key)
+            for name, nodes in self.nodes.items()
+            for node in nodes
+            if type(node) is dict
+            for key, value in node.items()
+            if type(value) is str and value.startswith("ray.")
+        ]
+
+    def instances(self, class_name: str) -> list[tuple[str, Call]]:
+        """Each stored object of a class, by its bare name, with its file."""
+        return self._instances.get(class_name, [])
+
+    @cached_property
+    def _instances(self) -> dict[str, list[tuple[str, Call]]]:
+        found = defaultdict(list)
+        for name, nodes in self.nodes.items():
+            for node in nodes:
+                if type(node) is Call and type(node.func) is Global:
+                    found[node.func.name].append((name, node))
+        return found
+
+    def _list(self, folder: Path, prefix: str) -> Iterator[tuple[str, Blob]]:
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            # Some Windows tools make archives whose paths unpack as names with backslashes.
+            name = prefix + "/".join(part for part in entry.name.split("\\") if part.strip("."))
+            if entry.is_symlink():
+                self.links[prefix + entry.name] = os.readlink(entry)
+            elif entry.is_file():
+                yield name, Blob(Path(entry), 0, entry.stat().st_size)
+            elif entry.is_dir() and entry.name != ".git":
+                yield from self._list(Path(entry), name + "/")
+
+    def _follow_links(self) -> None:
+        """A link in the place of Ray's state is read if it leads to a file in the checkpoint."""
+        needed = layout.ray_files([*self.sources, *self.links], self.kind)
+        for name in list(self.links):
+            target = Path(os.path.realpath(self.root / name))
+            if name not in needed and name.partition("/")[0] not in layout.COMPONENTS:
+                continue
+            if not (target.is_relative_to(self.root) and target.is_file()):
+                raise RlckptError(
+                    f"{self.root / name} is a link, and not to a file of the checkpoint",
+                    hint=f"if you trust it, use a copy: cp -rL {shlex.quote(str(self.root))} NEW",
+                )
+            del self.links[name]
+            self.sources[name] = Blob.of(target)
+
+    def _adopt_params(self) -> None:
+        """Tune keeps the config of a single-file checkpoint one folder up, with the trial."""
+        if any(map(layout.SINGLE_FILE.fullmatch, self.sources)):
+            for name in ("params.pkl", "params.json"):
+                beside = self.root.parent / name
+                if name not in self.sources and beside.is_file() and not beside.is_symlink():
+                    self.sources[name] = Blob.of(beside)
+
+    def _read(self, name: str, source: Blob) -> Document:
+        try:
+            return read_document(name, source, BULK)
+        except LimitError as error:
+            raise RlckptError(
+                f"{source.origin!s} is refused: {error}", hint="docs/formats.md states the limits"
+            ) from error
+        except FormatError as error:
+            if _LFS_POINTER in source.read(0, 64):
+                raise RlckptError(
+                    f"{source.origin!s} is a Git LFS pointer, not the file itself",
+                    hint="git lfs pull",
+                ) from error
+            raise RlckptError(
+                f"cannot read {source.origin!s}: {error}",
+                hint="copy it again, as binary, from where it was saved",
+            ) from error

@@ -1,0 +1,132 @@
+"""One view of a config, in whichever form it is stored."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, MutableMapping
+from dataclasses import dataclass
+from typing import Any
+
+from rlckpt.formats.graph import Call, dig, mapping
+
+DICT_SPELLINGS = {
+    "callbacks_class": "callbacks",
+    "create_env_on_local_worker": "create_env_on_driver",
+    "custom_evaluation_function": "custom_eval_function",
+    "framework_str": "framework",
+    "input_": "input",
+    "lambda_": "lambda",
+    "num_cpus_for_local_worker": "num_cpus_for_driver",
+    "num_rollout_workers": "num_workers",
+}
+"""How `AlgorithmConfig.to_dict` spells some attributes."""
+_ATTRIBUTES = {spelling: name for name, spelling in DICT_SPELLINGS.items()}
+_MULTI_AGENT = "multiagent"  # up to Ray 2.5, to_dict nests the multi-agent settings
+
+
+@dataclass(eq=False, repr=False)
+class Config(MutableMapping[str, Any]):
+    """One stored copy, keyed by attribute name. `model.use_lstm` reaches into a nested dict."""
+
+    entries: dict[Any, Any]
+    """The live dict, as it is stored."""
+    file: str
+    owner: Call | None = None
+    """The config object, where `entries` is one's `__dict__`."""
+    overrides: Config | None = None
+    """For a few settings that apply to evaluation or to one policy: the config they amend."""
+    role: str = ""
+    """Where it stands in that config: `evaluation_config`, or `policies.NAME`."""
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def __bool__(self) -> bool:
+        return True
+
+    @property
+    def complete(self) -> bool:
+        return self.overrides is None
+
+    @property
+    def from_to_dict(self) -> bool:
+        """Whether it is spelled as `to_dict` does, and so goes through `update_from_dict`."""
+        return "framework" in self.entries
+
+    def slot(self, key: str) -> tuple[dict[Any, Any] | None, str]:
+        """The dict where `key` is or would be stored (None if that is missing), and its name."""
+        if "." in key:
+            parent, _, name = key.rpartition(".")
+            holder = self.get(parent)
+            return (holder if isinstance(holder, dict) else mapping(holder) or None), name
+        entries, spelling = self.entries, DICT_SPELLINGS.get(key, key)
+        if key in entries:
+            return entries, key
+        if key in (nested := mapping(entries.get(_MULTI_AGENT))):
+            return nested, key
+        return entries, spelling if spelling in entries or self.from_to_dict else key
+
+    def __contains__(self, key: object) -> bool:
+        holder, name = self.slot(str(key))
+        return holder is not None and name in holder
+
+    def __getitem__(self, key: str) -> Any:
+        holder, name = self.slot(key)
+        return (holder or {})[name]
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        holder, name = self.slot(key)
+        if holder is None:
+            self[key.rpartition(".")[0]] = holder = {}
+        holder[name] = value
+
+    def __delitem__(self, key: str) -> None:
+        holder, name = self.slot(key)
+        del (holder or {})[name]
+
+    def __iter__(self) -> Iterator[str]:
+        stored = (*self.entries, *mapping(self.entries.get(_MULTI_AGENT)))
+        names = (_ATTRIBUTES.get(key, key) for key in stored if isinstance(key, str))
+        return (name for name in dict.fromkeys(names) if name != _MULTI_AGENT and "." not in name)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def effective(self, key: str, default: Any = None) -> Any:
+        """The value in force: its own, or that of the config which it amends."""
+        if key in self or self.overrides is None:
+            return self.get(key, default)
+        return self.overrides.effective(key, default)
+
+
+def find_configs(file: str, nodes: Iterable[Any]) -> list[Config]:
+    """Every config among a file's nodes, outermost first, and then their overrides.
+
+    They are known by their keys and not by their place, since Ray keeps storing them in new ones.
+    """
+    owners, configs = {}, []
+    for node in nodes:
+        if type(node) is Call:
+            owners[id(node.state)] = node
+        elif type(node) is dict and _is_config(node):
+            configs.append(Config(node, file, owners.get(id(node))))
+    seen = {id(config.entries) for config in configs}
+    for config in configs:
+        for role, stored in _overrides(config):
+            if (entries := mapping(stored)) and id(entries) not in seen:
+                seen.add(id(entries))
+                configs.append(Config(entries, file, overrides=config, role=role))
+    return configs
+
+
+def _is_config(entries: dict[Any, Any]) -> bool:
+    return (
+        "rollout_fragment_length" in entries or "sample_batch_size" in entries
+    ) and entries.keys() >= {"gamma", "env_config", "num_gpus", "batch_mode"}
+
+
+def _overrides(config: Config) -> Iterator[tuple[str, Any]]:
+    yield "evaluation_config", config.get("evaluation_config")
+    for name, spec in mapping(config.get("policies")).items():
+        yield f"policies.{name}", dig(spec, 3) or dig(spec, "config")
+    for name, stored in mapping(config.get("algorithm_config_overrides_per_module")).items():
+        yield f"algorithm_config_overrides_per_module.{name}", stored

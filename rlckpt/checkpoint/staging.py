@@ -1,0 +1,142 @@
+"""Write a checkpoint so that it appears whole or not at all."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.layout import RECORD, UNFINISHED
+from rlckpt.errors import RlckptError
+from rlckpt.formats.blob import Blob
+
+
+def digest(checkpoint: Checkpoint) -> str:
+    """SHA-256 of what `sha256sum` prints for the source's files, sorted by name."""
+    listing = hashlib.sha256()
+    for name, source in sorted(checkpoint.sources.items()):
+        content = hashlib.sha256()
+        for piece in source.pieces():
+            content.update(piece)
+        listing.update(os.fsencode(f"{content.hexdigest()}  {name}\n"))
+    return f"sha256:{listing.hexdigest()}"
+
+
+@contextmanager
+def staging(destination: Path) -> Iterator[Path]:
+    """A hidden folder beside `destination`, removed at the end unless it has been moved."""
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    folder = _hidden(destination, os.urandom(6).hex())
+    try:
+        folder.mkdir()
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def write_files(checkpoint: Checkpoint, folder: Path) -> dict[str, int]:
+    """Write all but the record into an existing, empty folder. Returns each file's size."""
+    names = [name for name in checkpoint.files if name != RECORD]
+    for name in names:
+        if {"", ".", ".."} & set(name.split("/")) or "\\" in name or "\0" in name:
+            raise RlckptError(
+                f"{checkpoint.root} would need a file named {name!r}, which is unsafe"
+            )
+    parents = {parent for name in (*names, *checkpoint.links) for parent in Path(name).parents}
+    for parent in sorted(parents - {Path()}):
+        (folder / parent).mkdir()
+    sizes = {}
+    # Ray knows a checkpoint by the files at its top, so those come last.
+    for name in sorted(names, key=lambda name: "/" not in name):
+        held = checkpoint.files[name]
+        with _durable(folder / name, like=checkpoint.sources.get(name)) as file:
+            if isinstance(held, Blob):
+                file.writelines(held.pieces())
+            else:
+                held.write(file)
+            sizes[name] = file.tell()
+    for name, target in checkpoint.links.items():
+        if name != RECORD:
+            (folder / name).symlink_to(target)
+    _sync(folder / parent for parent in parents)
+    return dict(sorted(sizes.items()))
+
+
+def write_record(folder: Path, content: bytes) -> None:
+    with _durable(folder / RECORD) as file:
+        file.write(content)
+    _sync([folder])
+
+
+def publish(folder: Path, destination: Path) -> None:
+    """Move a finished folder into place. It fails if anything is there already."""
+    with suppress(FileNotFoundError):
+        destination.rmdir()
+    folder.rename(destination)
+    _finish(destination)
+
+
+def swap(folder: Path, original: Path, backup: Path) -> None:
+    """Put a finished folder in the place of the original, which becomes the backup."""
+    ready = _hidden(original, "ready")
+    folder.rename(ready)
+    try:
+        original.rename(backup)
+    except OSError:
+        shutil.rmtree(ready, ignore_errors=True)
+        raise
+    finally:
+        resume_swap(original)
+    # A repository whose root is the checkpoint stays where it was.
+    with suppress(FileNotFoundError):
+        (backup / ".git").rename(original / ".git")
+
+
+def resume_swap(original: Path) -> None:
+    """Finish a swap that was cut between its renames, or forget one that had not begun."""
+    ready = _hidden(original, "ready")
+    if ready.is_dir() and not ready.is_symlink():
+        if not original.exists():
+            ready.rename(original)
+        _finish(original)
+
+
+def _finish(destination: Path) -> None:
+    """Remove what killed runs left. One that is still running has lost the race anyway."""
+    _sync([destination.parent])
+    prefix = _hidden(destination, "").name
+    for entry in os.scandir(destination.parent):
+        if entry.name.startswith(prefix):
+            shutil.rmtree(entry, ignore_errors=True)
+
+
+def _hidden(destination: Path, suffix: str) -> Path:
+    # File names are limited in length, and Tune's are long already.
+    tag = hashlib.sha256(os.fsencode(destination.name)).hexdigest()[:12]
+    return destination.with_name(f"{UNFINISHED}{tag}-{suffix}")
+
+
+@contextmanager
+def _durable(path: Path, like: Blob | None = None) -> Iterator[IO[bytes]]:
+    """A new file that is on disk when it closes, and no more widely readable than its source."""
+    mode = like.origin.stat().st_mode if like and isinstance(like.origin, Path) else 0o666
+    with open(path, "xb", opener=partial(os.open, mode=mode & 0o777 | 0o600)) as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _sync(folders: Iterable[Path]) -> None:
+    for folder in folders:
+        with suppress(OSError):  # Windows and some network file systems cannot
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)

@@ -1,0 +1,90 @@
+"""`rlckpt migrate`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+import rlckpt
+from rlckpt.cli import options
+from rlckpt.cli.findings import print_findings
+from rlckpt.cli.output import heading, line, print_json, table
+
+if TYPE_CHECKING:
+    from rlckpt.commands.migrate import MigrateReport
+
+
+def migrate(
+    path: options.CheckpointPath = Path(),
+    to: options.To = None,
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output", "-o", help="Where to write it. Default: NAME-rayV, beside the original."
+        ),
+    ] = None,
+    in_place: Annotated[
+        bool, Option("--in-place", help="Replace the original, and keep it as a backup.")
+    ] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, and write nothing.")] = False,
+    python: options.Python = None,
+    from_release: options.From = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="Change a setting everywhere. Repeatable."),
+    ] = None,
+    cpu: Annotated[bool, Option("--cpu", help="Move CUDA tensors, and ask for no GPU.")] = False,
+    replace: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=MODULE:ATTR", help="Bind stored code to importable code. Repeatable."),
+    ] = None,
+    accept: options.Accept = None,
+    verbose: options.Verbose = False,
+    json: options.Json = False,
+) -> None:
+    """Write a copy of a checkpoint that another Ray loads. Runs none of its code."""
+    values = {key: options.literal(text) for key, text in options.pairs("--set", settings).items()}
+    report = rlckpt.migrate(
+        path,
+        to=to,
+        output=output,
+        python=python,
+        from_release=from_release,
+        settings=values,
+        cpu=cpu,
+        replace=options.pairs("--replace", replace),
+        accept=accept or (),
+        in_place=in_place,
+        dry_run=dry_run,
+    )
+    if json:
+        print_json(report)
+    else:
+        _print(report, verbose)
+    raise Exit(int(report.blocked))
+
+
+def _print(report: MigrateReport, verbose: bool) -> None:
+    line((str(report.path), "bold"))
+    table([("From", str(report.source)), ("To", str(report.target))])
+    print_findings(report.findings, verbose)
+    line()
+    line(
+        {
+            "migrated": (f"Wrote {report.output}", "bold green"),
+            "already migrated": (f"{report.output} already holds this migration.", "bold green"),
+            "already fit": ("It loads as it is, so nothing was written.", "bold green"),
+            "planned": (f"Dry run: would write {report.output}", "bold"),
+            "blocked": ("Blocked: nothing was written.", "bold red"),
+        }[report.outcome]
+    )
+    if report.backup:
+        line(
+            f"The original {'would be' if report.outcome == 'planned' else 'is'} kept as {report.backup}"
+        )
+    if report.code and report.outcome != "planned":
+        heading("Load it with")
+        for row in report.code.splitlines():
+            line("  ", row)

@@ -1,0 +1,56 @@
+"""The arguments that several commands share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from rlckpt.errors import RlckptError
+
+CheckpointPath = Annotated[
+    Path, Argument(help="A checkpoint, a file inside one, or a folder above.", show_default=False)
+]
+To = Annotated[
+    str | None,
+    Option(metavar="V", help="The target Ray: 2.9, 2.9.3 or latest. Default: the installed one."),
+]
+Python = Annotated[
+    str | None,
+    Option(metavar="VERSION|PATH", help="The target Python, as a version or an interpreter."),
+]
+From = Annotated[
+    str | None,
+    Option("--from", metavar="V", help="The Ray that saved it, if the checkpoint does not say."),
+]
+Accept = Annotated[
+    list[str] | None, Option(metavar="NAME", help="Go on despite this loss. Repeatable.")
+]
+Imports = Annotated[
+    list[str] | None,
+    Option("--import", metavar="MODULE", help="Your code, to import before Ray loads. Repeatable."),
+]
+Trust = Annotated[bool, Option("--trust", help="Run the checkpoint's code without asking.")]
+Json = Annotated[bool, Option("--json", help="Print the report as JSON.")]
+Verbose = Annotated[bool, Option("--verbose", "-v", help="List every edit, with its files.")]
+
+
+def pairs(option: str, given: list[str] | None) -> dict[str, str]:
+    for each in given or ():
+        if "=" not in each[1:]:
+            raise RlckptError(f"{option} {each} has no value", hint=f"write {option} {each}=VALUE")
+    return {key.strip(): value for key, _, value in (each.partition("=") for each in given or ())}
+
+
+def literal(text: str) -> Any:
+    """A value as Python or JSON writes it. Anything else is text."""
+    import ast
+    import json
+
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            return parse(text)
+        except (ValueError, SyntaxError, TypeError):
+            continue
+    return text

@@ -1,0 +1,46 @@
+"""What every layer reports in."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+
+
+class Kind(str, Enum):
+    """From the most serious to the least."""
+
+    BLOCKER = "blocker"
+    """The migration cannot be done."""
+    LOSS = "loss"
+    """Something will not carry over. It stops the migration until it is accepted by name."""
+    CHANGE = "change"
+    """An edit that keeps the agent as it was."""
+    TIDY = "tidy"
+    """An edit with no bearing on the agent, such as a new setting at its default."""
+    NOTE = "note"
+    """Worth knowing. Nothing was edited."""
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    kind: Kind
+    summary: str
+    name: str = ""
+    """Stable across releases of rlckpt: what `--accept` takes."""
+    why: str = ""
+    places: tuple[str, ...] = ()
+    """The files that it concerns."""
+    old: str | None = None
+    new: str | None = None
+    hint: str | None = None
+    release: str | None = None
+    """The Ray release that brought it about."""
+    accepted: bool = False
+
+    @property
+    def blocks(self) -> bool:
+        return self.kind is Kind.BLOCKER or (self.kind is Kind.LOSS and not self.accepted)
+
+    @property
+    def edits(self) -> bool:
+        return self.kind in (Kind.LOSS, Kind.CHANGE, Kind.TIDY)

@@ -1,0 +1,67 @@
+"""The last steps of every plan: the checks that no release module should have to repeat."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rlckpt.checkpoint import agent
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.findings import Finding
+from rlckpt.formats.graph import mapping
+from rlckpt.releases import known
+from rlckpt.rules import ABSENT, Step, Transform, blocker, tidy
+
+
+def _algorithm_remains(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    name = step.algorithm
+    if name is None or name in step.after.algorithms or name not in step.before.algorithms:
+        return
+    runs = [release for release in known() if name in release.algorithms]
+    later = next((release for release in runs if release > step.after), None)
+    last = max(release for release in runs if release < step.after)
+    yield blocker(
+        f"Ray {step.after.minor} cannot run {name}",
+        why=f"Ray {last.minor} is the last release before it that does",
+        hint=f"migrate --to {(later or last).minor}, or take the policy out with rlckpt export",
+    )
+
+
+def _names_remain(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    for path, uses in checkpoint.globals.items():
+        node = uses[0][1]
+        if path.startswith("ray.") and not step.after.has(node.module, node.name):
+            yield blocker(
+                f"Ray {step.after.minor} has no {path}",
+                *(file for file, _ in uses),
+                hint=f"bind it to code that you can import: --replace {path}=module:attribute",
+            )
+
+
+def _stamp(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    version = str(step.after.version)
+    if (agent.stated_release(checkpoint) or "").startswith(f"{step.after.minor}."):
+        return
+    for name in checkpoint.nodes:
+        described = mapping(checkpoint[name])
+        is_label = name.endswith("rllib_checkpoint.json")
+        if not is_label and ("ray_version" not in described or name.endswith(".pkl")):
+            continue
+        yield tidy(
+            f"mark as Ray {version}", name, old=described.get("ray_version", ABSENT), new=version
+        )
+        described["ray_version"] = version
+        if "ray_commit" in described:
+            old, described["ray_commit"] = described["ray_commit"], step.after.commit
+            yield tidy(f"mark as Ray {version}", name, old=old, new=step.after.commit)
+        stored = described.get("state_file")
+        if isinstance(stored, str) and (base := stored.replace("\\", "/").split("/")[-1]) != stored:
+            described["state_file"] = base
+            why = "it held the path where the checkpoint was first saved"
+            yield tidy(
+                f"state_file becomes {base}", name, name="state_file", why=why, old=stored, new=base
+            )
+
+
+ALGORITHM_REMAINS = Transform("removed-algorithm", _algorithm_remains, why="")
+NAMES_REMAIN = Transform("missing-name", _names_remain, why="loading imports it by that name")
+STAMP = Transform("ray_version", _stamp, why="so that it is not migrated twice")

@@ -1,0 +1,101 @@
+"""The code from outside Ray's own stack that a checkpoint needs, or would run, when it loads."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.formats.graph import Call, Global, dig, mapping
+from rlckpt.formats.values import name_of
+
+_STACK = re.compile(
+    r"(ray|numpy|torch|gym|gymnasium|packaging|pkg_resources|cloudpickle|tensorflow|keras|pandas"
+    r"|scipy|pyarrow)\."
+)
+_DATA = re.compile(
+    r"(builtins|__builtin__)\.(dict|list|tuple|set|frozenset|bytearray|bytes|str|int|long|float|bool"
+    r"|complex|slice|range|object|type|property|classmethod|staticmethod|getattr|Ellipsis)"
+    r"|(collections|datetime|decimal|fractions|enum|abc|typing|types|dataclasses)\.[A-Z_a-z]\w*"
+    r"|pathlib(\._local)?\.\w*Path|copy_?reg\.(_reconstructor|__newobj__)|_codecs\.encode"
+    r"|functools\.partial|_?operator\.getitem|logging\.getLogger|re\._compile|uuid\.UUID"
+    r"|random\.Random|argparse\.Namespace"
+    r"|(ray\.)?cloudpickle\.cloudpickle(_fast)?\.\w+"
+    r"|numpy\.(dtype|[\w.]+\.(_reconstruct|scalar|_frombuffer)|random\.[\w.]+)"
+    r"|torch\.(_utils\._rebuild_\w+|storage\._load_from_bytes|Size|device|serialization\._get_layout)"
+    r"|gym(nasium)?\.(utils\.seeding|spaces|vector\.vector_env|envs\.registration)\.[\w.]+"
+    r"|ray\.rllib\.[\w.]+\.[A-Z]\w*"
+)
+"""What pickles call to rebuild plain data."""
+_REGISTERED = {
+    "env": "environment",
+    "model.custom_model": "custom model",
+    "policy_model_config.custom_model": "custom model",
+    "q_model_config.custom_model": "custom model",
+    "model.custom_action_dist": "action distribution",
+    "model.custom_preprocessor": "preprocessor",
+}
+_RESOLVED_BY_RAY = re.compile(r"(ALE/|GymV2\d)?[A-Z]\w*-v\d+|ray\..*")
+
+
+@dataclass(frozen=True)
+class Need:
+    kind: str
+    """`import`, `call` (made on loading, and more than rebuilding data), or what is registered."""
+    name: str
+    places: tuple[str, ...]
+
+    @property
+    def registered(self) -> bool:
+        """Whether the user's script has to register it under this name."""
+        return self.kind in _REGISTERED.values()
+
+
+def needs(checkpoint: Checkpoint) -> list[Need]:
+    """What it refers to by name. Code that it carries by value is `python.stored_code`."""
+    found: dict[tuple[str, str], dict[str, None]] = {}
+    for kind, name, file in (*_registered(checkpoint), *_named(checkpoint)):
+        found.setdefault((kind, name), {})[file] = None
+    return [Need(*key, tuple(files)) for key, files in found.items()]
+
+
+def _registered(checkpoint: Checkpoint) -> Iterator[tuple[str, str, str]]:
+    for config in checkpoint.configs:
+        for key, kind in _REGISTERED.items():
+            name = config.get(key)
+            if isinstance(name, str) and not _RESOLVED_BY_RAY.fullmatch(name):
+                # Ray imports a dotted name, and looks any other up.
+                importable = "." in name and all(map(str.isidentifier, name.split(".")))
+                yield "import" if importable else kind, name, config.file
+
+
+def _named(checkpoint: Checkpoint) -> Iterator[tuple[str, str, str]]:
+    for path, uses in checkpoint.globals.items():
+        standard = path.partition(".")[0] in sys.stdlib_module_names
+        if not (standard or _STACK.match(path) or _DATA.fullmatch(path)):
+            yield from (("import", path, file) for file, _ in uses)
+    for file, nodes in checkpoint.nodes.items():
+        for node in nodes:
+            if type(node) is Call and (name := _unusual_call(node)):
+                yield "call", name, file
+
+
+def _unusual_call(call: Call) -> str | None:
+    func: Any = call.func
+    if isinstance(func, Global):
+        path = func.path
+        # An object with no arguments is only allocated, and then given its attributes.
+        allocates = call.new and not call.args and not mapping(call.kwargs)
+        # `module.os.system` is `os.system`, reached through whatever imported it.
+        indirect = "." in func.name and func.name[:1].islower()
+        is_users = not (_STACK.match(path) or path.partition(".")[0] in sys.stdlib_module_names)
+        ordinary = allocates or is_users or _DATA.fullmatch(path) or func.name == "_Version"
+        return path if indirect or not ordinary else None
+    if isinstance(func, Call) and func.path.endswith(("._builtin_type", "._make_skeleton_class")):
+        return None
+    if isinstance(func, Call) and func.path.endswith(".getattr"):
+        return f"the method {dig(func.args, 1)} of {name_of(dig(func.args, 0)) or 'an object'}"
+    return None if call.new else name_of(func) or "a function that it builds"

@@ -1,0 +1,105 @@
+"""The one plan that inspect, check and migrate all show."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from rlckpt.checkpoint import agent
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.errors import RlckptError
+from rlckpt.findings import Finding, Kind
+from rlckpt.rules import Platform, Rule, Step
+from rlckpt.upgrade import closing, libraries, python
+from rlckpt.upgrade.overrides import Cpu, Set
+from rlckpt.upgrade.registry import hops, migration_to
+from rlckpt.upgrade.source import Source, identify
+from rlckpt.upgrade.target import resolve_target
+
+
+@dataclass(frozen=True)
+class Options:
+    to: str | None = None
+    python: str | None = None
+    from_release: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    cpu: bool = False
+    replace: Mapping[str, str] = field(default_factory=dict)
+    accept: Collection[str] = ()
+
+
+@dataclass(frozen=True)
+class Plan:
+    source: Source
+    target: Platform
+    findings: list[Finding]
+
+    @property
+    def blocked(self) -> bool:
+        return any(finding.blocks for finding in self.findings)
+
+    @property
+    def edits(self) -> bool:
+        return any(finding.edits for finding in self.findings)
+
+
+def plan(checkpoint: Checkpoint, options: Options, source: Source | None = None) -> Plan:
+    """Migrate `checkpoint` in memory, and say what that took. Nothing is written."""
+    require_whole(checkpoint)
+    source = source or identify(checkpoint, options.from_release)
+    start = source.platform
+    target = resolve_target(start, options.to, options.python)
+    if target.release.version.release[:2] < start.release.version.release[:2]:
+        raise RlckptError(
+            f"{checkpoint.root} is from Ray {source.ray}, and cannot go back to {target.release}",
+            hint=f"migrate --to {start.release.minor} or later",
+        )
+    whole = Step(start.release, target.release, start, target, source.algorithm)
+    findings = run([closing.ALGORITHM_REMAINS], checkpoint, whole)
+    for before, after in hops(start.release, target.release):
+        if not _stuck(findings):
+            found = run(migration_to(after), checkpoint, replace(whole, before=before, after=after))
+            findings += [replace(finding, release=after.minor) for finding in found]
+    if not _stuck(findings):
+        asked = [Set(key, value) for key, value in options.settings.items()]
+        steps = [*python.steps(options.replace), *libraries.steps(), *asked, *[Cpu()] * options.cpu]
+        findings += run(steps, checkpoint, whole)
+    if not _stuck(findings):
+        findings += run([closing.NAMES_REMAIN, closing.STAMP], checkpoint, whole)
+    return Plan(source, target, [_judged(finding, options.accept) for finding in findings])
+
+
+def run(rules: Iterable[Rule], checkpoint: Checkpoint, step: Step) -> list[Finding]:
+    """Apply rules in order. The same finding in many files becomes one."""
+    places: dict[Finding, dict[str, None]] = {}
+    for rule in rules:
+        try:
+            found = rule.apply(checkpoint, step)
+        except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
+            raise RlckptError(
+                f"{checkpoint.root} is not laid out as Ray {step.before.minor} saves it "
+                f"(at {rule.name}: {type(error).__name__}: {error})",
+                hint="if another release saved it, name that one with --from",
+            ) from error
+        for finding in found:
+            places.setdefault(replace(finding, places=()), {}).update(dict.fromkeys(finding.places))
+    return [replace(finding, places=tuple(files)) for finding, files in places.items()]
+
+
+def require_whole(checkpoint: Checkpoint) -> None:
+    if missing := agent.missing_files(checkpoint):
+        others = f" and {len(missing) - 1} more" if missing[1:] else ""
+        raise RlckptError(
+            f"{checkpoint.root} lacks {missing[0]}{others}",
+            hint="copy the whole folder again; .gitignore often leaves out *.pkl",
+        )
+
+
+def _stuck(findings: list[Finding]) -> bool:
+    """Later steps count on earlier ones, so they would only report the same cause again."""
+    return any(finding.kind is Kind.BLOCKER for finding in findings)
+
+
+def _judged(finding: Finding, accepted: Collection[str]) -> Finding:
+    return replace(finding, accepted=finding.kind is Kind.LOSS and finding.name in accepted)

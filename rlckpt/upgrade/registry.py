@@ -1,0 +1,35 @@
+"""The release modules, found by name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from importlib import import_module
+from itertools import pairwise
+
+from rlckpt.releases import Release, minors
+from rlckpt.rules import Migration, RenameKey
+
+
+def migration_to(release: Release) -> Migration:
+    """What a minor release changed since the one before."""
+    module = import_module(f"rlckpt.migrations.ray_{release.minor.replace('.', '_')}")
+    migration: Migration = module.MIGRATION
+    return migration
+
+
+def hops(source: Release, target: Release) -> Iterator[tuple[Release, Release]]:
+    """Each pair of neighbouring minor releases on the way, with the given patches at the ends."""
+    first, last = source.version.release[:2], target.version.release[:2]
+    between = [each for each in minors() if first < each.version.release[:2] < last]
+    return pairwise([source, *between, target] if first < last else [])
+
+
+def renames(source: Release, target: Release) -> dict[str, str]:
+    """Every name that a setting has had on the way, with the one that it has at the end."""
+    names: dict[str, str] = {}
+    for _, release in hops(source, target):
+        for rule in migration_to(release):
+            if isinstance(rule, RenameKey):
+                names = {old: rule.to if new == rule.name else new for old, new in names.items()}
+                names[rule.name] = rule.to
+    return {old: new for old, new in names.items() if old != new}

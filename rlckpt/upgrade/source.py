@@ -1,0 +1,127 @@
+"""What wrote a checkpoint, and which of Ray's algorithms it holds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from packaging.version import InvalidVersion, Version
+
+from rlckpt.checkpoint import agent
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.layout import CONSTRUCTOR
+from rlckpt.checkpoint.record import read_history
+from rlckpt.errors import RlckptError
+from rlckpt.formats.graph import dig
+from rlckpt.formats.values import name_of, same
+from rlckpt.releases import Algorithm, Release, known, resolve
+from rlckpt.rules import Platform
+from rlckpt.upgrade.dating import infer_release
+from rlckpt.upgrade.python import infer_python
+
+
+@dataclass(frozen=True)
+class Source:
+    ray: str
+    ray_basis: str
+    """How the release is known: `stated`, `given`, or how sure an inference is."""
+    python: tuple[int, int] | None
+    python_basis: str
+    release: Release | None
+    """None if `ray` is older or newer than any that rlckpt knows."""
+    libraries: dict[str, str]
+    algorithm: str | None
+
+    @property
+    def platform(self) -> Platform:
+        if self.release is None:
+            first, last = known()[0], known()[-1]
+            raise RlckptError(
+                f"it was saved by Ray {self.ray}, and rlckpt knows {first.minor} to {last.minor}",
+                hint="if that release is wrong, name the right one with --from",
+            )
+        return Platform(self.release, self.python, self.libraries)
+
+
+def identify(checkpoint: Checkpoint, given_release: str | None = None) -> Source:
+    """Work out the source from what is stored, unless the user names its release."""
+    stated = _version(agent.stated_release(checkpoint))
+    if given_release:
+        ray, basis = resolve(given_release).version, "given"
+    elif stated:
+        ray, basis = stated, "stated"
+    else:
+        inferred, basis = infer_release(checkpoint)
+        ray = inferred.version
+    patches = [each for each in known() if each.version.release[:2] == ray.release[:2]]
+    release = next(
+        (each for each in patches if each.version >= ray), patches[-1] if patches else None
+    )
+    nearest = release or known()[0 if ray < known()[0].version else -1]
+    python, python_basis = _python(checkpoint)
+    libraries = _libraries(checkpoint, release) if release else {}
+    return Source(
+        str(ray), basis, python, python_basis, release, libraries, _algorithm(checkpoint, nearest)
+    )
+
+
+def stored_algorithm_name(checkpoint: Checkpoint) -> str | None:
+    """The class as the checkpoint names it, which may be the user's own."""
+    stored = agent.algorithm_state(checkpoint).get("algorithm_class")
+    if stored is None and checkpoint.kind == "algorithm":
+        stored = dig(checkpoint.get(CONSTRUCTOR), "class")
+    return stored if isinstance(stored, str) else name_of(stored)
+
+
+def _version(text: str | None) -> Version | None:
+    try:
+        version = Version(text or "")
+    except InvalidVersion:
+        return None
+    return None if version.is_devrelease else Version(version.base_version)
+
+
+def _python(checkpoint: Checkpoint) -> tuple[tuple[int, int] | None, str]:
+    recorded = dig(read_history(checkpoint.root)[-1:], 0, "target", "python")
+    if version := _version(str(recorded)):
+        return (version.major, version.minor), "recorded"
+    return infer_python(checkpoint)
+
+
+def _libraries(checkpoint: Checkpoint, release: Release) -> dict[str, str]:
+    """Those of the release's day, unless the names in the pickles show another numpy."""
+    libraries = dict(release.libraries)
+    for major, package in (("2", "numpy._core."), ("1", "numpy.core.")):
+        if any(path.startswith(package) for path in checkpoint.globals):
+            if not libraries.get("numpy", "").startswith(major + "."):
+                libraries["numpy"] = major
+            break
+    return libraries
+
+
+def _algorithm(checkpoint: Checkpoint, release: Release) -> str | None:
+    """A user's subclass, or a lone policy, is known by its config and the classes that it names."""
+    stored = stored_algorithm_name(checkpoint) or ""
+    bare = stored.rpartition(".")[2]
+    if bare in release.algorithms and (stored == bare or stored.startswith("ray.")):
+        return bare
+    config = checkpoint.config
+    named = [policy.class_name or "" for policy in agent.policies(checkpoint)[:10]]
+    config_class = config and name_of(config.owner.func if config.owner else config.get("class"))
+
+    def likeness(algorithm: Algorithm) -> tuple[float, ...]:
+        own = algorithm.defaults.keys() - release.base.defaults.keys()
+        held = {key for key in own if config and key in config}
+        return (
+            config_class == algorithm.config_path,
+            len(held) - len(own - held),
+            sum(algorithm.name in name.rpartition(".")[2] for name in (bare, *named)),
+            sum(
+                bool(config) and same(config[key], algorithm.defaults[key])
+                for key in held
+                if config
+            ),
+            len(algorithm.name),
+        )
+
+    best = max(release.algorithms.values(), key=likeness, default=None)
+    return best.name if best and max(likeness(best)[:3]) > 0 else None
