@@ -81,9 +81,7 @@ def _print(report: MigrateReport, verbose: bool) -> None:
         }[report.outcome]
     )
     if report.backup:
-        line(
-            f"The original {'would be' if report.outcome == 'planned' else 'is'} kept as {report.backup}"
-        )
+        line(f"Backup of the original: {report.backup}")
     if report.code and report.outcome != "planned":
         heading("Load it with")
         for row in report.code.splitlines():

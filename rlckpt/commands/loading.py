@@ -9,33 +9,39 @@ from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.formats.values import show
 from rlckpt.upgrade.needs import needs
 
+_LOADERS = {
+    "algorithm": ("algorithms.algorithm", "Algorithm", "algo"),
+    "policy": ("policy.policy", "Policy", "policy"),
+    "module": ("core.rl_module.rl_module", "RLModule", "module"),
+}
+
 
 def loading_code(checkpoint: Checkpoint, folder: Path) -> str:
     """For `checkpoint` as migrated, once it lies in `folder`. Ray wants an absolute path."""
-    ids = [policy.id for policy in agent.policies(checkpoint)] or [agent.DEFAULT_POLICY]
-    alone = ids == [agent.DEFAULT_POLICY]
-    if checkpoint.kind == "module":
-        module, kind, name = "core.rl_module.rl_module", "RLModule", "module"
-        use = []
-    elif checkpoint.kind == "policy":
-        module, kind, name = "policy.policy", "Policy", "policy"
-        use = []
-    else:
-        module, kind, name = "algorithms.algorithm", "Algorithm", "algo"
-        if agent.stack(checkpoint) == "new":
-            use = [f"module = algo.get_module({'' if alone else ascii(ids[0])})"]
-        else:
-            # The stored config's `explore` wins over the script's, but not over the argument.
-            which = "" if alone else f", policy_id={ids[0]!a}"
-            use = [f"action = algo.compute_single_action(obs{which}, explore=False)"]
-            if (config := checkpoint.config) and (
-                config.get("model.use_lstm") or config.get("model.use_attention")
-            ):
-                use = [f"policy = algo.get_policy({'' if alone else ascii(ids[0])})"]
-    reminders = [
-        f"# first register the {need.kind} {show(need.name, 60)}"
+    module, loader, variable = _LOADERS[checkpoint.kind]
+    if "marl_module_meta.json" in checkpoint:
+        module, loader = "core.rl_module.marl_module", "MultiAgentRLModule"
+    lines = [f"from ray.rllib.{module} import {loader}", ""]
+    lines += (
+        f"# First register your {need.kind} {show(need.name, 60)}, as you did for training."
         for need in needs(checkpoint)
         if need.registered
-    ]
-    lines = [f"from ray.rllib.{module} import {kind}", "", *reminders]
-    return "\n".join([*lines, f"{name} = {kind}.from_checkpoint({str(folder)!r})", *use])
+    )
+    lines.append(f"{variable} = {loader}.from_checkpoint({str(folder)!r})")
+    if checkpoint.kind == "algorithm":
+        lines.append(_acting(checkpoint))
+    return "\n".join(lines)
+
+
+def _acting(checkpoint: Checkpoint) -> str:
+    ids = [policy.id for policy in agent.policies(checkpoint)]
+    which = [] if agent.DEFAULT_POLICY in ids else [*map(repr, ids[:1])]
+    if agent.stack(checkpoint) == "new":
+        return f"module = algo.get_module({''.join(which)})"
+    # Restoring brings back the stored `explore`, over the script's. The argument beats both.
+    arguments = ["obs", *(f"policy_id={each}" for each in which), "explore=False"]
+    config = checkpoint.config
+    if config and (config.get("model.use_lstm") or config.get("model.use_attention")):
+        arguments.insert(1, "state")
+        return f"action, state, _ = algo.compute_single_action({', '.join(arguments)})"
+    return f"action = algo.compute_single_action({', '.join(arguments)})"

@@ -68,7 +68,7 @@ def migrate(
     root = checkpoint.root
 
     def report(outcome: Outcome, where: Path | None, backup: Path | None = None) -> MigrateReport:
-        code = where and loading_code(checkpoint, where)
+        code = loading_code(checkpoint, where) if where else None
         source = planned.source.platform
         return MigrateReport(
             outcome, root, source, planned.target, planned.findings, where, backup, code
