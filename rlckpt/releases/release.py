@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import datetime
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache
-from pathlib import Path
+from functools import cache, cached_property
 
 from packaging.version import InvalidVersion, Version
 
 from rlckpt.errors import RlckptError
+from rlckpt.releases import store
+from rlckpt.releases.algorithm import Algorithm, Algorithms
 
 
 @dataclass(frozen=True, order=True)
@@ -20,9 +20,13 @@ class Release:
 
     version: Version
     date: datetime.date = field(compare=False, repr=False)
+    commit: str = field(compare=False, repr=False)
     pythons: list[tuple[int, int]] = field(compare=False, repr=False)
     libraries: Mapping[str, str] = field(compare=False, repr=False)
+    """The numpy, and the gym or gymnasium, of its day."""
     numpy_majors: list[int] = field(compare=False, repr=False)
+    algorithms: Mapping[str, Algorithm] = field(compare=False, repr=False)
+    """Only those that build."""
 
     def __str__(self) -> str:
         return str(self.version)
@@ -30,6 +34,34 @@ class Release:
     @property
     def minor(self) -> str:
         return f"{self.version.major}.{self.version.minor}"
+
+    @cached_property
+    def base(self) -> Algorithm:
+        """The plain AlgorithmConfig."""
+        return Algorithm("Algorithm", store.config(store.BASE, str(self)))
+
+    def has(self, module: str, name: str) -> bool:
+        """Whether a pickle can name this part of Ray. `name` may be dotted, as `Class.method`."""
+        return name in store.names("members" if "." in name else "names", module, self.version)
+
+    @cached_property
+    def classes(self) -> frozenset[tuple[str, str]]:
+        """The module and name of each class, where it is defined."""
+        return frozenset(
+            (module, name)
+            for module in store.read("classes")
+            for name in store.names("classes", module, self.version)
+        )
+
+    @property
+    def importable_classes(self) -> set[tuple[str, str]]:
+        """Its classes, and the former homes that still offer a class or an alias of it."""
+        return {
+            (module, name)
+            for module, listed in store.read("classes").items()
+            for name in store.names("names", module, self.version)
+            & {*" ".join(listed.values()).split()}
+        }
 
 
 @cache
@@ -39,13 +71,13 @@ def known() -> list[Release]:
         Release(
             Version(version),
             datetime.date.fromisoformat(entry["date"]),
-            [(3, int(python[2:])) for python in entry["pythons"]],
+            entry.get("commit", ""),
+            [(3, int(python.removeprefix("3."))) for python in entry["pythons"]],
             entry["libraries"],
             entry["numpy_majors"],
+            Algorithms(version, entry.get("algorithms", [])),
         )
-        for version, entry in json.loads(
-            (Path(__file__).parent / "data/releases.json").read_bytes()
-        ).items()
+        for version, entry in store.read("releases").items()
     ]
 
 

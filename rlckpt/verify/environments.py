@@ -144,20 +144,19 @@ def _install_ray(uv: Uv, needs: Requirements, pins: list[str]) -> None:
     try:
         uv.install(needs.ray, f"--exclude-newer={needs.cutoff}", *undated, pins=pins)
     except UvError as error:
-        if "No solution found" not in str(error):
+        if not error.is_unsolvable:
             raise
         # Some mirrors give no upload dates, and uv then counts every file as too new.
         uv.install(needs.ray, pins=pins)
 
 
 def _explained(error: UvError, needs: Requirements) -> RlckptError:
-    said = " ".join(str(error).split()).removeprefix("error: ")
-    if _OFFLINE.search(said):
+    if _OFFLINE.search(str(error)):
         cause = "none is cached, and the packages cannot be downloaded"
     else:
         cause = "uv could not build one"
     return RlckptError(
         f"no environment with Ray {needs.release} on Python {dotted(needs.python)}: "
-        f"{cause} ({said[:300]})",
+        f"{cause} ({error.summary})",
         hint=f"pass --python with the path of an interpreter that has Ray {needs.release}",
     )

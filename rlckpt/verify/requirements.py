@@ -76,8 +76,9 @@ class Requirements:
 
     @property
     def ray(self) -> list[str]:
-        rendering = ["pygame"] if self._before("2.4") else []  # gym's CartPole imports it.
-        return [f"ray[rllib]=={self.release}", "msgpack-numpy", *rendering, *self.pins]
+        # gym's CartPole imports the one, and DreamerV3 the other, though Ray requires neither.
+        imaging = "pygame" if self._before("2.4") else "pillow"
+        return [f"ray[rllib]=={self.release}", "msgpack-numpy", imaging, *self.pins]
 
     @property
     def frameworks(self) -> list[str]:

@@ -16,6 +16,14 @@ from uv import find_uv_bin
 class UvError(Exception):
     """uv failed. The message is what it printed."""
 
+    @property
+    def summary(self) -> str:
+        return " ".join(str(self).split()).removeprefix("error: ")[:300]
+
+    @property
+    def is_unsolvable(self) -> bool:
+        return "No solution found" in str(self)
+
 
 def pip_settings() -> dict[str, str]:
     """What `pip install` would use, from pip's config files and environment variables."""
@@ -67,6 +75,18 @@ class Uv:
             overrides.write_text("\n".join(pins), encoding="utf-8")
             files = ["--requirements", str(requirements), "--overrides", str(overrides)]
             self._run("pip", "install", "--python", str(self.folder), *files, *options)
+
+    def has_wheel(self, requirement: str, python: str) -> bool:
+        """Whether the index has a wheel whose tags admit `python` on Linux."""
+        platform = (f"--python-version={python}", "--python-platform=x86_64-manylinux_2_34")
+        anew = ("--dry-run", "--reinstall", "--no-deps", "--only-binary=:all:")
+        try:
+            self.install([requirement], *platform, *anew)
+        except UvError as error:
+            if not error.is_unsolvable:
+                raise
+            return False
+        return True
 
     def _run(self, *arguments: str) -> None:
         result = subprocess.run(

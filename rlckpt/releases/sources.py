@@ -1,0 +1,172 @@
+"""Which names a Ray package offers, found by reading its source and running none of it."""
+
+from __future__ import annotations
+
+import ast
+import importlib.util
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+Name = tuple[str, str]
+"""A module, and a name in it."""
+
+# What a checkpoint may name, beside the modules at the top of `ray`.
+_WITH_MEMBERS = ("rllib", "tune", "air")
+_PACKAGES = (*_WITH_MEMBERS, "train", "cloudpickle", "util", "_private", "_common")
+_SKIPPED = {
+    "tests",
+    "tuned_examples",
+    "benchmarks",
+    "thirdparty",
+    "thirdparty_files",
+    "runtime_env",
+}
+
+
+@dataclass
+class _Class:
+    bases: list[str]
+    members: set[str]
+    routines: set[str]
+    """The members that a pickle can name: methods and nested classes."""
+
+
+@dataclass
+class _Module:
+    classes: dict[str, _Class] = field(default_factory=dict)
+    functions: set[str] = field(default_factory=set)
+    variables: set[str] = field(default_factory=set)
+    links: dict[str, Name] = field(default_factory=dict)
+    """Imports and aliases, with where each leads."""
+    stars: list[str] = field(default_factory=list)
+    raises: bool = False
+
+
+class Package:
+    """The source of one installed `ray`."""
+
+    def __init__(self, folder: Path) -> None:
+        self._modules: dict[str, _Module] = {}
+        self._exporters: set[str] = set()
+        nested = (file for package in _PACKAGES for file in (folder / package).rglob("*.py"))
+        for file in sorted([*folder.glob("*.py"), *nested]):
+            parts = ("ray", *file.relative_to(folder).with_suffix("").parts)
+            is_script = "examples" in parts and parts[1] != "rllib"
+            if is_script or _SKIPPED.intersection(parts):
+                continue
+            package = ".".join(parts[:-1])
+            name = package if parts[-1] == "__init__" else ".".join(parts)
+            self._modules[name] = _parse(file.read_bytes(), name, package)
+            if name == package:
+                self._exporters.add(name)
+        raising = tuple(f"{name}." for name, module in self._modules.items() if module.raises)
+        for name in [name for name in self._modules if f"{name}.".startswith(raising)]:
+            del self._modules[name]
+
+    def classes(self) -> set[Name]:
+        return {(path, name) for path, module in self._modules.items() for name in module.classes}
+
+    def declared(self) -> Iterator[Name]:
+        """What it defines or exports. A name that a module only imports for itself is not."""
+        for path, module in self._modules.items():
+            names = {*module.classes, *module.functions}
+            # Capitals mark a class that a function made, as `make_multi_agent` does.
+            names.update(
+                name for name in module.variables if name[0].isupper() and not name.isupper()
+            )
+            for name, (source, _) in module.links.items():
+                if source == path or (path in self._exporters and source.startswith("ray.")):
+                    names.add(name)
+            if path.startswith(tuple(f"ray.{package}." for package in _WITH_MEMBERS)):
+                for name, cls in module.classes.items():
+                    names.update(f"{name}.{member}" for member in cls.routines)
+            yield from ((path, name) for name in names)
+
+    def offers(self, module: str, name: str) -> bool:
+        outer, _, member = name.partition(".")
+        home = self._home(module, outer, set())
+        return home is not None and (not member or self._has_member(home, member, set()))
+
+    def _home(self, path: str, name: str, seen: set[Name]) -> Name | None:
+        """Follow imports and aliases to a definition, or out of the packages that were read."""
+        module = self._modules.get(path)
+        if module is None or (path, name) in seen:
+            return None
+        seen.add((path, name))
+        if name in module.classes or name in module.functions or name in module.variables:
+            return path, name
+        if name in module.links:
+            return self._home(*module.links[name], seen) or (path, name)
+        homes = (self._home(source, name, seen) for source in module.stars)
+        return next(filter(None, homes), None)
+
+    def _has_member(self, home: Name, member: str, seen: set[Name]) -> bool:
+        cls = self._modules[home[0]].classes.get(home[1])
+        if cls is None or home in seen:
+            return False
+        seen.add(home)
+        bases = filter(None, (self._home(home[0], base, set()) for base in cls.bases))
+        return member in cls.members or any(self._has_member(base, member, seen) for base in bases)
+
+
+@cache
+def _parse(source: bytes, path: str, package: str) -> _Module:
+    tree = ast.parse(source)
+    module = _Module(raises=any(map(_raises, tree.body)))
+    for node in _run_on_import(tree.body):
+        if isinstance(node, ast.ClassDef):
+            module.classes[node.name] = _class(node)
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            module.functions.add(node.name)
+        elif isinstance(node, ast.ImportFrom):
+            origin = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            for alias in node.names:
+                if alias.name == "*":
+                    module.stars.append(origin)
+                else:
+                    module.links[alias.asname or alias.name] = origin, alias.name
+        elif isinstance(node, ast.Assign) and isinstance(node.value, ast.Name):
+            module.links.update(dict.fromkeys(_assigned(node), (path, node.value.id)))
+        else:
+            module.variables.update(_assigned(node))
+    return module
+
+
+def _class(node: ast.ClassDef) -> _Class:
+    body = list(_run_on_import(node.body))
+    definitions = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+    routines = {member.name for member in body if isinstance(member, definitions)}
+    members = routines.union(*map(_assigned, body))
+    bases = [base.value if isinstance(base, ast.Subscript) else base for base in node.bases]
+    return _Class([base.id for base in bases if isinstance(base, ast.Name)], members, routines)
+
+
+def _run_on_import(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+    for node in body:
+        if isinstance(node, ast.If):
+            test = ast.unparse(node.test)
+            never = test.endswith("TYPE_CHECKING") or test.startswith("__name__ ==")
+            yield from _run_on_import(node.orelse if never else node.body + node.orelse)
+        elif isinstance(node, ast.Try):
+            handlers = [statement for handler in node.handlers for statement in handler.body]
+            yield from _run_on_import(handlers + node.body + node.orelse)
+        else:
+            yield node
+
+
+def _assigned(node: ast.stmt) -> list[str]:
+    targets: list[ast.expr] = []
+    if isinstance(node, ast.Assign):
+        targets = node.targets
+    elif isinstance(node, ast.AnnAssign) and node.value:
+        targets = [node.target]
+    return [target.id for target in targets if isinstance(target, ast.Name)]
+
+
+def _raises(node: ast.stmt) -> bool:
+    """Ray retires a module by leaving only a `raise`, or a deprecation that is an error."""
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+        return "error=True" in map(ast.unparse, node.value.keywords)
+    return isinstance(node, ast.Raise)
