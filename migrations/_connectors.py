@@ -1,0 +1,127 @@
+"""The old stack's connectors, built for a policy that trained without them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from rlckpt.checkpoint import agent
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.config import Config
+from rlckpt.findings import Finding
+from rlckpt.formats.arrays import as_array, scalar
+from rlckpt.formats.graph import attributes, dig, mapping
+from rlckpt.formats.npy import encode_array
+from rlckpt.formats.values import name_of, show
+from rlckpt.rules import Step, Transform, blocker, change, loss
+
+_MEAN_STD = ("MeanStdFilter", "ConcurrentMeanStdFilter")
+_FILTER_FIELDS = ("shape", "no_preprocessor", "demean", "destd", "clip")
+
+Connector = tuple[str, Any]
+
+
+def _build_connectors(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    filters = mapping(dig(agent.algorithm_state(checkpoint), "worker", "filters"))
+    for policy in agent.policies(checkpoint):
+        state = mapping(checkpoint[policy.file])
+        own = (each for each in checkpoint.configs if each.file == policy.file)
+        config = next(own, checkpoint.config)
+        if dig(state, "connector_configs", "agent") or config is None:
+            continue
+        kind, stored = config.get("observation_filter", "NoFilter"), filters.get(policy.id)
+        filtering: list[Connector] = []
+        if kind == "NoFilter":
+            filters.pop(policy.id, None)
+        elif kind not in _MEAN_STD:
+            yield blocker(
+                f"the observation filter {name_of(kind) or show(kind)} has no connector",
+                policy.file,
+                name="custom-filter",
+                hint="migrate --to 2.38, the last release that runs without connectors",
+            )
+            continue
+        elif "running_stats" in attributes(stored):
+            filtering = [("MeanStdObservationFilterAgentConnector", _filter_state(stored))]
+        else:
+            filtering = [("MeanStdObservationFilterAgentConnector", None)]
+            yield loss(
+                f"the statistics of {policy.id}'s observation filter start afresh",
+                policy.file,
+                name="filter-statistics",
+                why="without connectors, Ray saved them in the Algorithm's checkpoint alone",
+                hint="migrate the Algorithm checkpoint that this policy came from",
+            )
+        state["connector_configs"] = {
+            "agent": ("AgentConnectorPipeline", _agent_connectors(config, filtering)),
+            "action": ("ActionConnectorPipeline", _action_connectors(config)),
+        }
+        yield change("build connectors from the preprocessor and filter", policy.file)
+
+
+def _agent_connectors(config: Config, filtering: list[Connector]) -> list[Connector]:
+    atari = _is_atari(config)
+    clip, preference = config.get("clip_rewards"), config.get("preprocessor_pref", "deepmind")
+    connectors: list[Connector] = []
+    if clip is True or (clip is None and atari):
+        connectors.append(("ClipRewardAgentConnector", {"sign": True, "limit": None}))
+    elif clip and type(clip) is float:
+        connectors.append(("ClipRewardAgentConnector", {"sign": False, "limit": abs(clip)}))
+    # Ray's Atari wrappers take the preprocessor's place.
+    wrapped = atari and preference == "deepmind"
+    if preference is not None and not wrapped and not config.get("_disable_preprocessor_api"):
+        connectors.append(("ObsPreprocessorConnector", None))
+    stateless = [("StateBufferConnector", None), ("ViewRequirementAgentConnector", None)]
+    return [*connectors, *filtering, *stateless]
+
+
+def _action_connectors(config: Config) -> list[Connector]:
+    wanted = {
+        "ConvertToNumpyConnector": True,
+        "NormalizeActionsConnector": config.get("normalize_actions"),
+        "ClipActionsConnector": config.get("clip_actions"),
+        "ImmutableActionsConnector": True,
+    }
+    return [(name, None) for name, used in wanted.items() if used]
+
+
+def _is_atari(config: Config) -> bool:
+    env = config.get("env")
+    named_so = isinstance(env, str) and ("ALE/" in env or "NoFrameskip" in env)
+    return bool(config.get("_is_atari") or named_so)
+
+
+def _filter_state(stored: Any) -> dict[str, Any]:
+    fields = attributes(stored)
+    statistics = {
+        name: [_encoded(each) for each in _leaves(fields.get(name))]
+        for name in ("running_stats", "buffer")
+    }
+    return {name: fields.get(name) for name in _FILTER_FIELDS} | statistics
+
+
+def _leaves(nested: Any) -> Iterator[Any]:
+    """In the order of `tree.flatten`, which sorts a dict's keys."""
+    if isinstance(nested, list | tuple):
+        parts = list(nested)
+    elif entries := mapping(nested):
+        parts = [entries[key] for key in sorted(entries, key=scalar)]
+    else:
+        yield nested
+        return
+    for part in parts:
+        yield from _leaves(part)
+
+
+def _encoded(running_stat: Any) -> dict[str, Any]:
+    return {
+        name: encode_array(array) if name != "num_pushes" and (array := as_array(value)) else value
+        for name, value in attributes(running_stat).items()
+    }
+
+
+FORCE_CONNECTORS = Transform(
+    "connectors",
+    _build_connectors,
+    why="connectors can no longer be turned off, and they hold the filter",
+).only(stack="old")

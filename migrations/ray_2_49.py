@@ -1,0 +1,25 @@
+"""Ray 2.49: the new API stack drops TensorFlow, DreamerV3 is rewritten, and IQL arrives."""
+
+from rlckpt.checkpoint import agent
+from rlckpt.rules import Migration, MoveClass, Refuse
+
+_FRAME_STACKING = "ray.rllib.connectors.common.frame_stacking"
+
+MIGRATION = Migration(
+    Refuse(
+        "tensorflow-rl-module",
+        "this agent uses TensorFlow on the new API stack",
+        why="Ray 2.49 removed that, and rewrote DreamerV3 in torch with other layers",
+        hint="migrate --to 2.48, the last release that runs it",
+        when=lambda checkpoint: agent.framework(checkpoint) != "torch",
+        covers=[
+            "ray.rllib.algorithms.dreamerv3.*",
+            "ray.rllib.core.*.tf.*",
+            "ray.rllib.models.tf.tf_distributions.*",
+            "env_runner_cls",
+            "framework_str",
+            "gc_frequency_train_steps",
+        ],
+    ).only(stack="new"),
+    MoveClass(f"{_FRAME_STACKING}._FrameStacking", to=f"{_FRAME_STACKING}.FrameStacking"),
+)

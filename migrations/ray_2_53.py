@@ -1,0 +1,14 @@
+"""Ray 2.53: metrics are rewritten, with one class for each way of reducing them."""
+
+from rlckpt.migrations import _counters
+from rlckpt.rules import AddKeys, Migration, Transform
+
+MIGRATION = Migration(
+    AddKeys("stats_cls_lookup", why="it lists Ray's classes of metric"),
+    Transform(
+        "counters",
+        _counters.make_lifetime_sums,
+        why="each metric is now stored by its class",
+        covers=["ray.rllib.utils.metrics.stats.*"],
+    ).only(stack="new"),
+)

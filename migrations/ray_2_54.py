@@ -1,0 +1,23 @@
+"""Ray 2.54: TQC arrives, and IMPALA's and APPO's learners get new queues."""
+
+from rlckpt.migrations import _counters
+from rlckpt.rules import AddKeys, AdoptDefault, KeepDefault, Migration, Transform
+
+MIGRATION = Migration(
+    KeepDefault(
+        "circular_buffer_num_batches", why="it sets how often the target network is updated"
+    ),
+    AdoptDefault("offline_evaluation_type", why="None stood for the loss, and is now refused"),
+    AddKeys(
+        "use_circular_buffer",
+        "simple_queue_size",
+        "burnin_len",
+        "prelearner_use_recorded_module_states",
+        why="new options, whose defaults do as before",
+    ),
+    Transform(
+        "queue-metrics",
+        _counters.forget_history,
+        why="the learner's queues report metrics of another kind",
+    ).only("IMPALA", "APPO", stack="new"),
+)
