@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from rlckpt.formats.blob import Blob
-from rlckpt.formats.bytecode.code import MAX_CODE_BYTES, Code, Python, UntranslatableError
+from rlckpt.formats.bytecode.code import (
+    MAX_CODE_BYTES,
+    VARARGS,
+    VARKEYWORDS,
+    Code,
+    Python,
+    UntranslatableError,
+)
 from rlckpt.formats.graph import ATOMS, Call, Global, children, dig, mapping, walk
 from rlckpt.formats.values import name_of, show
 
@@ -94,6 +101,11 @@ class StoredCode:
     def place(self) -> str:
         return f"{self.file}, line {self.line}" if self.file else f"module {self.module}"
 
+    @property
+    def parts(self) -> list[Any]:
+        """Everything that it is made from, or that is set on it."""
+        return list(children(self.node))
+
     def source(self, python: Python | None = None) -> str | None:
         """Its text, if it is a function of the subset that can be translated."""
         return None
@@ -114,6 +126,11 @@ class StoredFunction(StoredCode):
     @property
     def code(self) -> Code:
         return read_code(self._first_code())
+
+    @property
+    def home(self) -> str:
+        """The module that defined it. `functools.wraps` changes `module`, but not this."""
+        return _text(dig(self.node.args, 1, "__name__")) or self.module
 
     @property
     def captured(self) -> dict[str, Any]:
@@ -150,6 +167,21 @@ class StoredFunction(StoredCode):
         defaults = self.attributes.get("__defaults__")
         return defaults if isinstance(defaults, tuple) else ()
 
+    def accepts(self, positional: int, keywords: Collection[str] = ()) -> bool:
+        """Whether it can be called with so many arguments, and then these keywords."""
+        code = self.code
+        ordered = code.varnames[: code.argcount]
+        named = code.varnames[code.argcount : code.argcount + code.kwonlyargcount]
+        by_keyword = {*ordered[code.posonlyargcount or 0 :], *named}
+        required = {*ordered[positional : max(len(ordered) - len(self.defaults), 0)], *named}
+        required -= mapping(self.attributes.get("__kwdefaults__")).keys()
+        return (
+            (positional <= len(ordered) or bool(code.flags & VARARGS))
+            and (by_keyword.issuperset(keywords) or bool(code.flags & VARKEYWORDS))
+            and not by_keyword.intersection(ordered[:positional], keywords)
+            and required <= by_keyword.intersection(keywords)
+        )
+
     def set_code(self, code: Code) -> None:
         """Give it other code, whose free variables are among those that it has now."""
         old = self.code
@@ -185,7 +217,9 @@ class StoredClass(StoredCode):
     def module(self) -> str:
         arguments = self.node.args
         declared = dig(arguments, 4) if self.is_enum else dig(arguments, 3, "__module__")
-        return super().module or _text(declared) or ""
+        # cloudpickle leaves out what is the same as in a base class.
+        inherited = next((base.module for base in self.bases if isinstance(base, Global)), "")
+        return super().module or _text(declared) or inherited
 
     @property
     def methods(self) -> list[StoredFunction]:
@@ -201,7 +235,7 @@ class StoredClass(StoredCode):
     def _first_code(self) -> Any:
         methods = self.methods
         # A decorator's wrapper lies in another file, under the name of what it wraps.
-        own = [each for each in methods if dig(each.node.args, 1, "__name__") == self.module]
+        own = [each for each in methods if each.home == self.module]
         first = min(own or methods, key=lambda method: method.line or 0, default=None)
         return first and first.node.args[0]
 

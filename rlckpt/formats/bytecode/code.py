@@ -84,6 +84,11 @@ class Code:
         """The Pythons under which these instructions are well formed, oldest first."""
         return [python for python in _opcodes() if self.instructions(python)]
 
+    def is_for(self, python: Python) -> bool:
+        """Whether `python` can have written it, and all the code nested in it."""
+        nested = (each for each in self.consts if isinstance(each, Code))
+        return bool(self.instructions(python)) and all(each.is_for(python) for each in nested)
+
     def instructions(self, python: Python) -> list[Instruction]:
         """The instructions as `python` reads them; empty if it cannot have written them."""
         count = 15 if python < (3, 8) else 16 if python < (3, 11) else 18

@@ -33,7 +33,7 @@ def decompile_any(code: Code, likely: Python | None = None) -> ast.FunctionDef:
     first, *others = trees.values()
     if likely not in trees and not all(same(first, other) for other in others):
         raise UntranslatableError("it is not clear which Python compiled it")
-    return trees[likely] if likely in trees else first
+    return trees.get(likely or pythons[0], first)
 
 
 def decompile(code: Code, python: Python) -> ast.FunctionDef:
@@ -43,14 +43,13 @@ def decompile(code: Code, python: Python) -> ast.FunctionDef:
     try:
         start = flow(code, python)
         body = lower(suite(_Walk().run(start, None, Stack()).statements))
-        function = ast.FunctionDef(name=code.name, args=_parameters(code), body=body)  # type: ignore[call-overload]
-        function.decorator_list, function.returns = [], None
+        function = ast.FunctionDef(code.name, _parameters(code), body, [], None)
         _check_scopes(function, code, start)
     except (IndexError, KeyError, TypeError) as error:
         raise UntranslatableError("its bytecode is malformed") from error
     except RecursionError as error:
         raise UntranslatableError("it is nested too deeply") from error
-    return function  # type: ignore[no-any-return]
+    return function
 
 
 class _Stretch(NamedTuple):
@@ -131,10 +130,8 @@ def _merge(
 ) -> _Stretch:
     waiting = list(below)
     # A copy of the test, or of the middle of a chain, belongs to this branch.
-    if waiting and isinstance(waiting[-1], Again) and waiting[-1].original is test:
-        waiting.pop()
-    if waiting and isinstance(waiting[-1], Again) and isinstance(test, ast.Compare):
-        if waiting[-1].original is test.comparators[-1]:
+    for copied in (test, *getattr(test, "comparators", [])[-1:]):
+        if waiting and isinstance(waiting[-1], Again) and waiting[-1].original is copied:
             waiting.pop()
     condition = negate(test) if jumps_if else test
     if not (waiting or onward.stack or jumped.stack):

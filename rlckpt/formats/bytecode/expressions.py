@@ -136,7 +136,7 @@ class Stack(list[ast.expr]):
         spec = ast.JoinedStr(_pieces(self.pop())) if has_spec else None
         value = self.pop()
         if isinstance(value, Converted):
-            value, conversion = value.value, value.conversion
+            conversion, value = value.conversion, value.value
         self.append(ast.JoinedStr([ast.FormattedValue(value, conversion, spec)]))
 
     def string(self, count: int) -> None:
@@ -163,7 +163,7 @@ def _slice(parts: list[ast.expr]) -> ast.Slice:
 
 
 def _display(kind: Display, items: list[ast.expr]) -> ast.expr:
-    return ast.Set(items) if kind is ast.Set else kind(items, ast.Load())  # type: ignore[call-arg]
+    return ast.Set(items) if issubclass(kind, ast.Set) else kind(items, ast.Load())
 
 
 def _items(value: ast.expr, into: Display) -> list[ast.expr]:

@@ -24,7 +24,7 @@ class Node:
     meeting: Node | None
     #: Larger than that of every node that follows.
     rank: int
-    #: Whether paths meet here in the bytecode itself, and not only because equal endings are shared.
+    #: Whether paths meet here in the bytecode itself, and not just by sharing an equal ending.
     is_join: bool = False
 
     def meetings(self) -> Iterator[Node | None]:

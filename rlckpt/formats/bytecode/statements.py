@@ -18,7 +18,9 @@ class Suite(ast.expr):
     """Statements in the place of a value, so that `if` statements fold as expressions do."""
 
     _fields = ("items",)
-    items: list[Any]
+
+    def __init__(self, items: list[Any]) -> None:
+        self.items = items
 
 
 def suite(items: list[Any]) -> ast.expr:
@@ -87,7 +89,7 @@ def _statements(node: Any) -> list[ast.stmt]:
         case Suite():
             return [statement for item in node.items for statement in _statements(item)]
         case ast.Return(ast.IfExp(test, yes, no)):
-            return _statements(ast.IfExp(test, ast.Return(yes), ast.Return(no)))
+            return _statements(ast.IfExp(test, Suite([ast.Return(yes)]), Suite([ast.Return(no)])))
         case ast.IfExp(test, yes, no):
             body, orelse = _statements(yes), _statements(no)
             if not body:

@@ -1,1 +1,31 @@
 """The steps that carry stored code and standard-library objects to the target."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from rlckpt.rules import Rule
+from rlckpt.upgrade.python.inference import infer_python
+from rlckpt.upgrade.python.mapping import MAPPING_FUNCTIONS
+from rlckpt.upgrade.python.ray_code import CONNECTOR_STATE, HELPERS, RAY_CODE, is_rays
+from rlckpt.upgrade.python.replacements import Replace
+from rlckpt.upgrade.python.standard_library import ENUMS, MODULES, PATHS
+from rlckpt.upgrade.python.translation import ANNOTATIONS, BYTECODE
+
+__all__ = ["infer_python", "is_rays", "steps"]
+
+
+def steps(replace: Mapping[str, str]) -> list[Rule]:
+    """Code that can go by name does so first, so that only what is left needs translating."""
+    return [
+        CONNECTOR_STATE,
+        RAY_CODE,
+        *([Replace(replace)] if replace else []),
+        ANNOTATIONS,
+        ENUMS,
+        BYTECODE,
+        MAPPING_FUNCTIONS,
+        HELPERS,
+        PATHS,
+        MODULES,
+    ]

@@ -28,10 +28,12 @@ def infer_python(checkpoint: Checkpoint, release: Release | None = None) -> Infe
     for code in _all_code(checkpoint):
         files[code.filename] += 1
         candidates = [each for each in candidates if code.instructions(each)] or candidates
-        if len(candidates) == 1:
+        if len(candidates) == 1 and candidates != [(3, 7)]:
             return Inference(candidates[0], "certain, from its bytecode")
     if len(candidates) == len(known_pythons()):
         return Inference(None, "unknown: it holds no bytecode that tells")
+    if candidates == [(3, 7)]:
+        candidates.append((3, 6))  # Its opcodes are those of 3.7, as far as they are translated.
     in_paths = Counter((3, int(minor)) for file in files for minor in _IN_PATH.findall(file))
     for python, _ in in_paths.most_common():
         if python in candidates:

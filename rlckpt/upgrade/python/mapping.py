@@ -1,0 +1,118 @@
+"""A stored `policy_mapping_fn` must suit the way in which the target calls it."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from rlckpt.checkpoint import agent
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.findings import Finding
+from rlckpt.formats.by_value import StoredFunction, write_code
+from rlckpt.formats.bytecode.code import UntranslatableError
+from rlckpt.formats.graph import Call
+from rlckpt.rules import Step, Transform, blocker, change
+from rlckpt.upgrade.python.ray_code import changes_ray
+from rlckpt.upgrade.python.stored import Names, describe, keyed_code
+from rlckpt.upgrade.python.translation import NoInterpreterError, compile_for
+
+_KEYS = ("policy_mapping_fn", "eval_policy_mapping_fn", "agent_to_module_mapping_fn")
+# The calls, each as its number of positional arguments and its keywords.
+_OLD_STACK, _NEW_STACK, _ID_ALONE = (2, ("worker",)), (2, ()), (1, ())
+_ARGUMENTS = {
+    _OLD_STACK: "agent_id, episode, worker=worker",
+    _NEW_STACK: "agent_id, episode",
+    _ID_ALONE: "agent_id",
+}
+# What an episode offered before connectors, and what it offers only on the old stack.
+_BEFORE_CONNECTORS = {
+    "last_observation_for", "last_raw_obs_for", "last_action_for", "prev_action_for",
+    "last_reward_for", "prev_reward_for", "rnn_state_for", "last_extra_action_outs_for",
+}  # fmt: skip
+_OLD_STACK_ONLY = {"episode_id", "user_data", "policy_for", "last_info_for", "get_agents"}
+
+
+def _suit_mappings(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    adapters: dict[StoredFunction, Call | None] = {}
+    for file, holder, key, function in list(keyed_code(checkpoint)):
+        if key not in _KEYS or not isinstance(function, StoredFunction):
+            continue
+        new_stack = agent.stack(checkpoint) == "new"
+        try:
+            if missing := _missing(function, step, new_stack):
+                yield blocker(
+                    f"{describe(function)} uses {missing}, which the target does not give it",
+                    file,
+                    hint=Names(checkpoint).hint(function),
+                )
+            elif arguments := _arguments_to_pass(function, step, new_stack):
+                holder[key] = adapters[function] = adapters.get(function) or _adapter(
+                    function, arguments, step
+                )
+                yield change(f"call {describe(function)} with ({arguments})", file)
+        except NoInterpreterError as error:
+            yield error.finding(step.target, file)
+        except UntranslatableError:
+            continue  # The step before has blocked on it.
+
+
+def _arguments_to_pass(function: StoredFunction, step: Step, new_stack: bool) -> str | None:
+    """The call that it is used to, if the target's would not come to the same."""
+    if not new_stack and not changes_ray(step):
+        return None
+    target_call = _NEW_STACK if new_stack else _OLD_STACK
+    # Up to Ray 2.38, the old stack tried again with the id alone if its own call failed.
+    was_old = not new_stack or step.source.release.version.release < (2, 10)
+    calls = (_OLD_STACK, _ID_ALONE, _NEW_STACK) if was_old else (_NEW_STACK, _OLD_STACK, _ID_ALONE)
+    usual = next((call for call in calls if function.accepts(*call)), None)
+    if usual is None or (usual != _ID_ALONE and function.accepts(*target_call)):
+        return None
+    return _ARGUMENTS[usual]
+
+
+def _missing(function: StoredFunction, step: Step, new_stack: bool) -> str | None:
+    """What it reads of the episode or the worker that is no longer there."""
+    names = set(function.code.names)
+    gone = set()
+    if changes_ray(step) and step.target.release.version.release >= (2, 40):
+        gone |= _BEFORE_CONNECTORS
+    if new_stack and "id_" not in names:
+        gone |= _OLD_STACK_ONLY
+    if used := sorted(names & gone):
+        return f"episode.{used[0]}"
+    if new_stack and not function.accepts(*_NEW_STACK):
+        with suppress(UntranslatableError):
+            nodes = ast.walk(function.tree(step.target.python))
+            if not any(isinstance(node, ast.Name) and node.id == "worker" for node in nodes):
+                return None
+        return "worker" if "worker" in function.code.varnames else None
+    return None
+
+
+def _adapter(function: StoredFunction, arguments: str, step: Step) -> Call:
+    """A function, stored as `function` is, that takes any of Ray's calls and passes it on."""
+    text = f"def f(agent_id, episode=None, worker=None, **kwargs): return mapping_fn({arguments})"
+    tree: Any = ast.parse(text).body[0]
+    tree.args.defaults = []
+    like = replace(function.code, name="suited_mapping_fn", freevars=())
+    code = write_code(compile_for(step.target, tree, like), function.node.args[0].func)
+    adapter = Call(function.node.func, (code, {"__name__": function.home}, None, None, None))
+    attributes: dict[str, Any] = {
+        "__name__": like.name,
+        "__qualname__": like.name,
+        "__module__": function.module,
+        "__defaults__": (None, None),
+        "__closure__": None,
+        "_cloudpickle_submodules": [],
+        "__globals__": {"mapping_fn": function.node},
+    }
+    adapter.effects = [Call(function.node.effects[0].func, (adapter, ({}, attributes)))]
+    return adapter
+
+
+MAPPING_FUNCTIONS = Transform(
+    "policy_mapping_fn", _suit_mappings, why="the target calls it with other arguments"
+)

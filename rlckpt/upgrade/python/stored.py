@@ -1,0 +1,100 @@
+"""Finds, names and swaps the functions and classes that a checkpoint holds by value."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.formats.by_value import StoredCode, StoredFunction, helper_name, view
+from rlckpt.formats.bytecode.code import UntranslatableError
+from rlckpt.formats.graph import substitute
+from rlckpt.formats.values import show
+
+
+def files_with_code(checkpoint: Checkpoint) -> list[str]:
+    holding = {
+        file
+        for path, uses in checkpoint.globals.items()
+        if helper_name(uses[0][1]) or path == "types.CodeType"
+        for file, _ in uses
+    }
+    return [file for file in checkpoint.nodes if file in holding]
+
+
+def all_code(checkpoint: Checkpoint) -> Iterator[tuple[str, StoredCode]]:
+    """Each function and class with its file, methods included."""
+    for file in files_with_code(checkpoint):
+        yield from ((file, code) for code in map(view, checkpoint.nodes[file]) if code)
+
+
+def keyed_code(checkpoint: Checkpoint) -> Iterator[tuple[str, dict[Any, Any], Any, StoredCode]]:
+    """Each use of a function or class as the value of a key: the file, dict, key and code."""
+    for file in files_with_code(checkpoint):
+        for node in checkpoint.nodes[file]:
+            if type(node) is dict:
+                for key, value in list(node.items()):
+                    if code := view(value):
+                        yield file, node, key, code
+
+
+def swap_code(checkpoint: Checkpoint, file: str, swap: Callable[[StoredCode], Any]) -> None:
+    """Put `swap(code)` in the place of each function and class for which that is not None."""
+
+    def swapped(node: Any) -> Any:
+        code = view(node)
+        replacement = code and swap(code)
+        return node if replacement is None else replacement
+
+    substitute(checkpoint.document(file).graph, swapped)
+
+
+class Names:
+    """What `--replace` may call each function and class. Every file has its own copy of one."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._keys: dict[Hashable, dict[str, None]] = defaultdict(dict)
+        for _, _, key, code in keyed_code(checkpoint):
+            if isinstance(key, str) and key.isidentifier():
+                self._keys[_identity(code)][key] = None
+        self.owners: dict[str, dict[Hashable, StoredCode]] = defaultdict(dict)
+        for _, code in all_code(checkpoint):
+            for name in self.of(code):
+                self.owners[name][_identity(code)] = code
+
+    def of(self, code: StoredCode) -> list[str]:
+        """The most natural first. A lambda goes by the setting that holds it."""
+        bare = code.name.rpartition(".")[2]
+        own = [bare, code.name, f"{code.module}.{code.name}", f"{code.module}:{code.name}"]
+        keys = list(self._keys.get(_identity(code), ()))
+        by_line = f"{re.sub('[<>]', '', bare)}@{code.line}"
+        return [*keys, by_line, *own] if bare == "<lambda>" else [*own, *keys, by_line]
+
+    def label(self, code: StoredCode) -> str:
+        """A name that means this one alone, if there is one."""
+        names = self.of(code)
+        by_line = next(name for name in names if "@" in name)
+        return next((name for name in names if len(self.owners[name]) <= 1), by_line)
+
+    def hint(self, code: StoredCode) -> str:
+        bare = code.name.rpartition(".")[2]
+        attribute = bare if bare.isidentifier() else "my_function"
+        option = shlex.quote(f"{self.label(code)}=my_module:{attribute}")
+        return f"put it in a module that you can import, and add --replace {option}"
+
+
+def describe(code: StoredCode) -> str:
+    return f"the {code.kind} {code.name.rpartition('<locals>.')[2]} ({code.place})"
+
+
+def _identity(code: StoredCode) -> Hashable:
+    """Equal for the copies of one function, but not for two closures of one factory."""
+    captured = ""
+    if isinstance(code, StoredFunction):
+        with suppress(UntranslatableError):
+            captured = show(sorted(code.captured.items(), key=lambda item: str(item[0])))
+    return code.kind, code.module, code.name, code.file, code.line, captured

@@ -1,0 +1,147 @@
+"""The user's functions are compiled again for the target's Python. Other stored code blocks."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.findings import Finding
+from rlckpt.formats.by_value import (
+    StoredClass,
+    StoredCode,
+    StoredFunction,
+    explore,
+    is_code,
+    read_code,
+)
+from rlckpt.formats.bytecode.code import Code, UntranslatableError
+from rlckpt.formats.graph import Global, walk
+from rlckpt.rules import Platform, Step, Transform, blocker, change, tidy
+from rlckpt.upgrade.python.ray_code import changes_python, changes_ray, is_policy_template
+from rlckpt.upgrade.python.stored import Names, all_code, describe, files_with_code
+
+
+class NoInterpreterError(Exception):
+    """The target's Python, which does the compiling, is not installed."""
+
+    def finding(self, target: Platform, file: str) -> Finding:
+        return blocker(
+            f"Python {target.python_name} is not installed",
+            file,
+            name="interpreter",
+            why="it takes that Python to compile the stored functions for it",
+            hint=f"uv python install {target.python_name}, or name one with --python PATH",
+        )
+
+
+def compile_for(target: Platform, function: ast.FunctionDef, like: Code) -> Code:
+    from rlckpt.formats.bytecode.compiler import compile_function, find_interpreter
+
+    assert target.python
+    interpreter = target.interpreter or find_interpreter(target.python)
+    if interpreter is None:
+        raise NoInterpreterError
+    return compile_function(function, like, target.python, interpreter)
+
+
+class _Translation:
+    def __init__(self, checkpoint: Checkpoint, step: Step) -> None:
+        self.checkpoint, self.step = checkpoint, step
+        self.findings: list[Finding] = []
+
+    @cached_property
+    def names(self) -> Names:
+        return Names(self.checkpoint)
+
+    def carry_file(self, file: str) -> None:
+        graph, count = self.checkpoint.document(file).graph, len(self.findings)
+        for _ in explore([graph], lambda code: self._carry(code, file)):
+            pass
+        if not any(finding.blocks for finding in self.findings[count:]):
+            for node in filter(is_code, walk(graph)):
+                if not self._fits(node):
+                    summary = f"{file} holds bytecode of another Python outside any function"
+                    hint = "keep the Python that wrote it, with --python"
+                    self.findings.append(blocker(summary, file, hint=hint))
+
+    def _carry(self, code: StoredCode, file: str) -> list[Any]:
+        """Returns what to go on to: nothing, where the user has to replace the whole."""
+        try:
+            if isinstance(code, StoredFunction) and not self._keeps(code):
+                self._translate(code, file)
+            elif isinstance(code, StoredClass):
+                if changes_ray(self.step) and is_policy_template(code):
+                    raise UntranslatableError("it is built from the old Ray's policy template")
+                if not all(map(self._keeps, code.methods)):
+                    raise UntranslatableError("a class with methods is not translated")
+        except NoInterpreterError as error:
+            self.findings.append(error.finding(self.step.target, file))
+        except UntranslatableError as error:
+            target = self.step.target
+            where = f"Python {target.python_name}"
+            where = f"Ray {target.release.minor}" if is_policy_template(code) else where
+            summary = f"{describe(code)} cannot be carried to {where}"
+            why = f"it is stored as bytecode, and {error}"
+            self.findings.append(blocker(summary, file, why=why, hint=self.names.hint(code)))
+            return []
+        return code.parts
+
+    def _translate(self, function: StoredFunction, file: str) -> None:
+        source, target = self.step.source, self.step.target
+        text = function.source(source.python)
+        function.set_code(compile_for(target, function.tree(source.python), function.code))
+        summary = f"compile {describe(function)} for Python {target.python_name}"
+        self.findings.append(change(summary, file, new=text))
+
+    def _keeps(self, function: StoredFunction) -> bool:
+        # Where code reads the same in 3.8 and 3.9, nothing tells them apart, and both run it.
+        twins = {self.step.source.python, self.step.target.python} == {(3, 8), (3, 9)}
+        if changes_python(self.step) and not (twins and function.source() is None):
+            return False
+        return self._fits(function.node.args[0])
+
+    def _fits(self, node: Any) -> bool:
+        assert self.step.target.python
+        try:
+            return read_code(node).is_for(self.step.target.python)
+        except UntranslatableError:
+            return False
+
+
+def _carry_bytecode(checkpoint: Checkpoint, step: Step) -> list[Finding]:
+    translation = _Translation(checkpoint, step)
+    for file in files_with_code(checkpoint):
+        translation.carry_file(file)
+    return translation.findings
+
+
+def _drop_annotations(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    def stale(node: Any) -> bool:
+        module = node.module.partition(".")[0] if isinstance(node, Global) else None
+        return changes_ray(step) and module in ("ray", "gym")
+
+    for file, code in all_code(checkpoint) if changes_ray(step) or changes_python(step) else ():
+        annotations = code.attributes.get("__annotations__")
+        if not isinstance(annotations, dict) or not annotations:
+            continue
+        # A class's annotations may declare its fields, so they go only if they hold bytecode.
+        if isinstance(code, StoredClass):
+            drop = changes_python(step) and any(map(is_code, walk(annotations)))
+        else:
+            drop = changes_python(step) or any(map(stale, walk(annotations)))
+        if drop:
+            code.attributes["__annotations__"] = {}
+            yield tidy("drop the type annotations of stored code", file)
+
+
+ANNOTATIONS = Transform(
+    "annotations",
+    _drop_annotations,
+    why="loading would import what they name, though nothing reads them",
+)
+BYTECODE = Transform(
+    "bytecode", _carry_bytecode, why="bytecode runs only on the Python that made it"
+)
