@@ -13,7 +13,6 @@ The quantities are `actions` (greedy, as the environment gets them), and those o
 from __future__ import annotations
 
 import random
-import sys
 from types import SimpleNamespace
 from typing import Any
 
@@ -21,7 +20,7 @@ import numpy as np
 import ray
 
 from . import acting_modules, acting_policies
-from .acting_spaces import Player, draw, for_space, numbers
+from .acting_spaces import Player, draw, for_space, numbers, reseed
 
 STEPS = 16
 EPISODES = 6
@@ -81,7 +80,7 @@ def _episode(name: str, player: Player) -> dict[str, Any]:
 
 
 def _play(player: Player, episode: dict[str, Any]) -> dict[str, Any]:
-    _seed(0)
+    reseed(0)
     observations = [for_space(player.space, drawn) for drawn in episode["observations"]]
     given: dict[str, list[list[float]]] = {}
     for step in player.play(observations, episode["rewards"]):
@@ -93,14 +92,6 @@ def _play(player: Player, episode: dict[str, Any]) -> dict[str, Any]:
         "rewards": episode["rewards"],
         "answers": given,
     }
-
-
-def _seed(seed: int) -> None:
-    """Noisy layers, sampled latent states and mapping functions draw random numbers."""
-    random.seed(seed)
-    np.random.seed(seed)
-    if "torch" in sys.modules:
-        sys.modules["torch"].manual_seed(seed)
 
 
 def _is_multi_agent(subject: Any) -> bool:
@@ -131,7 +122,7 @@ def _policies_of(agent: Any, algorithm: Any, runner: Any) -> list[str]:
     keywords = {"worker": runner} if old_stack else {}
     policies = []
     for number in range(EPISODES):
-        _seed(number)
+        reseed(number)
         episode = SimpleNamespace(
             episode_id=number, id_=_EpisodeId(number), env_id=0, user_data={}, custom_data={}
         )

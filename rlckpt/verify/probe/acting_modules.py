@@ -11,7 +11,7 @@ from typing import Any, Iterator
 import numpy as np
 import tree
 
-from .acting_spaces import PROBED_ACTION, Player, Steps, action_for_env, kind_of
+from .acting_spaces import PROBED_ACTION, Player, Steps, action_for_env, kind_of, reseed
 
 _ONLY = "default_policy"
 
@@ -21,6 +21,8 @@ def players(algorithm: Any, runner: Any, agents: list[Any]) -> dict[Any, Player]
     trained = _by_name(algorithm.learner_group._learner.module)
     if runner is None or algorithm.config.input_ != "sampler":
         return bare_players(algorithm.learner_group._learner.module, algorithm.config)
+    if not hasattr(runner, "_env_to_module"):
+        raise NotImplementedError(f"cannot act through {type(runner).__name__}: no connectors")
     env = plain_env(runner)
     if not hasattr(runner.module, "_rl_modules"):
         space = getattr(runner.env, "single_observation_space", env.observation_space)
@@ -136,10 +138,11 @@ def _play(
     connect = partial(_connect, runner.module, episode, shared)
     chosen: dict[str, Any] = {}
     with _frozen(runner._env_to_module):
-        for observation, reward in zip(observations, rewards):
+        for step, (observation, reward) in enumerate(zip(observations, rewards)):
             if chosen:
                 seat.advance(episode, observation, reward, chosen)
             batch = connect(runner._env_to_module, {})
+            reseed(step)  # Only now: some connectors draw numbers on their first call alone.
             critique = _ask_critic(trained, seat.module_part(batch))
             output = runner.module.forward_inference(batch)
             inputs = seat.module_part(output).get("action_dist_inputs")

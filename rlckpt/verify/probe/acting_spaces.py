@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import random
+import sys
 from collections import OrderedDict
 from typing import Any, Callable, Dict, Iterator, NamedTuple
 
@@ -79,6 +80,14 @@ def for_space(space: Any, drawn: Any) -> Any:
     if kind == "Discrete":
         return np.int64(drawn[0])
     return np.array(drawn, space.dtype).reshape(space.shape)
+
+
+def reseed(seed: int) -> None:
+    """Noisy layers, sampled latent states and mapping functions draw random numbers."""
+    random.seed(seed)
+    np.random.seed(seed)
+    if "torch" in sys.modules:
+        sys.modules["torch"].manual_seed(seed)
 
 
 def numbers(structure: Any) -> list[float]:
