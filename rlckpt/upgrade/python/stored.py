@@ -60,17 +60,17 @@ class Names:
         self._keys: dict[Hashable, dict[str, None]] = defaultdict(dict)
         for _, _, key, code in keyed_code(checkpoint):
             if isinstance(key, str) and key.isidentifier():
-                self._keys[_identity(code)][key] = None
+                self._keys[identity(code)][key] = None
         self.owners: dict[str, dict[Hashable, StoredCode]] = defaultdict(dict)
         for _, code in all_code(checkpoint):
             for name in self.of(code):
-                self.owners[name][_identity(code)] = code
+                self.owners[name][identity(code)] = code
 
     def of(self, code: StoredCode) -> list[str]:
         """The most natural first. A lambda goes by the setting that holds it."""
         bare = code.name.rpartition(".")[2]
         own = [bare, code.name, f"{code.module}.{code.name}", f"{code.module}:{code.name}"]
-        keys = list(self._keys.get(_identity(code), ()))
+        keys = list(self._keys.get(identity(code), ()))
         by_line = f"{re.sub('[<>]', '', bare)}@{code.line}"
         return [*keys, by_line, *own] if bare == "<lambda>" else [*own, *keys, by_line]
 
@@ -91,7 +91,7 @@ def describe(code: StoredCode) -> str:
     return f"the {code.kind} {code.name.rpartition('<locals>.')[2]} ({code.place})"
 
 
-def _identity(code: StoredCode) -> Hashable:
+def identity(code: StoredCode) -> Hashable:
     """Equal for the copies of one function, but not for two closures of one factory."""
     captured = ""
     if isinstance(code, StoredFunction):
