@@ -10,8 +10,9 @@ from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import Call, Global
 from rlckpt.formats.values import name_of
-from rlckpt.migrations._subclass import subclass
 from rlckpt.rules import Step, change, holders
+
+from ._subclass import subclass
 
 KEY = "replay_buffer_config.type"
 _PACKAGE = "ray.rllib.utils.replay_buffers"

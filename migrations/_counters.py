@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.arrays import scalar
 from rlckpt.formats.graph import Call, dig, mapping
-from rlckpt.migrations._component_tree import LEARNER_STATE, RUNNER_STATE
 from rlckpt.rules import Step, change, tidy
+
+from ._component_tree import LEARNER_STATE, RUNNER_STATE
 
 SEPARATOR = "--"
 SAMPLED = "num_env_steps_sampled_lifetime"
@@ -55,7 +56,7 @@ def join_keys(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
 def forget_episode_windows(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     """Ray asserts that the windows which it merges have one length."""
     file, stats = _logger(checkpoint, _ROOT)
-    config = checkpoint.config or {}
+    config: Mapping[str, Any] = checkpoint.config or {}
     if {config.get("num_env_runners"), config.get("evaluation_num_env_runners")} <= {0, 1, None}:
         return
     windowed = [key for key in stats if "env_runners" in _path(key) and dig(stats[key], "window")]

@@ -19,14 +19,15 @@ from rlckpt.findings import Finding
 from rlckpt.formats.arrays import Array, as_array, make_array, payload, scalar
 from rlckpt.formats.graph import Call, Global, attributes, dig, mapping
 from rlckpt.formats.values import name_of
-from rlckpt.migrations._component_tree import (
+from rlckpt.rules import Step, blocker, change, note
+
+from ._component_tree import (
     is_multi_agent,
     module_keywords,
     optimizers,
     settings_in,
 )
-from rlckpt.migrations._subclass import subclass
-from rlckpt.rules import Step, blocker, change, note
+from ._subclass import subclass
 
 _PARAMETER = re.compile(
     r"(?P<encoder>(target_)?qf(_twin)?_encoder(s\.\d+)?)\.net\.mlp\.\d+\.(?P<part>weight|bias)"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rlckpt.checkpoint.checkpoint import Checkpoint
@@ -11,8 +11,9 @@ from rlckpt.checkpoint.config import Config
 from rlckpt.checkpoint.layout import CONSTRUCTOR
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import Global, dig, mapping
-from rlckpt.migrations._component_tree import is_multi_agent, keywords, model_configs, module_ids
 from rlckpt.rules import Step, change, note
+
+from ._component_tree import is_multi_agent, keywords, model_configs, module_ids
 
 TIME_AXIS = (
     "ray.rllib.connectors.common.add_time_dim_to_batch_and_zero_pad.AddTimeDimToBatchAndZeroPad"
@@ -51,7 +52,7 @@ def add_time_axis(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
             position = names.index("AddStatesFromEpisodesToBatch")
             pieces.insert(position, (Global.of(TIME_AXIS), (), {}))
             yield change("add AddTimeDimToBatchAndZeroPad to the stored pipeline", file)
-    config = checkpoint.config or {}
+    config: Mapping[str, Any] = checkpoint.config or {}
     defaults = ("env_to_module", "learner")
     by_hand = any(config.get(f"add_default_connectors_to_{n}_pipeline") is False for n in defaults)
     if by_hand and any(model.get("use_lstm") for _, model in model_configs(checkpoint)):

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
-from rlckpt.migrations import _counters, _pipelines
-from rlckpt.migrations._reset import ResetKeys
 from rlckpt.rules import (
     AddKeys,
     DropKey,
@@ -19,6 +17,9 @@ from rlckpt.rules import (
     change,
     default_of,
 )
+
+from . import _counters, _pipelines
+from ._reset import ResetKeys
 
 _INTERVAL = "target_network_update_freq"
 

@@ -9,9 +9,6 @@ from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import dig, mapping
-from rlckpt.migrations import _component_tree as tree
-from rlckpt.migrations import _counters
-from rlckpt.migrations._reset import ResetKeys
 from rlckpt.rules import (
     AddKeys,
     DropKey,
@@ -25,6 +22,10 @@ from rlckpt.rules import (
     change,
     tidy,
 )
+
+from . import _component_tree as tree
+from . import _counters
+from ._reset import ResetKeys
 
 _ALGORITHMS = "ray.rllib.algorithms"
 _PER_LEARNER = "_train_batch_size_per_learner"

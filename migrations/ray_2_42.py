@@ -1,7 +1,8 @@
 """Ray 2.42: a connector of its own gives recurrent modules their time axis."""
 
-from rlckpt.migrations import _pipelines
 from rlckpt.rules import Migration, Transform
+
+from . import _pipelines
 
 MIGRATION = Migration(
     Transform(

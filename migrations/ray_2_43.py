@@ -10,8 +10,9 @@ from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.spaces import Space
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import mapping
-from rlckpt.migrations import _buffer_type, _component_tree, _counters
 from rlckpt.rules import KeepDefault, Migration, Step, Transform, blocker, change
+
+from . import _buffer_type, _component_tree, _counters
 
 _CHANNELS_FOR_64 = (32, 64, 128, 256)
 _OLD_STACK_MODELS = ("model", "policy_model_config", "q_model_config")

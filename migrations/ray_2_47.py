@@ -1,7 +1,8 @@
 """Ray 2.47: a setting says whether an algorithm samples, where its input used to."""
 
-from rlckpt.migrations._component_tree import is_offline
 from rlckpt.rules import AddKeys, Migration, SetKey
+
+from ._component_tree import is_offline
 
 MIGRATION = Migration(
     SetKey(

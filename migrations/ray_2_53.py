@@ -1,7 +1,8 @@
 """Ray 2.53: metrics are rewritten, with one class for each way of reducing them."""
 
-from rlckpt.migrations import _counters
 from rlckpt.rules import AddKeys, Migration, Transform
+
+from . import _counters
 
 MIGRATION = Migration(
     AddKeys("stats_cls_lookup", why="it lists Ray's classes of metric"),

@@ -1,7 +1,8 @@
 """Ray 2.54: TQC arrives, and IMPALA's and APPO's learners get new queues."""
 
-from rlckpt.migrations import _counters
 from rlckpt.rules import AddKeys, AdoptDefault, KeepDefault, Migration, Transform
+
+from . import _counters
 
 MIGRATION = Migration(
     KeepDefault(

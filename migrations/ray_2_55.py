@@ -8,9 +8,10 @@ from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import attributes
-from rlckpt.migrations import _joint_critic
-from rlckpt.migrations._component_tree import model_configs
 from rlckpt.rules import DropKey, Migration, Step, Transform, change, tidy
+
+from . import _joint_critic
+from ._component_tree import model_configs
 
 
 def _extend_model_configs(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:

@@ -3,5 +3,5 @@
 from rlckpt.rules import AddKeys, Migration
 
 MIGRATION = Migration(
-    AddKeys("never_skip_update", why="it concerns only batches too small to learn from"),
+    AddKeys("never_skip_update", why="it concerns only empty batches"),
 )
