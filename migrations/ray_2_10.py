@@ -1,0 +1,118 @@
+"""Ray 2.10: env runners get connectors of their own, and execution plans go."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rlckpt.checkpoint import agent
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.spaces import Space
+from rlckpt.findings import Finding
+from rlckpt.formats.values import fresh
+from rlckpt.rules import (
+    AddKeys,
+    ConvertKey,
+    DropKey,
+    Migration,
+    MoveClass,
+    Step,
+    Transform,
+    blocker,
+    change,
+    holders,
+    loss,
+)
+
+from ._loading_faults import ENV_RUNNERS_NEVER_LOADED
+
+_RETIRED_FILTERS = {
+    (480, 640): [[16, [24, 32], [14, 18]], [32, [6, 6], 4], [256, [9, 9], 1]],
+    (240, 320): [[16, [12, 16], [7, 9]], [32, [6, 6], 4], [256, [9, 9], 1]],
+}
+_INITIALIZERS = [
+    f"model.{layer}_{part}_initializer{ending}"
+    for layer, weights in {
+        "fcnet": "weights",
+        "post_fcnet": "weights",
+        "lstm": "weights",
+        "conv": "kernel",
+        "conv_transpose": "kernel",
+    }.items()
+    for part in (weights, "bias")
+    for ending in ("", "_config")
+]
+
+
+def _image_sizes(space: Space | None) -> set[tuple[int, ...]]:
+    if space is None:
+        return set()
+    shape = space.shape
+    own = {shape[:2] if shape[:2] in _RETIRED_FILTERS else shape[1:]} if len(shape) == 3 else set()
+    return own.union(*map(_image_sizes, space.parts.values()))
+
+
+def keep_conv_filters(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    spaces = (policy.observation_space for policy in agent.policies(checkpoint))
+    sizes = set().union(*map(_image_sizes, spaces))
+    if not sizes & _RETIRED_FILTERS.keys():
+        return
+    dicts = ((file, node) for file, nodes in checkpoint.nodes.items() for node in nodes)
+    for file, model in dicts:
+        if type(model) is not dict or "fcnet_hiddens" not in model:
+            continue
+        if model.get("conv_filters") or model.get("custom_model"):
+            continue
+        if len(sizes) > 1:
+            yield blocker(
+                "one conv_filters setting cannot serve images of several sizes",
+                hint="migrate --to 2.9",
+            )
+            return
+        model["conv_filters"] = filters = fresh(_RETIRED_FILTERS[min(sizes)])
+        yield change(f"set model.conv_filters to {filters}", file, old=None, new=filters)
+
+
+def require_vtrace(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    for config in holders(checkpoint, "vtrace"):
+        if not config["vtrace"]:
+            config["vtrace"] = True
+            yield loss("further training will use V-trace", config.file, old=False, new=True)
+
+
+MIGRATION = Migration(
+    MoveClass(
+        "ray.rllib.core.learner.learner.TorchCompileWhatToCompile",
+        to="ray.rllib.algorithms.algorithm_config.TorchCompileWhatToCompile",
+    ),
+    DropKey("_disable_execution_plan_api", why="execution plans are gone", neutral=(True,)),
+    DropKey("vtrace_drop_last_ts", why="Ray has ignored it since 2.6"),
+    Transform("vtrace", require_vtrace, why="Ray now rejects vtrace=False").only("APPO", "IMPALA"),
+    Transform(
+        "model.conv_filters",
+        keep_conv_filters,
+        why="images of 240x320 and 480x640 no longer have default filters",
+    ),
+    *(
+        ConvertKey(key, lambda _: False, why="Ray 2.9's env runner ignored it").only(
+            "PPO", stack="new"
+        )
+        for key in ("normalize_actions", "clip_actions")
+    ),
+    AddKeys(
+        "_env_to_module_connector",
+        "_module_to_env_connector",
+        "_learner_connector",
+        "add_default_connectors_to_env_to_module_pipeline",
+        "add_default_connectors_to_module_to_env_pipeline",
+        "add_default_connectors_to_learner_pipeline",
+        "episode_lookback_horizon",
+        "_per_module_overrides",
+        "custom_async_evaluation_function",
+        "train_batch_size_per_learner",
+        "mini_batch_size_per_learner",
+        "use_curiosity",
+        *_INITIALIZERS,
+        why="their defaults do what Ray 2.9 did",
+    ),
+    ENV_RUNNERS_NEVER_LOADED,
+)

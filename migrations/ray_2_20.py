@@ -1,0 +1,85 @@
+"""Ray 2.20: rollout workers become env runners, and the new stack counts in a MetricsLogger."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rlckpt.checkpoint import agent
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.findings import Finding
+from rlckpt.formats.graph import mapping
+from rlckpt.rules import (
+    AddKeys,
+    DropKey,
+    Harmless,
+    Migration,
+    RenameKey,
+    SetKey,
+    Step,
+    Transform,
+    change,
+    tidy,
+)
+
+from ._loading_faults import ENV_RUNNERS_SKIPPED
+
+# Agent steps are now counted for each agent. One entry holds the old total, since Ray adds them up.
+_LIFETIME_KEYS = {
+    "num_env_steps_sampled": ("num_env_steps_sampled_lifetime",),
+    "num_agent_steps_sampled": ("num_agent_steps_sampled_lifetime", "default_agent"),
+    "num_env_steps_trained": ("num_env_steps_trained_lifetime",),
+    "num_agent_steps_trained": ("num_agent_steps_trained_lifetime", "default_agent"),
+}
+_SUM = {"reduce": "sum", "window": None, "ema_coeff": None, "reset_on_reduce": False}
+
+
+def spell_num_workers(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    for config in checkpoint.configs:
+        if config.complete and config.from_to_dict and "num_env_runners" in config.entries:
+            config.entries["num_workers"] = config.entries.pop("num_env_runners")
+            yield tidy("spell num_env_runners as num_workers in a dict", config.file)
+
+
+def move_counters(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    if (file := checkpoint.state_file("algorithm_state")) is None:
+        return
+    state = agent.algorithm_state(checkpoint)
+    counters = mapping(state.get("counters"))
+    stats = {key: {"values": [counters.get(old, 0)], **_SUM} for old, key in _LIFETIME_KEYS.items()}
+    state["metrics_logger"] = {"stats": stats}
+    if step.algorithm != "DreamerV3":  # which still goes by the old counters
+        state.pop("counters", None)
+    yield change("move the step counters to the metrics logger", file, old=counters)
+
+
+MIGRATION = Migration(
+    RenameKey("num_rollout_workers", to="num_env_runners"),
+    RenameKey("num_envs_per_worker", to="num_envs_per_env_runner"),
+    RenameKey("evaluation_num_workers", to="evaluation_num_env_runners"),
+    RenameKey("validate_workers_after_construction", to="validate_env_runners_after_construction"),
+    RenameKey("ignore_worker_failures", to="ignore_env_runner_failures"),
+    RenameKey("recreate_failed_workers", to="recreate_failed_env_runners"),
+    RenameKey("max_num_worker_restarts", to="max_num_env_runner_restarts"),
+    RenameKey("delay_between_worker_restarts_s", to="delay_between_env_runner_restarts_s"),
+    RenameKey(
+        "num_consecutive_worker_failures_tolerance",
+        to="num_consecutive_env_runner_failures_tolerance",
+    ),
+    RenameKey("worker_health_probe_timeout_s", to="env_runner_health_probe_timeout_s"),
+    RenameKey("worker_restore_timeout_s", to="env_runner_restore_timeout_s"),
+    Transform("num_workers", spell_num_workers, why="exploration still reads it by that name"),
+    DropKey("auto_wrap_old_gym_envs", why="environments must now follow gymnasium's API"),
+    Harmless("disable_env_checking", why="ignored for now, and honoured again by later releases"),
+    AddKeys("_evaluation_parallel_to_training_wo_thread", why="its default does what 2.12 did"),
+    SetKey(
+        "_model_config_dict.uses_new_env_runners",
+        True,
+        why="env runners no longer have the value network, so they must not ask for values",
+    ).only("PPO", stack="new"),
+    Transform(
+        "metrics_logger",
+        move_counters,
+        why="schedules and stopping criteria now read them there",
+    ).only(stack="new"),
+    ENV_RUNNERS_SKIPPED,
+)

@@ -1,0 +1,48 @@
+"""Ray 2.21: two flags choose the API stack, one for learning and one for sampling."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.findings import Finding
+from rlckpt.formats.graph import dig, mapping
+from rlckpt.rules import (
+    AddKeys,
+    DropKey,
+    KeepDefault,
+    Migration,
+    RenameKey,
+    SetKey,
+    Step,
+    Transform,
+    tidy,
+)
+
+from ._loading_faults import ENV_RUNNERS_SKIPPED, OLD_STACK_BC_UNLOADABLE
+
+
+def rename_reset_on_reduce(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    file = checkpoint.state_file("algorithm_state") or ""
+    for stats in map(
+        mapping, mapping(dig(checkpoint.get(file), "metrics_logger", "stats")).values()
+    ):
+        if "reset_on_reduce" in stats:
+            stats["clear_on_reduce"] = stats.pop("reset_on_reduce")
+            yield tidy("rename each metric's reset_on_reduce to clear_on_reduce", file)
+
+
+MIGRATION = Migration(
+    RenameKey("_enable_new_api_stack", to="enable_rl_module_and_learner"),
+    SetKey(
+        "enable_env_runner_and_connector_v2",
+        True,
+        why="Ray used to infer it from env_runner_cls",
+    ).only(stack="new"),
+    AddKeys("enable_env_runner_and_connector_v2", why="the agent samples with RolloutWorkers"),
+    DropKey("evaluation_num_workers", why="it became evaluation_num_env_runners in 2.20"),
+    KeepDefault("env_runner_health_probe_timeout_s", why="a shorter limit could fail slow workers"),
+    Transform("clear_on_reduce", rename_reset_on_reduce, why="renamed"),
+    ENV_RUNNERS_SKIPPED,
+    OLD_STACK_BC_UNLOADABLE,
+)

@@ -1,0 +1,7 @@
+"""Ray 2.22: checkpoints stay as they were."""
+
+from rlckpt.rules import Migration
+
+from ._loading_faults import ENV_RUNNERS_SKIPPED, OLD_STACK_BC_UNLOADABLE
+
+MIGRATION = Migration(ENV_RUNNERS_SKIPPED, OLD_STACK_BC_UNLOADABLE)

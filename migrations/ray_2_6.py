@@ -1,0 +1,159 @@
+"""Ray 2.6: PPO defaults to RLModules and Learners, and torch.compile arrives."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from rlckpt.checkpoint import agent
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.findings import Finding
+from rlckpt.formats.graph import attributes, mapping
+from rlckpt.rules import (
+    ABSENT,
+    AddKeys,
+    DropKey,
+    KeepDefault,
+    Migration,
+    Refuse,
+    RenameKey,
+    Step,
+    Transform,
+    change,
+    default_of,
+    holders,
+    tidy,
+)
+
+from ._loading_faults import LEARNER_SKIPPED
+
+_OPTIMIZER_FILE = re.compile(r"(learner/optimizer_state/.+)(\.pt|_hparams\.json|_state\.txt)")
+_NEW_SPEC_FIELDS = {
+    "SingleAgentRLModuleSpec": ("load_state_path",),
+    "MultiAgentRLModuleSpec": ("load_state_path", "modules_to_load"),
+}
+
+
+def flatten_multiagent(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    for config in checkpoint.configs:
+        if "multiagent" in config.entries:
+            config.entries.update(mapping(config.entries.pop("multiagent")))
+            yield tidy("move the multiagent settings to the top of the config", config.file)
+
+
+def merge_schedules(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    for key in ("lr", "entropy_coeff"):
+        for config in holders(checkpoint, f"{key}_schedule"):
+            if (schedule := config[f"{key}_schedule"]) is not None:
+                old = config.get(key, ABSENT)
+                config[key], config[f"{key}_schedule"] = schedule, None
+                yield change(f"move {key}_schedule to {key}", config.file, old=old, new=schedule)
+
+
+def drop_lr_schedule(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    # A user's own algorithm may well read it.
+    if step.algorithm and default_of(step.new, "lr_schedule") is ABSENT:
+        for config in holders(checkpoint, "lr_schedule"):
+            yield tidy("drop lr_schedule", config.file, old=config.pop("lr_schedule"))
+
+
+def uses_retired_encoder(checkpoint: Checkpoint) -> bool:
+    """Whether one of Ray's catalogs built a convolutional or a recurrent encoder."""
+    named = (*checkpoint.globals, *(held[key] for _, held, key in checkpoint.names_as_text))
+    if not any(name.startswith("ray.") and name.endswith("Catalog") for name in named):
+        return False
+    dicts = (mapping(node) for nodes in checkpoint.nodes.values() for node in nodes)
+    return any(each.get("use_lstm") is True for each in dicts) or any(
+        len(array.shape) == 4
+        for policy in agent.policies(checkpoint)
+        for array in policy.weights.values()
+    )
+
+
+def rename_module_folders(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    old, new = "module_state_path", "module_state_dir"
+    for name in list(checkpoint.files):
+        *above, folder, base = f"/{name}".split("/")
+        if folder == old:
+            checkpoint.move(name, "/".join([*above[1:], new, base]))
+            yield change(f"rename {old}/ to {new}/", name, old=old, new=new)
+
+
+def name_optimizers(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    for name in list(checkpoint.files):
+        if found := _OPTIMIZER_FILE.fullmatch(name):
+            new = found.expand(r"\1_default_optimizer\2")
+            checkpoint.move(name, new)
+            yield change(f"rename {name} to {new}", name, old=name, new=new)
+
+
+def complete_specs(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    for spec_class, fields in _NEW_SPEC_FIELDS.items():
+        for file, spec in checkpoint.instances(spec_class):
+            attributes(spec).update(dict.fromkeys(fields))
+            yield tidy(f"add {', '.join(fields)} to {spec_class}", file)
+
+
+def mend_multi_binary(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    for file, nodes in checkpoint.nodes.items():
+        for space in map(mapping, nodes):
+            if space.get("space") == "multi-binary" and "dtype" in space:
+                yield change("drop the dtype of a MultiBinary space", file, old=space.pop("dtype"))
+
+
+MIGRATION = Migration(
+    Refuse(
+        "rl-module-encoder",
+        "Ray 2.6 cannot rebuild this RLModule's convolutional or recurrent encoder",
+        why="those encoders lost their last dense layer, and have no setting that brings it back",
+        hint="keep running it on Ray 2.5",
+        when=uses_retired_encoder,
+    ).only(stack=("hybrid", "new")),
+    Transform("multiagent", flatten_multiagent, why="policies now look for them there"),
+    RenameKey("is_atari", to="_is_atari", why="is_atari is now a read-only property"),
+    RenameKey("worker_cls", to="env_runner_cls"),
+    RenameKey("synchronize_filters", to="update_worker_filter_stats"),
+    DropKey("horizon", "soft_horizon", "no_done_at_end", why="Ray 2.5 already ignored them"),
+    DropKey(
+        "vtrace_drop_last_ts",
+        why="V-trace now bootstraps from the next observation, and needs no step dropped",
+    ),
+    Transform(
+        "schedules",
+        merge_schedules,
+        why="a Learner now takes a schedule in place of the fixed value",
+    ).only(stack="hybrid"),
+    Transform(
+        "lr_schedule",
+        drop_lr_schedule,
+        why="only the algorithms that follow a schedule keep the setting",
+        covers=["lr_schedule"],
+    ),
+    KeepDefault("eager_tracing", why="traced TensorFlow code cannot do all that eager code does"),
+    KeepDefault(
+        "_enable_rl_module_api",
+        "_enable_learner_api",
+        "exploration_config",
+        "_AlgorithmConfig__prior_exploration_config",
+        why="an RLModule cannot load the weights of the old stack's models",
+    ),
+    AddKeys(
+        "action_mask_key",
+        "algorithm_config_overrides_per_module",
+        "use_kl_loss",
+        "use_worker_filter_stats",
+        "torch_compile_learner",
+        "torch_compile_learner_dynamo_backend",
+        "torch_compile_learner_dynamo_mode",
+        "torch_compile_learner_what_to_compile",
+        "torch_compile_worker",
+        "torch_compile_worker_dynamo_backend",
+        "torch_compile_worker_dynamo_mode",
+        why="their defaults do what Ray 2.5 did",
+    ),
+    Transform("module_state_dir", rename_module_folders, why="an RLModule now loads from there"),
+    Transform("optimizer-names", name_optimizers, why="a module may now have several optimizers"),
+    Transform("module-specs", complete_specs, why="a spec may now name a state to start from"),
+    Transform("multi-binary", mend_multi_binary, why="MultiBinary takes no dtype when rebuilt"),
+    LEARNER_SKIPPED,
+)
