@@ -9,10 +9,12 @@ from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import attributes, mapping
+from rlckpt.formats.values import same
 from rlckpt.rules import (
     ABSENT,
     AddKeys,
     DropKey,
+    Harmless,
     KeepDefault,
     Migration,
     Refuse,
@@ -28,6 +30,7 @@ from rlckpt.rules import (
 from ._loading_faults import LEARNER_SKIPPED
 
 _OPTIMIZER_FILE = re.compile(r"(learner/optimizer_state/.+)(\.pt|_hparams\.json|_state\.txt)")
+_NO_LONGER_COMMON = ("lr_schedule", "horizon")
 _NEW_SPEC_FIELDS = {
     "SingleAgentRLModuleSpec": ("load_state_path",),
     "MultiAgentRLModuleSpec": ("load_state_path", "modules_to_load"),
@@ -50,11 +53,13 @@ def merge_schedules(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
                 yield change(f"move {key}_schedule to {key}", config.file, old=old, new=schedule)
 
 
-def drop_lr_schedule(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    # A user's own algorithm may well read it.
-    if step.algorithm and default_of(step.new, "lr_schedule") is ABSENT:
-        for config in holders(checkpoint, "lr_schedule"):
-            yield tidy("drop lr_schedule", config.file, old=config.pop("lr_schedule"))
+def drop_unused(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    """A value that was set stays, since the user's own subclass may read it."""
+    for key in _NO_LONGER_COMMON:
+        for config in holders(checkpoint, key):
+            is_unset = same(config[key], default_of(step.old, key))
+            if is_unset and default_of(step.new, key) is ABSENT:
+                yield tidy(f"drop {key}", config.file, name=key, old=config.pop(key))
 
 
 def uses_retired_encoder(checkpoint: Checkpoint) -> bool:
@@ -113,7 +118,7 @@ MIGRATION = Migration(
     RenameKey("is_atari", to="_is_atari", why="is_atari is now a read-only property"),
     RenameKey("worker_cls", to="env_runner_cls"),
     RenameKey("synchronize_filters", to="update_worker_filter_stats"),
-    DropKey("horizon", "soft_horizon", "no_done_at_end", why="Ray 2.5 already ignored them"),
+    DropKey("soft_horizon", "no_done_at_end", why="Ray 2.5 already ignored them"),
     DropKey(
         "vtrace_drop_last_ts",
         why="V-trace now bootstraps from the next observation, and needs no step dropped",
@@ -124,18 +129,21 @@ MIGRATION = Migration(
         why="a Learner now takes a schedule in place of the fixed value",
     ).only(stack="hybrid"),
     Transform(
-        "lr_schedule",
-        drop_lr_schedule,
-        why="only the algorithms that follow a schedule keep the setting",
-        covers=["lr_schedule"],
+        "unused-settings",
+        drop_unused,
+        why="only the algorithms that read it still have it",
+        covers=_NO_LONGER_COMMON,
     ),
     KeepDefault("eager_tracing", why="traced TensorFlow code cannot do all that eager code does"),
     KeepDefault(
         "_enable_rl_module_api",
         "_enable_learner_api",
-        "exploration_config",
-        "_AlgorithmConfig__prior_exploration_config",
         why="an RLModule cannot load the weights of the old stack's models",
+    ),
+    Harmless(
+        "exploration_config.type",
+        "_AlgorithmConfig__prior_exploration_config",
+        why="these defaults follow the API stack, and every config stores its own",
     ),
     AddKeys(
         "action_mask_key",
@@ -155,5 +163,11 @@ MIGRATION = Migration(
     Transform("optimizer-names", name_optimizers, why="a module may now have several optimizers"),
     Transform("module-specs", complete_specs, why="a spec may now name a state to start from"),
     Transform("multi-binary", mend_multi_binary, why="MultiBinary takes no dtype when rebuilt"),
+    Harmless(
+        "*.AppoHyperparameters",
+        "*.ImpalaHyperparameters",
+        "*.GenericOffPolicyTrainer",
+        why="a Learner's settings are rebuilt from the config, and the trainer was only a stub",
+    ),
     LEARNER_SKIPPED,
 )

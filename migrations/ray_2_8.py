@@ -8,7 +8,7 @@ from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import Call, Global
-from rlckpt.rules import DropKey, KeepDefault, Migration, Step, Transform, change
+from rlckpt.rules import DropKey, Harmless, KeepDefault, Migration, Step, Transform, change
 
 from ._loading_faults import ENV_RUNNERS_UNLOADABLE, LEARNER_SKIPPED
 
@@ -27,9 +27,12 @@ MIGRATION = Migration(
     KeepDefault(
         "_enable_rl_module_api",
         "_enable_learner_api",
-        "exploration_config",
-        "_AlgorithmConfig__prior_exploration_config",
         why="an RLModule cannot load the weights of the old stack's models",
+    ),
+    Harmless(
+        "exploration_config.type",
+        "_AlgorithmConfig__prior_exploration_config",
+        why="these defaults follow the API stack, and every config stores its own",
     ),
     DropKey("use_gae", why="their advantages never used GAE").only("BC", "MARWIL"),
     Transform(

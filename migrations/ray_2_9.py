@@ -1,8 +1,28 @@
 """Ray 2.9: one flag chooses the API stack, and most algorithms leave for rllib_contrib."""
 
-from rlckpt.rules import DropKey, Migration, RenameKey
+from rlckpt.rules import DropKey, Harmless, Migration, RenameKey
 
 from ._loading_faults import ENV_RUNNERS_UNLOADABLE, LEARNER_SKIPPED
+
+_LEFT = [
+    "a3c",
+    "alpha_star",
+    "alpha_zero",
+    "ars",
+    "bandit",
+    "crr",
+    "ddpg",
+    "dreamer",
+    "dt",
+    "es",
+    "leela_chess_zero",
+    "maddpg",
+    "maml",
+    "mbmpo",
+    "qmix",
+    "r2d2",
+    "slateq",
+]
 
 MIGRATION = Migration(
     RenameKey(
@@ -13,6 +33,33 @@ MIGRATION = Migration(
     DropKey("_enable_learner_api", why="it always had to equal _enable_rl_module_api"),
     RenameKey("rl_module_spec", to="_rl_module_spec", why="rl_module_spec is now a property"),
     DropKey("sample_async", why="workers no longer sample in a thread", neutral=(False,)),
+    Harmless(
+        "exploration_config.type",
+        "_AlgorithmConfig__prior_exploration_config",
+        why="these defaults follow the API stack, and every config stores its own",
+    ),
+    Harmless(
+        *(f"ray.rllib.algorithms.{package}.*" for package in _LEFT),
+        why="parts of algorithms that left, and an agent of those is refused by name",
+    ),
+    Harmless(
+        "*.UpdateKL",
+        "*.UpdateTargetAndKL",
+        "*.AsyncSampler",
+        "*.SingleAgentGymEnvRunner",
+        "*._Episode",
+        "ray.rllib.execution.*",
+        why="they work while training runs, and no checkpoint stores one",
+    ),
+    Harmless(
+        "ray.rllib.examples.*",
+        "ray.rllib.models.base_model.*",
+        "ray.rllib.models.jax.*",
+        "ray.rllib.models.temp_spec_classes.*",
+        "ray.rllib.models.*.primitives.*",
+        "ray.rllib.models.torch.model.*",
+        why="examples and prototypes, which no algorithm uses",
+    ),
     LEARNER_SKIPPED,
     ENV_RUNNERS_UNLOADABLE,
 )
