@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator
 
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
-from rlckpt.formats.graph import dig, mapping
+from rlckpt.formats.graph import mapping
 from rlckpt.rules import (
     AddKeys,
     DropKey,
@@ -19,6 +18,7 @@ from rlckpt.rules import (
     RenameKey,
     Step,
     Transform,
+    blocker,
     change,
     tidy,
 )
@@ -124,20 +124,13 @@ def _drop_unread_state(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
             yield tidy("describe it as checkpoint version 2.1", file)
 
 
-def _go_without_runners(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    main, modules = checkpoint.config, agent.policies(checkpoint)
-    if main is None or not tree.is_offline(main) or not modules:
-        return
-    given = tree.module_keywords(checkpoint, modules[0])
-    evaluates = main.get("evaluation_interval") or main.get("evaluation_num_env_runners")
-    for config in checkpoint.configs:
-        for key in ("observation_space", "action_space"):
-            if config.complete and not evaluates and config.get(key) is None:
-                config[key] = copy.deepcopy(dig(given, key))
-                yield change(f"set {key} to the module's", config.file, name=key)
-    for file in checkpoint.glob("env_runner/*"):
-        del checkpoint[file]
-        yield tidy("remove the environment runner", file)
+def _refuse_offline(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    config = checkpoint.config
+    if config and tree.is_offline(config) and "_is_online" not in step.new.defaults:
+        yield blocker(
+            f"Ray {step.after.minor} cannot restore an algorithm that learns offline",
+            hint="migrate --to 2.47 or later",
+        )
 
 
 def _allow_any_learner(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
@@ -175,7 +168,6 @@ MIGRATION = Migration(
         _keep_old_stack_batch,
         why="the size per learner, which the old stack ignored, would now win",
     ).only(stack="old"),
-    DropKey("total_train_batch_size", why="derived from the other two, and read-only"),
     DropKey(
         "env_task_fn",
         why="curricula are now written as callbacks",
@@ -223,7 +215,7 @@ MIGRATION = Migration(
     Transform(
         "local-learner",
         _allow_any_learner,
-        why="Ray 2.41 and 2.42 refuse a local CPU learner or a lone remote GPU one, though both work",
+        why="Ray 2.41 and 2.42 refuse a local CPU learner or a lone remote GPU one, which work",
     ).only("IMPALA", "APPO", stack="new"),
     # State
     Transform("bc-layers", _rename_bc_layers, why="Ray would skip weights under the old names"),
@@ -241,9 +233,13 @@ MIGRATION = Migration(
     ),
     Transform("optimizers", _label_optimizers, why="Ray now reads the label").only(stack="new"),
     Transform("metrics", _counters.join_keys, why="state must now fit msgpack").only(stack="new"),
+)
+
+STANDING = Migration(
+    DropKey("total_train_batch_size", why="derived from the size per learner, and read-only"),
     Transform(
-        "offline-spaces",
-        _go_without_runners,
-        why="offline algorithms no longer start an environment",
+        "offline-restore",
+        _refuse_offline,
+        why="Ray 2.41 to 2.46 give it no environment runners, yet send weights to them",
     ).only(stack="new"),
 )

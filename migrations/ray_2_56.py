@@ -29,17 +29,18 @@ def _drop_reserved_resources(checkpoint: Checkpoint, step: Step) -> Iterator[Fin
                 )
 
 
-LEARNER_RESOURCES = Transform(
-    _KEY, _drop_reserved_resources, why='config.learners() rejects the keys "CPU" and "GPU"'
-)
-
 MIGRATION = Migration(
-    LEARNER_RESOURCES,
     AddKeys(
         _KEY,
         "custom_resources_for_main_process",
         "evaluation_unhealthy_workers_timeout_s",
         "evaluation_error_after_n_consecutive_skips",
         why="new options, whose defaults do as before",
+    ),
+)
+
+STANDING = Migration(
+    Transform(
+        _KEY, _drop_reserved_resources, why='config.learners() rejects the keys "CPU" and "GPU"'
     ),
 )
