@@ -8,9 +8,10 @@ from rlckpt.errors import RlckptError
 if TYPE_CHECKING:
     from rlckpt.commands.inspect import inspect
     from rlckpt.commands.migrate import migrate
+    from rlckpt.commands.verify import verify
 
 __version__ = "0.1.0"
-__all__ = ["RlckptError", "inspect", "migrate"]
+__all__ = ["RlckptError", "inspect", "migrate", "verify"]
 
 
 def __getattr__(name: str) -> Any:

@@ -13,13 +13,14 @@ import rlckpt
 from rlckpt.cli.inspect import inspect
 from rlckpt.cli.migrate import migrate
 from rlckpt.cli.output import line
+from rlckpt.cli.verify import verify
 
 app = Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (inspect, migrate):
+for command in (inspect, migrate, verify):
     app.command()(command)
 
 

@@ -1,0 +1,40 @@
+"""Prove under real Ray that a checkpoint loads, is the same agent, and trains on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from rlckpt.verify.report import Level, StepResult, VerifyReport
+from rlckpt.verify.verifier import DEFAULT_TIMEOUT, PathLike, Trust, Verifier
+
+__all__ = ["StepResult", "Verifier", "VerifyReport", "verify"]
+
+
+def verify(
+    path: PathLike = ".",
+    *,
+    to: str | None = None,
+    against: PathLike | None = None,
+    level: Level = "train",
+    python: str | None = None,
+    imports: Iterable[str] = (),
+    config: str | None = None,
+    from_release: str | None = None,
+    trust: Trust = False,
+    timeout: float = DEFAULT_TIMEOUT,
+    progress: Callable[[str], None] = lambda message: None,
+) -> VerifyReport:
+    """Climb config, load, act and train, up to `level`. A failed proof is reported, not raised.
+
+    For many checkpoints use a `Verifier`, which starts each Ray only once.
+    """
+    with Verifier(imports=imports, trust=trust, timeout=timeout, progress=progress) as verifier:
+        return verifier.verify(
+            path,
+            to=to,
+            against=against,
+            level=level,
+            python=python,
+            config=config,
+            from_release=from_release,
+        )

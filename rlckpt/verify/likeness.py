@@ -1,0 +1,177 @@
+"""Whether two portraits, as the probe draws them, show the same agent."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rlckpt.checkpoint.config import DICT_SPELLINGS
+from rlckpt.checkpoint.secrets import display
+from rlckpt.verify.probe.acting_compare import compare
+from rlckpt.verify.probe.differences import ABSENT, changed, is_opaque, same, some
+from rlckpt.verify.report import StepResult
+
+Portrait = dict[str, Any]
+
+_EVERY_STACK = ("counter/iteration", "counter/environment steps")
+_ATTRIBUTES = {spelling: name for name, spelling in DICT_SPELLINGS.items()}
+# Ray fills these in as it builds. What they stand for is compared through its effects.
+_DERIVED = {"policies", "evaluation_config", "env", "_rl_module_spec", "in_evaluation"}
+
+
+@dataclass(frozen=True)
+class Intent:
+    """What the migrations between two checkpoints say that they did."""
+
+    renamed: Mapping[str, str]
+    changed: frozenset[str] = frozenset()
+    """The words of findings that gave something another value."""
+    lost: frozenset[str] = frozenset()
+    """The words of the names of accepted losses."""
+
+    @classmethod
+    def of(cls, migrations: Iterable[dict[str, Any]], renamed: Mapping[str, str]) -> Intent:
+        altered, lost = set(), set()
+        for finding in (each for migration in migrations for each in migration.get("findings", ())):
+            kept = finding.get("old") is not None and finding.get("old") == finding.get("new")
+            if finding.get("kind") != "note" and not kept:
+                altered.update(
+                    re.findall(r"\w+", f"{finding.get('name')} {finding.get('summary')}")
+                )
+            if finding.get("accepted"):
+                lost.update(re.findall(r"[a-z]+?(?=s?\b|_)", str(finding.get("name"))))
+        return cls(renamed, frozenset(altered), frozenset(lost))
+
+
+def judge(original: Portrait, migrated: Portrait, intent: Intent) -> StepResult:
+    differences = compare(original["answers"], migrated["answers"])
+    problems = some([str(each) for each in differences if each.matters])
+    unseen = sorted({each.quantity for each in differences if each.size is None})
+    notes = [f"{name} not compared: only one of the two reveals them" for name in unseen]
+    state = {
+        "weight": _weights(original, migrated),
+        "optimizer": _optimizers(original, migrated),
+        "filter": _filters(original, migrated),
+        "counter": _counters(original, migrated),
+        "replay": _replay(original, migrated),
+    }
+    for part, found in state.items():
+        lines = some(list(found))
+        if lines and part in intent.lost:
+            notes.append(f"an accepted loss: {lines[0]}")
+        else:
+            problems += lines
+    settings = dict(_settings(original, migrated, intent.renamed))
+    meant = [path for path in settings if intent.changed.intersection(path.split("."))]
+    problems += some([text for path, text in settings.items() if path not in meant])
+    if meant:
+        notes.append(f"changed on purpose, as the migration records: {', '.join(some(meant))}")
+    largest = max((each.size for each in differences if each.size is not None), default=0.0)
+    if problems:
+        return StepResult("act", "failed", problems[0], problems, notes, largest_difference=largest)
+    quantities = dict.fromkeys(each.quantity for each in differences if each.size is not None)
+    summary = (
+        f"same {', '.join(quantities).replace('_', ' ')} (largest difference {largest:.2g}), "
+        "state and settings as the original"
+    )
+    return StepResult("act", "passed", summary, [], notes, largest_difference=largest)
+
+
+def _section(portrait: Portrait, section: str) -> dict[str, Any]:
+    return {key: value for key, value in portrait["state"].items() if key.startswith(section + "/")}
+
+
+def _owner(name: str) -> str:
+    return name.split("/")[1]
+
+
+def _weights(original: Portrait, migrated: Portrait) -> Iterator[str]:
+    """A weight may have another name now, but it must be there, in the same policy."""
+    if (original["stack"] == "old") != (migrated["stack"] == "old"):
+        return  # A conversion may cut and join layers. The answers judge it.
+    after = _section(migrated, "weights")
+    held = {(_owner(name), value) for name, value in after.items()}
+    for name, value in _section(original, "weights").items():
+        by_name = name in after and not name[-1].isdigit()
+        if by_name and not same(after[name], value):
+            yield f"{name} is not the original's"
+        # Ray adds and drops scalar constants, such as the bound on a deviation.
+        elif not by_name and is_opaque(value) and (_owner(name), value) not in held:
+            yield f"{name} of the original is gone"
+
+
+def _optimizers(original: Portrait, migrated: Portrait) -> Iterator[str]:
+    names = {str(value): name for name, value in _section(original, "weights").items()}
+    kept = set(map(str, _section(migrated, "weights").values()))
+    for weight, states in original["moments"].items():
+        now = migrated["moments"].get(weight, [])
+        if weight in kept and not all(any(same(old, new) for new in now) for old in states):
+            how = "differs from the original's" if now else "is gone"
+            yield f"the optimizer's state for {names.get(weight, 'a weight')} {how}"
+    if not original["moments"]:  # TensorFlow's, which go by no weight
+        held = set(_section(migrated, "optimizer").values())
+        for name, value in _section(original, "optimizer").items():
+            if is_opaque(value) and value not in held:
+                yield f"{name} of the original is gone"
+
+
+def _filters(original: Portrait, migrated: Portrait) -> Iterator[str]:
+    after = _live_filters(migrated).values()
+    for name, statistics in _live_filters(original).items():
+        if any(statistics[0]) and not any(same(statistics, other, 1e-4) for other in after):
+            yield f"{name} has lost the statistics of {statistics[0][0]:.0f} observations"
+
+
+def _live_filters(portrait: Portrait) -> dict[str, list[list[float]]]:
+    """Count, mean and deviation of each part of each filter. A connector's copy is the live one."""
+    found: dict[str, list[list[float]]] = defaultdict(list)
+    state = _section(portrait, "filter")
+    for name, values in state.items():
+        if "/worker/" not in name or name.replace("/worker/", "/connector/") not in state:
+            found[name.rpartition("/")[0]].append(values)
+    return found
+
+
+def _counters(original: Portrait, migrated: Portrait) -> Iterator[str]:
+    after = _section(migrated, "counter")
+    # The new stack's metrics move about between releases, and so did the first counters.
+    stable = "new" not in (original["stack"], migrated["stack"])
+    for name, count in _section(original, "counter").items():
+        owed = name in _EVERY_STACK or name in after or (stable and "/num_steps_" not in name)
+        if owed and not same(count, after.get(name, 0)):
+            yield f"{name} was {count:g}, and is {after.get(name, 0):g}"
+
+
+def _replay(original: Portrait, migrated: Portrait) -> Iterator[str]:
+    before, after = (sum(_section(each, "replay").values()) for each in (original, migrated))
+    if after < before:
+        yield f"the replay buffer held {before} entries, and holds {after}"
+
+
+def _settings(
+    original: Portrait, migrated: Portrait, renamed: Mapping[str, str]
+) -> Iterator[tuple[str, str]]:
+    def current(settings: dict[str, Any]) -> dict[str, Any]:
+        # A retired name lingers with the value -1, beside its successor.
+        spelled = {_ATTRIBUTES.get(key, key): value for key, value in settings.items()}
+        live = {key: value for key, value in spelled.items() if value != -1 and key not in _DERIVED}
+        return {**{renamed[key]: live[key] for key in live if key in renamed}, **live}
+
+    for owner, settings in original["settings"].items():
+        before, after = current(settings), current(migrated["settings"].get(owner, {}))
+        before = {key: value for key, value in before.items() if key not in renamed}
+        for path, old, new in changed(before, after):
+            if new != ABSENT and new != -1 and not _holds_code([old, new]):
+                where = f"{owner}: " * bool(owner)
+                shown = [display(path, value, 60) for value in (old, new)]
+                yield path, f"{where}{path} was {shown[0]}, and is {shown[1]}"
+
+
+def _holds_code(value: Any) -> bool:
+    """Classes and functions have other names in other releases."""
+    if isinstance(value, list | dict):
+        return any(map(_holds_code, value.values() if isinstance(value, dict) else value))
+    return is_opaque(value)

@@ -1,0 +1,42 @@
+"""Fit a checkpoint from a cluster into one process, by the rules of `--cpu` and `--set`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from rlckpt.checkpoint import staging
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.findings import Finding
+from rlckpt.rules import DEPRECATED, Step, holders
+from rlckpt.upgrade.overrides import Cpu, Set
+from rlckpt.upgrade.plan import run
+from rlckpt.upgrade.source import Source
+
+_ACTOR_COUNTS = (
+    *("num_env_runners", "num_rollout_workers", "num_learners", "num_learner_workers"),
+    *("evaluation_num_env_runners", "evaluation_num_workers", "num_offline_eval_runners"),
+    *("num_aggregation_workers", "num_aggregator_actors_per_learner"),
+)
+LOCAL_SETTINGS: dict[str, Any] = {
+    **dict.fromkeys(_ACTOR_COUNTS, 0),
+    "remote_worker_envs": False,
+    "evaluation_parallel_to_training": False,
+    # Nothing may be added to the user's own data or logs.
+    "output": None,
+    "logger_config": None,
+}
+
+
+def localize(checkpoint: Checkpoint, source: Source, folder: Path) -> list[Finding]:
+    """Edit the checkpoint in memory and write it into `folder`, if it needs any edit."""
+    needed = [
+        Set(key, value, checked=False)
+        for key, value in LOCAL_SETTINGS.items()
+        if any(each[key] and each[key] != DEPRECATED for each in holders(checkpoint, key))
+    ]
+    own = source.platform
+    findings = run([Cpu(), *needed], checkpoint, Step(own.release, own.release, own, own, None))
+    if findings:
+        staging.write_files(checkpoint, folder)
+    return findings

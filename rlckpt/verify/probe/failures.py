@@ -1,0 +1,31 @@
+"""How a step ends early, and Ray's errors in Ray's own words."""
+
+from __future__ import annotations
+
+import os
+import traceback
+from typing import Any
+
+
+class NotRunError(Exception):
+    """The step cannot be tried on this checkpoint, for the reason given."""
+
+
+class MissingCodeError(Exception):
+    """The checkpoint needs code of the user's that nothing can stand in for."""
+
+
+def one_line(error: BaseException) -> str:
+    text = " ".join(str(error).split())
+    return f"{type(error).__name__}: {text[:400]}"
+
+
+def describe(error: BaseException) -> dict[str, Any]:
+    if isinstance(error, NotRunError):
+        return {"not_run": str(error)}
+    if isinstance(error, MissingCodeError):
+        return {"error": str(error), "hint": "bring in the code that has it with --import MODULE"}
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = f"{os.path.basename(frame.filename)}:{frame.lineno} in {frame.name}"
+    lines = traceback.format_exception(type(error), error, error.__traceback__)
+    return {"error": f"{one_line(error)} ({place})", "traceback": "".join(lines)}

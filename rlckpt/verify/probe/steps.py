@@ -1,0 +1,123 @@
+"""The jobs that the probe does, each in a fresh fork.
+
+A reply may hold `summary`, `problems` and `notes`; or `error`, or `not_run`, if the job ended early.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from . import acting, loading, routes, settings, snapshot, stand_ins, training, user_code
+from .differences import brief, changed, some
+from .failures import MissingCodeError, NotRunError, describe, one_line
+from .stored import DEFAULT, Stored, constructor_arguments
+
+
+def run(request: dict[str, Any]) -> dict[str, Any]:
+    notes: list[str] = []
+    try:
+        _import_user_code(request)
+        stored = Stored(request["path"], request.get("algorithm"))
+        agents = [agent for agent, _ in (request.get("questions") or {}).get("agents", [])]
+        notes, forced = stand_ins.arrange(stored, agents)
+        stand_ins.force({**request.get("local", {}), **forced})
+        request = {**request, "forced": forced}
+        reply = _JOBS[request["job"]](stored, request)
+    except (Exception, SystemExit) as error:
+        reply = describe(error)
+    if "error" in reply and user_code.missing:
+        lacking = ", ".join(user_code.missing[:3])
+        reply.setdefault("hint", f"{lacking} could not be imported: try --import MODULE")
+    return {**reply, "stand_ins": notes}
+
+
+def _import_user_code(request: dict[str, Any]) -> None:
+    sys.path += request.get("search_path", [])
+    for name in request.get("imports", []):
+        try:
+            user_code.import_module(name)
+        except ImportError as error:
+            raise MissingCodeError(f"--import {name}: {one_line(error)}") from error
+
+
+def _config(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
+    if stored.kind == "module":
+        return _module_config(stored)
+    if stored.algorithm_class is None:
+        raise NotRunError("the checkpoint does not tell which algorithm's config it holds")
+    default = stored.algorithm_class.get_default_config()
+    copies = stored.config_copies()
+    unread = {place: settings.unread(config, default) for place, config in copies.items()}
+    config = next(iter(copies.values()))
+    wanted = settings.plain(settings.entries(config))
+    live = settings.replay(stored.algorithm_class, config, by_state=stored.components)
+    if hasattr(live, "validate") and stored.kind == "algorithm":
+        live.validate()
+    problems = [
+        f"{key} is {brief(before)} in the files, but reads {brief(after)}"
+        for key, (before, after) in settings.not_arrived(wanted, live).items()
+    ]
+    summary = f"{len(wanted)} settings arrive"
+    return {"problems": some(problems), "unread": unread, "summary": summary}
+
+
+def _module_config(stored: Stored) -> dict[str, Any]:
+    problems, count = [], 0
+    for name, module in routes.load_modules(stored).items():
+        folder = stored.path / name if (stored.path / name).is_dir() else stored.path
+        wanted = settings.plain(constructor_arguments(folder).get("model_config") or {})
+        count += len(wanted)
+        for key, before, after in changed(wanted, _model_settings(module)):
+            problems.append(f"{name}: {key} is {brief(before)} in the files, but {brief(after)}")
+    arrived = f", and its {count} model settings arrive" if count else ""
+    return {"problems": some(problems), "summary": f"the module is built as stored{arrived}"}
+
+
+def _model_settings(module: Any) -> Any:
+    held = getattr(module, "model_config", None)
+    return settings.plain(held or getattr(module.config, "model_config_dict", None) or {})
+
+
+def _load(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
+    return loading.check(stored, request.get("builder"), request["forced"])
+
+
+def _portrait(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
+    """All that makes this agent what it is: its state, its settings and its answers."""
+    held = snapshot.of_stored(stored)
+    subject = loading.load_fully(stored, held)
+    if stored.kind == "algorithm":
+        live, parts = snapshot.of_algorithm(subject), snapshot.policies_of(subject)
+        configs = {"": settings.effective(subject.config)}
+    else:
+        live, parts, configs = {}, subject if stored.kind == "policy" else {}, {}
+    configs.update((name, settings.effective(policy.config)) for name, policy in parts.items())
+    portrait = {
+        # What Ray does not bring back of its own files still counts as the agent's.
+        "state": {**live, **held},
+        "moments": {} if stored.kind == "module" else snapshot.moments(subject),
+        "settings": configs,
+        "stack": "new" if not parts else "hybrid" if stored.modules else "old",
+    }
+    questions = request.get("questions")
+    if stored.kind == "algorithm":
+        return {**portrait, "answers": acting.answers(subject, questions)}
+    answers = {}
+    for name, part in subject.items():
+        asked = questions and {"policies": {DEFAULT: questions["policies"].get(name)}}
+        answers[name] = acting.answers(part, asked)["policies"][DEFAULT]
+    return {**portrait, "answers": {"policies": answers, "agents": []}}
+
+
+def _train(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
+    if stored.kind == "module":
+        raise NotRunError("an RLModule checkpoint holds no learner to train it")
+    held = snapshot.of_stored(stored)
+    subject = loading.load_fully(stored, held)
+    if stored.kind == "policy":
+        return training.check_policy(subject[DEFAULT])
+    return training.check_algorithm(subject, held)
+
+
+_JOBS = {"config": _config, "load": _load, "portrait": _portrait, "train": _train}

@@ -1,0 +1,134 @@
+"""The train step: learning goes on from where it stood."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Iterator
+
+import numpy as np
+
+from . import snapshot
+from .differences import some
+from .failures import NotRunError
+from .snapshot import ITERATION, STEPS, Snapshot
+
+# Learners with a queue or an empty replay buffer take a few iterations to make their first update.
+_PATIENCE = 8
+_SYNTHETIC_ROWS = 32
+
+
+def train_until_updated(algorithm: Any) -> list[dict[str, Any]]:
+    results: list[dict[str, Any]] = []
+    while len(results) < _PATIENCE and not (results and _losses(results[-1])):
+        results.append(algorithm.train())
+    return results
+
+
+def _losses(result: Any) -> dict[str, float]:
+    return {
+        name: float(np.mean(snapshot.fingerprint(value)))
+        for name, value in snapshot.leaves(result, "")
+        if name.endswith(("loss", "mean_td_error", "mean_q"))
+        and not name.startswith(("/config", "/evaluation"))
+        and isinstance(snapshot.fingerprint(value), (int, float))
+    }
+
+
+def check_algorithm(algorithm: Any, held: Snapshot) -> dict[str, Any]:
+    before = snapshot.of_algorithm(algorithm)
+    results = train_until_updated(algorithm)
+    after = snapshot.of_algorithm(algorithm)
+    losses = _losses(results[-1])
+    problems = _unsound(losses, before, after) + list(_restarted(before, after, results))
+    problems += _off_schedule(algorithm, before.get(STEPS, 0), after.get(STEPS, 0))
+    if not losses and not problems:
+        raise NotRunError(f"it sampled for {len(results)} iterations, but learning has not begun")
+    spans = [
+        f"{name.partition('/')[2]} {before.get(name, 0):.0f} to {after[name]:.0f}"
+        for name in (ITERATION, STEPS)
+        if name in after
+    ]
+    return {"problems": some(problems), "summary": f"{', '.join(spans)}; losses finite"}
+
+
+def _unsound(losses: dict[str, float], before: Snapshot, after: Snapshot) -> list[str]:
+    problems = [f"{name[1:]} is {loss}" for name, loss in losses.items() if not math.isfinite(loss)]
+    weights = [name for name in after if name.startswith("weights")]
+    if losses and all(before.get(name) == after[name] for name in weights):
+        problems.append("training changed no weight")
+    return problems
+
+
+def _restarted(before: Snapshot, after: Snapshot, results: list[Any]) -> Iterator[str]:
+    if results[0]["training_iteration"] != before.get(ITERATION, 0) + 1:
+        yield f"iteration {before.get(ITERATION, 0)} is followed by {results[0]['training_iteration']}"
+    for name, count in before.items():
+        rising = name == STEPS or name.endswith(
+            ("/step", "global_timestep", "_sampled", "_trained")
+        )
+        if rising and after.get(name, 0) < count:
+            yield f"{name} falls from {count} to {after.get(name, 0)}"
+    sampled = sum(map(_sampled, results))
+    if after.get(STEPS, 0) < before.get(STEPS, 0) + sampled:
+        yield f"{before.get(STEPS, 0)} steps and {sampled} more are counted as {after.get(STEPS, 0)}"
+
+
+def _sampled(result: dict[str, Any]) -> int:
+    runners = result.get("env_runners") or {}
+    return int(
+        result.get("num_env_steps_sampled_this_iter") or runners.get("num_env_steps_sampled") or 0
+    )
+
+
+def _off_schedule(algorithm: Any, start: float, end: float) -> list[str]:
+    """A scheduled value must be one that its schedule takes during the steps just made."""
+    problems = []
+    for name, schedule, value, scale in _scheduled(algorithm):
+        if not isinstance(schedule, (list, tuple)) or not isinstance(value, (int, float)):
+            continue
+        steps, values = zip(*schedule)
+        span = [start, *(step for step in steps if start < step < end * scale), end * scale]
+        reached = np.interp(span, steps, values)
+        if not reached.min() * (1 - 1e-4) <= value <= reached.max() * (1 + 1e-4):
+            problems.append(f"{name} is {value:g}, but its schedule stands at {reached[0]:g}")
+    return problems
+
+
+def _scheduled(algorithm: Any) -> Iterator[tuple[str, Any, Any, float]]:
+    """Name, schedule, present value, and how many of the schedule's steps make an env step."""
+    learner = snapshot.learner_of(algorithm)
+    if learner is None:
+        for name, policy in snapshot.policies_of(algorithm).items():
+            scale = max(int(policy.global_timestep) / _steps(algorithm), 1)
+            for key, attribute in (("lr", "cur_lr"), ("entropy_coeff", "entropy_coeff")):
+                value = getattr(policy, attribute, None)
+                yield f"{name}: {key}", policy.config.get(f"{key}_schedule"), value, scale
+        return
+    for name, optimizer in learner._named_optimizers.items():
+        scheduler = getattr(learner, "_optimizer_lr_schedules", {}).get(optimizer)
+        if scheduler is not None and hasattr(optimizer, "param_groups"):
+            schedule = getattr(getattr(scheduler, "_schedule", None), "endpoints", None)
+            yield f"{name}: lr", schedule, float(optimizer.param_groups[0]["lr"]), 1
+
+
+def _steps(algorithm: Any) -> int:
+    return int(algorithm._counters.get("num_env_steps_sampled") or 1)
+
+
+def check_policy(policy: Any) -> dict[str, Any]:
+    """A policy alone has no environment, so it learns from a made-up batch."""
+    if policy.config.get("_enable_rl_module_api") is True or hasattr(policy.model, "forward_train"):
+        raise NotRunError("this policy is trained by a learner, which a policy checkpoint lacks")
+    before = snapshot.of_policies({"": policy}, beside_a_learner=False)
+    batch = policy._get_dummy_batch_from_view_requirements(_SYNTHETIC_ROWS)
+    batch["rewards"] = np.linspace(0, 1, _SYNTHETIC_ROWS, dtype=np.float32)
+    states = [key for key in batch if key.startswith("state_in_")]
+    if states:
+        length = min(policy.config["model"]["max_seq_len"], _SYNTHETIC_ROWS)
+        length = math.gcd(length, _SYNTHETIC_ROWS)
+        batch.update({key: batch[key][::length] for key in states})
+        batch["seq_lens"] = np.full(_SYNTHETIC_ROWS // length, length, np.int32)
+    losses = _losses(policy.learn_on_batch(policy.postprocess_trajectory(batch)))
+    after = snapshot.of_policies({"": policy}, beside_a_learner=False)
+    summary = "one update on a synthetic batch, as a policy has no environment; losses finite"
+    return {"problems": _unsound(losses, before, after), "summary": summary}

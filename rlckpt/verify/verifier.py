@@ -1,0 +1,260 @@
+"""Climb the steps of a proof, with one start-up of Ray for each environment."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from rlckpt.checkpoint import agent
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.config import DICT_SPELLINGS
+from rlckpt.checkpoint.locate import locate
+from rlckpt.checkpoint.record import read_history
+from rlckpt.errors import RlckptError
+from rlckpt.formats.values import same
+from rlckpt.releases import Release, minors
+from rlckpt.rules import DEPRECATED, Platform
+from rlckpt.rules.step import facts_of
+from rlckpt.upgrade.plan import require_whole
+from rlckpt.upgrade.registry import renames
+from rlckpt.upgrade.source import Source, identify
+from rlckpt.upgrade.target import resolve_target
+from rlckpt.verify import environments
+from rlckpt.verify.child import Probe, Reply
+from rlckpt.verify.likeness import Intent, Portrait, judge
+from rlckpt.verify.local import LOCAL_SETTINGS, localize
+from rlckpt.verify.probe.differences import some
+from rlckpt.verify.report import LEVELS, Level, StepResult, VerifyReport
+from rlckpt.verify.trust import code_to_trust
+
+PathLike = str | os.PathLike[str]
+Trust = bool | Callable[[Path, list[str]], bool]
+"""Whether to run a checkpoint's code, or a function that decides given the list of it."""
+
+DEFAULT_TIMEOUT = 600.0
+_OPEN_PROBES = 3  # Each holds Ray and torch in memory.
+
+
+@dataclass
+class _Subject:
+    """A checkpoint, ready for the probe."""
+
+    root: Path
+    source: Source
+    target: Platform
+    probe: Probe
+    loaded_from: Path
+    notes: list[str] = field(default_factory=list)
+
+
+class Verifier:
+    """Verifies any number of checkpoints. Use it in a `with` block, which ends its processes."""
+
+    def __init__(
+        self,
+        *,
+        imports: Iterable[str] = (),
+        trust: Trust = False,
+        timeout: float = DEFAULT_TIMEOUT,
+        progress: Callable[[str], None] = lambda message: None,
+    ) -> None:
+        self._imports = [_absolute(name) for name in imports]
+        self._trust, self._timeout, self._progress = trust, timeout, progress
+        self._probes: dict[Path, Probe] = {}
+        self._portraits: dict[tuple[Path, str | None], Portrait] = {}
+
+    def __enter__(self) -> Verifier:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        while self._probes:
+            self._probes.popitem()[1].close()
+
+    def verify(
+        self,
+        path: PathLike,
+        *,
+        to: str | None = None,
+        against: PathLike | None = None,
+        level: Level = "train",
+        python: str | None = None,
+        config: str | None = None,
+        from_release: str | None = None,
+    ) -> VerifyReport:
+        """`from_release` names the release that wrote the original, or else `path` itself."""
+        if level not in LEVELS:
+            raise RlckptError(f"there is no level {level}", hint=f"use {', '.join(LEVELS)}")
+        if config and ":" not in config:
+            raise RlckptError(f"--config {config} names no function", hint="write module:function")
+        wanted = LEVELS[: LEVELS.index(level) + 1]
+        original = None if against is None else locate(against)
+        steps: list[StepResult] = []
+        with self._subject(path, to, python, None if original else from_release) as subject:
+            # The two releases start up side by side.
+            drawn = self.portrait(original, from_release) if original and "act" in wanted else None
+            stopped = None
+            for name in LEVELS:
+                if stopped or name not in wanted:
+                    steps.append(StepResult(name, "not run", stopped or f"the level is {level}"))
+                    continue
+                self._progress(f"{name}: {subject.root.name} under Ray {subject.target.release}")
+                if name == "act":
+                    steps.append(self._act(subject, drawn))
+                    continue
+                reply = self._ask(subject, name, drawn, builder=config and _absolute(config))
+                steps.append(_result(name, _with_stale_keys(reply, subject)))
+                if "error" in reply:
+                    stopped = f"{name} failed"
+        notes = list(dict.fromkeys(subject.notes))
+        return VerifyReport(subject.root, subject.target, original, level, steps, notes)
+
+    def portrait(self, path: PathLike, from_release: str | None = None) -> Portrait:
+        """An agent's `answers`, state and settings under the Ray and Python that wrote it.
+
+        If that Ray cannot load it, there is an `error` instead. Each is drawn only once.
+        """
+        root = locate(path)
+        if (root, from_release) not in self._portraits:
+            with self._subject(root, None, None, from_release, own=True) as subject:
+                self._progress(f"act: {root.name} under Ray {subject.target.release}")
+                self._portraits[root, from_release] = {
+                    **self._ask(subject, "portrait"),
+                    "release": subject.target.release,
+                    "migrations": len(read_history(root)),
+                }
+        return self._portraits[root, from_release]
+
+    def _act(self, subject: _Subject, original: Portrait | None) -> StepResult:
+        if original is None:
+            return StepResult("act", "not run", "nothing to compare with: give --against ORIGINAL")
+        if "answers" not in original:
+            failure = _result("act", original)
+            why = f"the original fails under its own Ray {original['release']}: {failure.summary}"
+            return replace(failure, status="not run", summary=why, problems=[])
+        subject.notes += original["stand_ins"]
+        migrated = self._ask(subject, "portrait", original)
+        if "answers" not in migrated:
+            return _result("act", migrated)
+        history = read_history(subject.root)[original["migrations"] :]
+        intent = Intent.of(history, renames(original["release"], subject.target.release))
+        return judge(original, migrated, intent)
+
+    def _ask(
+        self, subject: _Subject, job: str, original: Portrait | None = None, **request: Any
+    ) -> Reply:
+        search_path = [os.getcwd(), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+        spelled = {DICT_SPELLINGS.get(key, key): value for key, value in LOCAL_SETTINGS.items()}
+        reply = subject.probe.ask(
+            job,
+            timeout=self._timeout,
+            path=str(subject.loaded_from),
+            algorithm=subject.source.algorithm,
+            imports=self._imports,
+            search_path=[os.path.abspath(entry) for entry in search_path if entry],
+            # For the algorithm that --config builds, which no scratch copy reaches.
+            local={**LOCAL_SETTINGS, **spelled, "num_gpus": 0, "num_gpus_per_learner": 0},
+            questions=original and original.get("answers"),
+            **request,
+        )
+        subject.notes += reply.get("stand_ins", [])
+        return reply
+
+    @contextmanager
+    def _subject(
+        self,
+        path: PathLike,
+        to: str | None,
+        python: str | None,
+        from_release: str | None,
+        own: bool = False,
+    ) -> Iterator[_Subject]:
+        checkpoint = Checkpoint.open(path)
+        require_whole(checkpoint)
+        source = identify(checkpoint, from_release)
+        target = _target(source, str(source.platform.release) if own else to, python)
+        self._require_trust(checkpoint)
+        probe = self._probe(target, agent.framework(checkpoint))
+        with tempfile.TemporaryDirectory(prefix="rlckpt-") as scratch:
+            subject = _Subject(checkpoint.root, source, target, probe, checkpoint.root)
+            if edits := localize(checkpoint, source, Path(scratch)):
+                done = "; ".join(dict.fromkeys(edit.summary for edit in edits))
+                subject.notes.append(f"verified in one process, on a scratch copy: {done}")
+                subject.loaded_from = Path(scratch)
+            yield subject
+
+    def _require_trust(self, checkpoint: Checkpoint) -> None:
+        code = [] if self._trust is True else code_to_trust(checkpoint)
+        if code and not (callable(self._trust) and self._trust(checkpoint.root, code)):
+            raise RlckptError(
+                f"loading {checkpoint.root} would run its code: {'; '.join(some(code, 2))}",
+                hint="if you trust its author, add --trust",
+            )
+
+    def _probe(self, target: Platform, framework: str) -> Probe:
+        interpreter = target.interpreter or environments.ensure(
+            target.release, target.python, framework, target.libraries, self._progress
+        )
+        probe = self._probes.pop(interpreter, None) or Probe(interpreter)
+        if len(self._probes) >= _OPEN_PROBES:
+            self._probes.pop(next(iter(self._probes))).close()
+        self._probes[interpreter] = probe
+        return probe
+
+
+def _absolute(name: str) -> str:
+    """`module` or `file.py`, with any `:function`, for a child that runs in another folder."""
+    return os.path.abspath(name) if name.endswith(".py") or ".py:" in name else name
+
+
+def _target(source: Source, to: str | None, python: str | None) -> Platform:
+    """As for every command; but with no target to be found, the checkpoint's own release."""
+    try:
+        return resolve_target(source.platform, to, python)
+    except RlckptError:
+        if to is not None:
+            raise
+        return resolve_target(source.platform, str(source.platform.release), python)
+
+
+def _result(name: Level, reply: Reply) -> StepResult:
+    problems = [*filter(None, [reply.get("error")]), *reply.get("problems", [])]
+    notes = reply.get("notes", [])
+    if problems:
+        hint, traceback = reply.get("hint"), reply.get("traceback")
+        return StepResult(name, "failed", problems[0], problems, notes, hint, traceback)
+    if "not_run" in reply:
+        return StepResult(name, "not run", reply["not_run"], notes=notes)
+    return StepResult(name, "passed", reply["summary"], notes=notes)
+
+
+def _with_stale_keys(reply: Reply, subject: _Subject) -> Reply:
+    """A key that Ray ignores is a fault if it once read it. Any other may be the user's own."""
+    release, algorithm = subject.target.release, subject.source.algorithm
+    places: dict[str, str] = {}
+    for place, keys in reply.get("unread", {}).items():
+        places = {**dict.fromkeys(keys, place), **places}
+    stale = {key: last for key in places if (last := _last_reader(key, algorithm, release))}
+    problems = [
+        f"{places[key]} holds {key}, which Ray ignores: {last.minor} last read it"
+        for key, last in stale.items()
+    ]
+    others = ", ".join(some([key for key in places if key not in stale]))
+    notes = [f"settings that Ray itself does not know: {others}"] if others else []
+    return {
+        **reply,
+        "problems": reply.get("problems", []) + some(problems),
+        "notes": reply.get("notes", []) + notes,
+    }
+
+
+def _last_reader(key: str, algorithm: str | None, target: Release) -> Release | None:
+    for release in reversed([each for each in minors() if each.minor != target.minor]):
+        facts = facts_of(release, algorithm) if release < target else None
+        if facts and key in facts.facts["defaults"] and not same(facts.default(key), DEPRECATED):
+            return release
+    return None
