@@ -10,6 +10,8 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 import rlckpt
+from rlckpt.cli.envs import envs
+from rlckpt.cli.facts import facts
 from rlckpt.cli.inspect import inspect
 from rlckpt.cli.migrate import migrate
 from rlckpt.cli.output import line
@@ -22,6 +24,8 @@ app = Typer(
 )
 for command in (inspect, migrate, verify):
     app.command()(command)
+app.add_typer(envs, name="envs")
+app.command(hidden=True)(facts)
 
 
 def _print_version(asked: bool) -> None:
