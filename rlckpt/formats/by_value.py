@@ -76,7 +76,8 @@ class StoredCode:
 
     @property
     def name(self) -> str:
-        return name_of(self.node) or _text(self._code_field(11)) or "<unnamed>"
+        own = name_of(self.node) if self.kind == "class" else self.attributes.get("__qualname__")
+        return _text(own) or _text(self._code_field(11)) or "<unnamed>"
 
     @property
     def module(self) -> str:

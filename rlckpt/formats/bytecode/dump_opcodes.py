@@ -5,7 +5,7 @@ import opcode
 
 caches = getattr(opcode, "_inline_cache_entries", {})
 if isinstance(caches, list):
-    caches = dict(zip(opcode.opname, caches))  # noqa: B905 (runs on Python 3.7)
+    caches = dict(zip(opcode.opname, caches))
 table = {
     number: [name, caches.get(name, 0)]
     for name, number in opcode.opmap.items()
