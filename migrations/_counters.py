@@ -11,7 +11,7 @@ from rlckpt.formats.arrays import scalar
 from rlckpt.formats.graph import Call, dig, mapping
 from rlckpt.rules import Step, change, tidy
 
-from ._component_tree import LEARNER_STATE, RUNNER_STATE
+from ._new_stack import LEARNER_STATE, RUNNER_STATE
 
 SEPARATOR = "--"
 SAMPLED = "num_env_steps_sampled_lifetime"

@@ -21,7 +21,7 @@ from rlckpt.formats.graph import Call, Global, attributes, dig, mapping
 from rlckpt.formats.values import name_of
 from rlckpt.rules import Step, blocker, change, note
 
-from ._component_tree import (
+from ._new_stack import (
     is_multi_agent,
     module_keywords,
     optimizers,

@@ -13,7 +13,7 @@ from rlckpt.findings import Finding
 from rlckpt.formats.graph import Global, dig, mapping
 from rlckpt.rules import Step, change, note
 
-from ._component_tree import is_multi_agent, keywords, model_configs, module_ids
+from ._new_stack import is_multi_agent, keywords, model_configs, module_ids
 
 TIME_AXIS = (
     "ray.rllib.connectors.common.add_time_dim_to_batch_and_zero_pad.AddTimeDimToBatchAndZeroPad"

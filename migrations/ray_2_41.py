@@ -23,8 +23,8 @@ from rlckpt.rules import (
     tidy,
 )
 
-from . import _component_tree as tree
 from . import _counters
+from . import _new_stack as tree
 from ._reset import ResetKeys
 
 _ALGORITHMS = "ray.rllib.algorithms"
@@ -236,7 +236,6 @@ MIGRATION = Migration(
 )
 
 STANDING = Migration(
-    DropKey("total_train_batch_size", why="derived from the size per learner, and read-only"),
     Transform(
         "offline-restore",
         _refuse_offline,

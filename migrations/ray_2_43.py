@@ -12,7 +12,7 @@ from rlckpt.findings import Finding
 from rlckpt.formats.graph import mapping
 from rlckpt.rules import KeepDefault, Migration, Step, Transform, blocker, change
 
-from . import _buffer_type, _component_tree, _counters
+from . import _buffer_type, _counters, _new_stack
 
 _CHANNELS_FOR_64 = (32, 64, 128, 256)
 _OLD_STACK_MODELS = ("model", "policy_model_config", "q_model_config")
@@ -50,7 +50,7 @@ def _images(space: Space | None) -> Iterator[tuple[int, ...]]:
 
 def _models(checkpoint: Checkpoint) -> Iterator[tuple[str, dict[Any, Any]]]:
     if agent.stack(checkpoint) == "new":
-        yield from _component_tree.model_configs(checkpoint)
+        yield from _new_stack.model_configs(checkpoint)
         return
     for config in checkpoint.configs:
         for key in _OLD_STACK_MODELS:
@@ -60,7 +60,7 @@ def _models(checkpoint: Checkpoint) -> Iterator[tuple[str, dict[Any, Any]]]:
 
 def _validate_again(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     for config in checkpoint.configs:
-        if config.get("_validate_config") is False and _component_tree.has_refused_learner(config):
+        if config.get("_validate_config") is False and _new_stack.has_refused_learner(config):
             config["_validate_config"] = True
             yield change("turn validation back on", config.file, old=False, new=True)
 

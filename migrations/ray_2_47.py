@@ -13,7 +13,7 @@ from rlckpt.findings import Finding
 from rlckpt.formats.graph import Global, dig
 from rlckpt.rules import AddKeys, Migration, Step, Transform, change
 
-from ._component_tree import is_offline, module_keywords
+from ._new_stack import is_offline, module_keywords
 
 _IDLE_ENV = "ray.rllib.examples.envs.classes.random_env.RandomEnv"
 

@@ -11,7 +11,7 @@ from rlckpt.formats.graph import attributes
 from rlckpt.rules import DropKey, Migration, Step, Transform, change, tidy
 
 from . import _joint_critic
-from ._component_tree import model_configs
+from ._new_stack import model_configs
 
 
 def _extend_model_configs(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
