@@ -90,14 +90,15 @@ def iteration(checkpoint: Checkpoint) -> int | None:
 
 def env_steps(checkpoint: Checkpoint) -> int | None:
     state = algorithm_state(checkpoint)
-    policy_state = checkpoint.state("policy_state")
+    logged = dig(state, "metrics_logger", "stats", ("num_env_steps_sampled_lifetime",), "values")
     places = (
         dig(state, "counters", "num_env_steps_sampled"),
         dig(checkpoint.state("env_runner/state"), "num_env_steps_sampled_lifetime"),
+        sum(filter(None, map(_count, logged))) if isinstance(logged, list) else None,
         dig(tune_metadata(checkpoint), "last_result", "timesteps_total"),
         dig(tune_metadata(checkpoint), "timesteps_total"),
         dig(state, "train_exec_impl", "counters", "num_steps_sampled"),
-        dig(policy_state, "global_timestep"),
+        dig(checkpoint.state("policy_state"), "global_timestep"),
     )
     return next(filter(None, map(_count, places)), None)
 
@@ -173,7 +174,8 @@ def _modules(checkpoint: Checkpoint) -> Iterator[Policy]:
         if not stem.endswith("module_state") or name != checkpoint.state_file(stem):
             continue
         folder = stem.removesuffix("module_state").removesuffix("module_state_dir/")
-        if not (weights := checkpoint[name]) or folder.startswith(("env_runner", "eval_")):
+        weights = checkpoint[name]  # a container of modules has a state too, with none
+        if next(_arrays(weights), None) is None or folder.startswith(("env_runner", "eval_")):
             continue
         constructor = checkpoint.get(folder + CONSTRUCTOR)
         arguments = dig(constructor, "ctor_args_and_kwargs")

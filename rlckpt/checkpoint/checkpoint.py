@@ -40,9 +40,11 @@ class Checkpoint:
         self.kind: layout.Kind = kind
         self._follow_links()
         self._adopt_params()
-        self.files: dict[str, Blob | Document] = dict(self.sources)
+        self.files: dict[str, Blob | Document] = {
+            name: source for name, source in self.sources.items() if not layout.is_litter(name)
+        }
         """The files as they would be written."""
-        for name in layout.ray_files(self.sources, kind):
+        for name in layout.ray_files(self.files, kind):
             self.document(name)
 
     @classmethod

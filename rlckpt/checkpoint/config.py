@@ -19,6 +19,11 @@ DICT_SPELLINGS = {
     "num_rollout_workers": "num_workers",
 }
 """How `AlgorithmConfig.to_dict` spells some attributes."""
+_STILL_SPELLED = {
+    "num_env_runners": "num_workers",
+    "num_cpus_for_main_process": "num_cpus_for_driver",
+}
+"""For some releases after these were renamed, `to_dict` kept the spelling."""
 _ATTRIBUTES = {spelling: name for name, spelling in DICT_SPELLINGS.items()}
 _MULTI_AGENT = "multiagent"  # up to Ray 2.5, to_dict nests the multi-agent settings
 
@@ -63,6 +68,8 @@ class Config(MutableMapping[str, Any]):
             return entries, key
         if key in (nested := mapping(entries.get(_MULTI_AGENT))):
             return nested, key
+        if key in _STILL_SPELLED and _STILL_SPELLED[key] in entries:
+            return entries, _STILL_SPELLED[key]
         return entries, spelling if spelling in entries or self.from_to_dict else key
 
     def __contains__(self, key: object) -> bool:

@@ -47,6 +47,12 @@ def kind_of(names: Collection[str]) -> Kind | None:
     return None
 
 
+def is_litter(name: str) -> bool:
+    """What file managers leave about. Ray would take one in `policies/` for a policy."""
+    base = name.rpartition("/")[2]
+    return base.startswith("._") or base in (".DS_Store", "Thumbs.db", "desktop.ini")
+
+
 def ray_files(names: Collection[str], kind: Kind) -> list[str]:
     """The files that hold Ray's state, in order of authority. Any others are the user's own."""
     single_file = any(map(SINGLE_FILE.fullmatch, names))
@@ -54,8 +60,6 @@ def ray_files(names: Collection[str], kind: Kind) -> list[str]:
     def is_rays(name: str) -> bool:
         top, _, below = name.partition("/")
         base = name.rpartition("/")[2]
-        if base.startswith("._"):  # macOS adds these to archives
-            return False
         if below and top in COMPONENTS and kind != "module":
             return base.endswith((*STATE_ENDINGS, ".json"))
         if below and kind != "module":

@@ -62,6 +62,12 @@ def _print(report: InspectReport, verbose: bool) -> None:
     if wanted := [(need.kind, need.name) for need in report.needs if need.kind != "call"]:
         heading("Your code that it needs")
         table(wanted)
+    if report.code:
+        heading("Your code that it carries")
+        for code in report.code:
+            paragraph("  ", f"{code.kind} {code.name}" + (f" ({code.place})" if code.place else ""))
+            for row in (code.source or "").splitlines():
+                line((f"      {row}", "dim"))
     if calls := [need for need in report.needs if need.kind == "call"]:
         heading("Loading it would call")
         for call in calls:
@@ -81,7 +87,7 @@ def _print(report: InspectReport, verbose: bool) -> None:
 
 def _overview(report: InspectReport) -> Iterator[tuple[str, str]]:
     ray = report.ray if report.ray_basis == "stated" else f"{report.ray} ({report.ray_basis})"
-    python = f"{report.python or 'unknown'} ({report.python_basis})"
+    python = f"{report.python} ({report.python_basis})" if report.python else report.python_basis
     yield "Made for" if report.migrated_from else "Saved by", f"Ray {ray}, Python {python}"
     if report.migrated_from:
         yield "Migrated", f"from Ray {report.migrated_from}"

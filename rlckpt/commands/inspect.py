@@ -15,6 +15,7 @@ from rlckpt.formats.graph import dig
 from rlckpt.rules import Platform
 from rlckpt.upgrade.needs import Need, needs
 from rlckpt.upgrade.plan import Options, plan, require_whole
+from rlckpt.upgrade.python import stored_code
 from rlckpt.upgrade.source import identify, stored_algorithm_name
 
 
@@ -25,6 +26,17 @@ class PolicySummary:
     observation_space: str | None
     action_space: str | None
     parameters: int
+
+
+@dataclass(frozen=True)
+class CarriedCode:
+    """A function or class of the user's that the checkpoint holds by value."""
+
+    kind: str
+    name: str
+    place: str
+    source: str | None
+    """Recovered from its bytecode, where that can be done."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +59,7 @@ class InspectReport:
     env_steps: int | None
     policies: list[PolicySummary]
     needs: list[Need]
+    code: list[CarriedCode]
     settings: list[Setting]
     """Those that differ from the defaults of the Ray that saved it."""
     missing: list[str]
@@ -89,6 +102,10 @@ def inspect(
         env_steps=agent.env_steps(checkpoint),
         policies=[_summary(policy) for policy in agent.policies(checkpoint)],
         needs=needs(checkpoint),
+        code=[
+            CarriedCode(each.kind, each.name, each.place, each.source())
+            for each in stored_code(checkpoint)
+        ],
         settings=changed_settings(checkpoint, source, show_secrets),
         missing=missing,
     )

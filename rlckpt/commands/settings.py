@@ -42,14 +42,17 @@ class Setting:
 def changed_settings(checkpoint: Checkpoint, source: Source, show_secrets: bool) -> list[Setting]:
     if (config := checkpoint.config) is None:
         return []
-    defaults = facts_of(source.release or known()[0], source.algorithm).defaults
+    facts = facts_of(source.release or known()[0], source.algorithm)
+    defaults = facts.defaults
+    keys = {facts.aliases.get(key, key) if key not in defaults else key for key in config}
     return [
         Setting(
             key,
             show(value) if show_secrets else display(key, value),
             None if default is ABSENT else show(default),
         )
-        for top in sorted(set(config) - _BOOKKEEPING)
+        for top in sorted(keys - _BOOKKEEPING)
+        if top in config
         for key, value, default in _leaves(top, config[top], defaults.get(top, ABSENT))
         if not same(value, default) and not (default is ABSENT and _is_unset(value))
     ]

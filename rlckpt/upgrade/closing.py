@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator
 
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.config import DICT_SPELLINGS
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import mapping
+from rlckpt.formats.values import show
 from rlckpt.releases import known
-from rlckpt.rules import ABSENT, Step, Transform, blocker, tidy
+from rlckpt.rules import ABSENT, Step, Transform, blocker, holders, tidy
 
 
 def _algorithm_remains(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
@@ -24,6 +27,30 @@ def _algorithm_remains(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
         why=f"Ray {last.minor} is the last release before it that does",
         hint=f"migrate --to {(later or last).minor}, or take the policy out with rlckpt export",
     )
+
+
+def _keys_are_writable(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    # Some are also how a dict spells an attribute, as `num_workers` is.
+    read_only = step.new.read_only - step.new.dict_keys - {*DICT_SPELLINGS.values()}
+    for config in checkpoint.configs:
+        for key in sorted(read_only & config.entries.keys()):
+            yield tidy(f"drop {key}", config.file, name=key, old=config.entries.pop(key))
+
+
+def _learner_resources(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    key = "custom_resources_per_learner"
+    for config in holders(checkpoint, key) if key in step.new.defaults else ():
+        for device in sorted({"CPU", "GPU"} & mapping(config[key]).keys()):
+            amount = show(config[key][device], 20)
+            others = {
+                name: each for name, each in config[key].items() if name not in ("CPU", "GPU")
+            }
+            yield blocker(
+                f"{key}={show(config[key], 60)} asks for {device}",
+                config.file,
+                hint=f"--set num_{device.lower()}s_per_learner={amount} "
+                f"--set {shlex.quote(f'{key}={show(others)}')}",
+            )
 
 
 def _names_remain(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
@@ -63,5 +90,13 @@ def _stamp(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
 
 
 ALGORITHM_REMAINS = Transform("removed-algorithm", _algorithm_remains, why="")
-NAMES_REMAIN = Transform("missing-name", _names_remain, why="loading imports it by that name")
-STAMP = Transform("ray_version", _stamp, why="so that it is not migrated twice")
+FIT_TO_TARGET = (
+    Transform("read-only", _keys_are_writable, why="Ray works it out, and lets nobody set it"),
+    Transform(
+        "custom_resources_per_learner",
+        _learner_resources,
+        why="Ray takes CPUs and GPUs from settings of their own",
+    ),
+    Transform("missing-name", _names_remain, why="loading imports it by that name"),
+    Transform("ray_version", _stamp, why="so that it is not migrated twice"),
+)

@@ -22,12 +22,12 @@ _DATA = re.compile(
     r"|(collections|datetime|decimal|fractions|enum|abc|typing|types|dataclasses)\.[A-Z_a-z]\w*"
     r"|pathlib(\._local)?\.\w*Path|copy_?reg\.(_reconstructor|__newobj__)|_codecs\.encode"
     r"|functools\.partial|_?operator\.getitem|logging\.getLogger|re\._compile|uuid\.UUID"
-    r"|random\.Random|argparse\.Namespace"
+    r"|random\.Random|argparse\.Namespace|inspect\.(Signature|Parameter|_ParameterKind)"
     r"|(ray\.)?cloudpickle\.cloudpickle(_fast)?\.\w+"
     r"|numpy\.(dtype|[\w.]+\.(_reconstruct|scalar|_frombuffer)|random\.[\w.]+)"
     r"|torch\.(_utils\._rebuild_\w+|storage\._load_from_bytes|Size|device|serialization\._get_layout)"
     r"|gym(nasium)?\.(utils\.seeding|spaces|vector\.vector_env|envs\.registration)\.[\w.]+"
-    r"|ray\.rllib\.[\w.]+\.[A-Z]\w*"
+    r"|ray\.rllib\.[\w.]+\.[A-Z]\w*|ray\.util\.annotations\.AnnotationType"
 )
 """What pickles call to rebuild plain data."""
 _REGISTERED = {

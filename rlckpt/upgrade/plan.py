@@ -13,7 +13,7 @@ from rlckpt.findings import Finding, Kind
 from rlckpt.rules import Platform, Rule, Step
 from rlckpt.upgrade import closing, libraries, python
 from rlckpt.upgrade.overrides import Cpu, Set
-from rlckpt.upgrade.registry import hops, migration_to
+from rlckpt.upgrade.registry import hops, migration_to, standing_rules
 from rlckpt.upgrade.source import Source, identify
 from rlckpt.upgrade.target import resolve_target
 
@@ -62,11 +62,13 @@ def plan(checkpoint: Checkpoint, options: Options, source: Source | None = None)
             found = run(migration_to(after), checkpoint, replace(whole, before=before, after=after))
             findings += [replace(finding, release=after.minor) for finding in found]
     if not _stuck(findings):
-        asked = [Set(key, value) for key, value in options.settings.items()]
-        steps = [*python.steps(options.replace), *libraries.steps(), *asked, *[Cpu()] * options.cpu]
+        asked: list[Rule] = [Set(key, value) for key, value in options.settings.items()]
+        asked += [Cpu()] * options.cpu
+        standing = standing_rules(target.release)
+        steps = [*asked, *standing, *python.steps(options.replace), *libraries.steps()]
         findings += run(steps, checkpoint, whole)
     if not _stuck(findings):
-        findings += run([closing.NAMES_REMAIN, closing.STAMP], checkpoint, whole)
+        findings += run(closing.FIT_TO_TARGET, checkpoint, whole)
     return Plan(source, target, [_judged(finding, options.accept) for finding in findings])
 
 

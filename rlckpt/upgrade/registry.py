@@ -5,16 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterator
 from importlib import import_module
 from itertools import pairwise
+from types import ModuleType
 
 from rlckpt.releases import Release, minors
-from rlckpt.rules import Migration, RenameKey
+from rlckpt.rules import Migration, RenameKey, Rule
 
 
 def migration_to(release: Release) -> Migration:
     """What a minor release changed since the one before."""
-    module = import_module(f"rlckpt.migrations.ray_{release.minor.replace('.', '_')}")
-    migration: Migration = module.MIGRATION
+    migration: Migration = _module(release).MIGRATION
     return migration
+
+
+def standing_rules(target: Release) -> list[Rule]:
+    """Faults of Ray's that began with some release, and that its own checkpoints meet too."""
+    releases = (release for release in minors()[1:] if release <= target)
+    return [rule for release in releases for rule in getattr(_module(release), "STANDING", ())]
 
 
 def hops(source: Release, target: Release) -> Iterator[tuple[Release, Release]]:
@@ -33,3 +39,7 @@ def renames(source: Release, target: Release) -> dict[str, str]:
                 names = {old: rule.to if new == rule.name else new for old, new in names.items()}
                 names[rule.name] = rule.to
     return {old: new for old, new in names.items() if old != new}
+
+
+def _module(release: Release) -> ModuleType:
+    return import_module(f"rlckpt.migrations.ray_{release.minor.replace('.', '_')}")

@@ -13,7 +13,7 @@ from rlckpt.checkpoint.record import read_history
 from rlckpt.errors import RlckptError
 from rlckpt.formats.graph import dig
 from rlckpt.formats.values import name_of, same
-from rlckpt.releases import Algorithm, Release, known, resolve
+from rlckpt.releases import Algorithm, Release, algorithm_name, known, resolve
 from rlckpt.rules import Platform
 from rlckpt.upgrade.dating import infer_release
 from rlckpt.upgrade.python import infer_python
@@ -57,7 +57,7 @@ def identify(checkpoint: Checkpoint, given_release: str | None = None) -> Source
         (each for each in patches if each.version >= ray), patches[-1] if patches else None
     )
     nearest = release or known()[0 if ray < known()[0].version else -1]
-    python, python_basis = _python(checkpoint)
+    python, python_basis = _python(checkpoint, release)
     libraries = _libraries(checkpoint, release) if release else {}
     return Source(
         str(ray), basis, python, python_basis, release, libraries, _algorithm(checkpoint, nearest)
@@ -80,11 +80,11 @@ def _version(text: str | None) -> Version | None:
     return None if version.is_devrelease else Version(version.base_version)
 
 
-def _python(checkpoint: Checkpoint) -> tuple[tuple[int, int] | None, str]:
+def _python(checkpoint: Checkpoint, release: Release | None) -> tuple[tuple[int, int] | None, str]:
     recorded = dig(read_history(checkpoint.root)[-1:], 0, "target", "python")
     if version := _version(str(recorded)):
         return (version.major, version.minor), "recorded"
-    return infer_python(checkpoint)
+    return infer_python(checkpoint, release)
 
 
 def _libraries(checkpoint: Checkpoint, release: Release) -> dict[str, str]:
@@ -101,11 +101,12 @@ def _libraries(checkpoint: Checkpoint, release: Release) -> dict[str, str]:
 def _algorithm(checkpoint: Checkpoint, release: Release) -> str | None:
     """A user's subclass, or a lone policy, is known by its config and the classes that it names."""
     stored = stored_algorithm_name(checkpoint) or ""
-    bare = stored.rpartition(".")[2]
-    if bare in release.algorithms and (stored == bare or stored.startswith("ray.")):
+    bare = algorithm_name(stored.rpartition(".")[2])
+    if bare in release.algorithms and ("." not in stored or stored.startswith("ray.")):
         return bare
     config = checkpoint.config
     named = [policy.class_name or "" for policy in agent.policies(checkpoint)[:10]]
+    named = [name.replace("AsyncPPO", "APPO").replace("VTrace", "IMPALA") for name in named]
     config_class = config and name_of(config.owner.func if config.owner else config.get("class"))
 
     def likeness(algorithm: Algorithm) -> tuple[float, ...]:
@@ -113,8 +114,10 @@ def _algorithm(checkpoint: Checkpoint, release: Release) -> str | None:
         held = {key for key in own if config and key in config}
         return (
             config_class == algorithm.config_path,
-            len(held) - len(own - held),
-            sum(algorithm.name in name.rpartition(".")[2] for name in (bare, *named)),
+            len(held) - len(own - held) if config else 0,
+            sum(
+                algorithm.name.upper() in name.rpartition(".")[2].upper() for name in (bare, *named)
+            ),
             sum(
                 bool(config) and same(config[key], algorithm.defaults[key])
                 for key in held

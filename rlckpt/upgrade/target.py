@@ -58,7 +58,8 @@ def resolve_target(source: Platform, to: str | None = None, python: str | None =
     release = resolve(to)
     if to.count(".") < 2 and release.minor == source.release.minor:
         release = source.release
-    return Platform(release, _python(release, version, source), _libraries(release, source))
+    version = _python(release, version, source)
+    return Platform(release, version, _libraries(release, version, source))
 
 
 def _python(release: Release, asked: tuple[int, int] | None, source: Platform) -> tuple[int, int]:
@@ -72,9 +73,9 @@ def _python(release: Release, asked: tuple[int, int] | None, source: Platform) -
     return min(release.pythons, key=lambda python: abs(python[1] - wanted[1]))
 
 
-def _libraries(release: Release, source: Platform) -> dict[str, str]:
+def _libraries(release: Release, python: tuple[int, int], source: Platform) -> dict[str, str]:
     libraries = dict(release.libraries)
-    major = source.numpy_major
+    major = source.numpy_major if python < (3, 13) else 2  # numpy 1 has no wheels from 3.13 on
     if major in release.numpy_majors and not libraries["numpy"].startswith(f"{major}."):
         libraries["numpy"] = str(major)
     return libraries
