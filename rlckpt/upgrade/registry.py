@@ -7,8 +7,12 @@ from importlib import import_module
 from itertools import pairwise
 from types import ModuleType
 
+from packaging.version import Version
+
 from rlckpt.releases import Release, minors
 from rlckpt.rules import Migration, RenameKey, Rule
+
+_FIRST_STANDING = Version("2.41")  # no earlier module has any, so none is imported to look
 
 
 def migration_to(release: Release) -> Migration:
@@ -19,7 +23,9 @@ def migration_to(release: Release) -> Migration:
 
 def standing_rules(target: Release) -> list[Rule]:
     """Faults of Ray's that began with some release, and that its own checkpoints meet too."""
-    releases = (release for release in minors()[1:] if release <= target)
+    releases = (
+        release for release in minors() if _FIRST_STANDING <= release.version <= target.version
+    )
     return [rule for release in releases for rule in getattr(_module(release), "STANDING", ())]
 
 
