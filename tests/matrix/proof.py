@@ -1,0 +1,128 @@
+"""Decide one cell."""
+
+import json
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from make import trouble
+from recipes import recipe_named
+
+import rlckpt
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.layout import RECORD
+from rlckpt.formats.graph import Pickle, attributes
+from rlckpt.formats.values import same, show
+from rlckpt.releases import minors
+from rlckpt.verify.probe.acting_compare import compare
+
+from . import FIXTURES
+
+USER_CODE = str(FIXTURES / "user_code.py")
+
+
+@dataclass(frozen=True)
+class Result:
+    verdict: str  # passed, blocked, failed, or unmade: the source's Ray cannot write it
+    reason: str = ""
+    details: str = ""
+    two_hops: bool = False  # Whether two hops were compared with one
+
+
+def prove(cell, cache, verifier):
+    original = cache / str(cell.source) / cell.fixture
+    if not original.exists():
+        return Result("unmade", f"Ray {trouble(cell.fixture, original.parent)}")
+    with tempfile.TemporaryDirectory(prefix="matrix-") as scratch:
+        migration = _migrate(original, cell.target, Path(scratch, "direct"))
+        if migration.blocked:
+            return Result("blocked", _blockers(migration))
+        python = cell.target.python or None
+        report = verifier.verify(migration.output, against=original, python=python)
+        remark = ""
+        for step in report.steps:
+            if step.name == "act" and step.status == "not run" and _unrestorable(original):
+                remark = "its own Ray cannot restore it, so it was compared with its stored answers"
+                if found := differences_from_stored(original, migration.output, verifier):
+                    return Result("failed", f"act: {found[0]}", "\n".join(found))
+            elif step.status == "not run" and step.name != "act" and _is_part(cell):
+                remark = "a policy or module alone cannot take every step, but it loads and acts"
+            elif step.status != "passed":
+                details = "\n".join([*step.problems[1:], step.traceback or ""])
+                return Result("failed", f"{step.name} {step.status}: {step.summary}", details)
+        stopover = _in_two_hops(original, cell, Path(scratch))
+        if stopover and (found := file_differences(migration.output, stopover)):
+            return Result("failed", f"two hops differ from one: {found[0]}", "\n".join(found))
+    return Result("passed", remark, two_hops=stopover is not None)
+
+
+def _is_part(cell):
+    return recipe_named(cell.fixture).saver in ("policy", "module")
+
+
+def _unrestorable(original):
+    return trouble(original.name, original.parent) is not None
+
+
+def _migrate(path, target, output):
+    return rlckpt.migrate(path, to=target.ray, python=target.python or None, output=output)
+
+
+def _blockers(migration):
+    blocking = [finding for finding in migration.findings if finding.blocks]
+    return "; ".join(": ".join(filter(None, [found.summary, found.why])) for found in blocking)
+
+
+def stored_answers(original):
+    return json.loads(original.with_name(f"{original.name}.answers.json").read_text())
+
+
+def differences_from_stored(original, migrated, verifier):
+    """How the migrated agent's answers differ from those of the agent that was saved."""
+    portrait = verifier.portrait(migrated)
+    if "answers" not in portrait:
+        return [str(portrait.get("error") or portrait.get("not_run"))]
+    found = compare(stored_answers(original), portrait["answers"])
+    return [str(difference) for difference in found if difference.matters]
+
+
+def _in_two_hops(original, cell, scratch):
+    """The same migration by way of a release near the middle that can take the checkpoint."""
+    source, target = cell.source.release, cell.target.release
+    between = [release for release in minors() if source < release < target]
+    middle = len(between) // 2
+    for release in between[middle:] + between[:middle]:
+        first = rlckpt.migrate(original, to=str(release), output=scratch / "stopover")
+        if not first.blocked:
+            second = _migrate(first.output, cell.target, scratch / "two-hops")
+            if second.blocked:
+                raise AssertionError(f"blocked only after Ray {release}: {_blockers(second)}")
+            return second.output
+    return None
+
+
+def file_differences(one_path, other_path):
+    one, other = Checkpoint.open(one_path), Checkpoint.open(other_path)
+    found = [f"only one has {name}" for name in sorted(one.files.keys() ^ other.files.keys())]
+    for name in sorted(one.files.keys() & other.files.keys() - {RECORD}):
+        if (one.root / name).read_bytes() != (other.root / name).read_bytes():
+            found += _value_differences(one[name], other[name], name)
+    return found
+
+
+def _value_differences(one, other, place, depth=12):
+    if same(one, other):
+        return []
+    parts, other_parts = _parts(one), _parts(other)
+    found = [f"only one has {place}/{key}" for key in parts.keys() ^ other_parts.keys()]
+    for key in parts.keys() & other_parts.keys() if depth else ():
+        found += _value_differences(parts[key], other_parts[key], f"{place}/{key}", depth - 1)
+    return found or [f"{place} is {show(one, 80)} or {show(other, 80)}"]
+
+
+def _parts(value):
+    if isinstance(value, Pickle):
+        return _parts(value.value)
+    if isinstance(value, list | tuple):
+        return dict(enumerate(value))
+    return value if isinstance(value, dict) else attributes(value)
