@@ -29,7 +29,7 @@ from rlckpt.verify.uv import Uv, UvError
 
 _PROBE_SECONDS = 900
 _OLDEST_PYTHON = 7
-_WHEELS_THAT_FAIL = {("2.3", "3.11")}  # It installs, and raises on import.
+_WHEELS_THAT_FAIL = {("2.3", "3.11"), ("2.4", "3.11")}  # They install, and RLlib raises on import.
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,9 @@ def _generate(release: Release, progress: Progress) -> dict[str, str]:
         "commit": probed["commit"],
         "pythons": [dotted(python) for python in pythons],
         "libraries": probed["libraries"],
-        "numpy_majors": list(range(1, Version(probed["libraries"]["numpy"]).major + 1)),
+        "numpy_majors": sorted(
+            {*release.numpy_majors, Version(probed["libraries"]["numpy"]).major}
+        ),
     }
     catalog = Catalog.shipped()
     catalog.add(release.version, entry, probed, Package(Path(probed["package"])))

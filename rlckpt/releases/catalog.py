@@ -95,7 +95,7 @@ def _timeline(name: str, releases: dict[str, _Facts]) -> Tree:
 def _table(names: Iterable[Name], present: dict[str, set[Name]]) -> Tree:
     table: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for name in sorted(names):
-        runs = groupby(present, key=lambda version: name in present[version])  # noqa: B023
+        runs = groupby(present, key=lambda version: name in present[version])
         starts = [(next(run), is_present) for is_present, run in runs]
         ends = [start for start, _ in starts[1:]] + [""]
         spans = (f"{start}..{end}" for (start, on), end in zip(starts, ends, strict=True) if on)

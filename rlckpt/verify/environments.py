@@ -71,7 +71,12 @@ def installed() -> list[Environment]:
     """Every environment in the cache, unfinished ones included, oldest Ray first."""
     found = [
         Environment(
-            folder.name, *match.group("ray", "python", "framework"), folder, _is_ready(folder)
+            folder.name,
+            match["ray"],
+            match["python"],
+            match["framework"],
+            folder,
+            _is_ready(folder),
         )
         for folder in cache_folder().glob("ray*")
         if folder.is_dir() and (match := _NAME.fullmatch(folder.name))

@@ -47,6 +47,10 @@ class Requirements:
                 f"Ray {release} does not run with numpy {wanted['numpy']}",
                 hint=f"use numpy {release.numpy_majors[-1]}",
             )
+        if wanted.get("numpy") == "1" and python > (3, 12):
+            raise RlckptError(
+                f"numpy 1 does not run on Python {dotted(python)}", hint="pass --python 3.12"
+            )
         own = _significant(release.libraries)
         return cls(release, python, framework, dict(sorted(wanted.items() - own.items())))
 
@@ -83,6 +87,8 @@ class Requirements:
     @property
     def frameworks(self) -> list[str]:
         """These are large, so as few versions as possible serve all releases."""
+        if self.framework == "torch" and self._before("2.0"):
+            return ["torch==1.11.0"]  # Ray 1.13 cannot restore the optimizers of a later one.
         if self.framework == "torch":
             old = self.python <= (3, 10) and self._before("2.11")
             return ["torch==1.13.1" if old else "torch>=2.3,<2.14"]

@@ -18,7 +18,8 @@ class UvError(Exception):
 
     @property
     def summary(self) -> str:
-        return " ".join(str(self).split()).removeprefix("error: ")[:300]
+        """The error on one line, without the warnings before it."""
+        return " ".join(str(self).split("error: ", 1)[-1].split())[:300]
 
     @property
     def is_unsolvable(self) -> bool:
@@ -90,7 +91,7 @@ class Uv:
 
     def _run(self, *arguments: str) -> None:
         result = subprocess.run(
-            [find_uv_bin(), "--quiet", "--color=never", *arguments],
+            [find_uv_bin(), "--no-progress", "--color=never", *arguments],
             # The current folder may be a stranger's checkpoint, with a uv.toml of its own.
             cwd=self.folder.parent,
             env={**self._environ, "UV_NO_WRAP": "1"},

@@ -40,7 +40,8 @@ def encode(value: Any) -> Any:
         return {"$global": path_of(value)}
     if isinstance(value, enum.Enum):
         return {"$call": path_of(kind), "args": [encode(value.value)]}
-    func, args, state = (*value.__reduce_ex__(4), None)[:3]
+    func, args, *rest = value.__reduce_ex__(4)
+    state = rest[0] if rest else None
     if func is copyreg.__newobj__:  # type: ignore[attr-defined]
         return {"$new": path_of(args[0]), "args": encode(list(args[1:])), "state": encode(state)}
     return {"$call": path_of(func), "args": encode(list(args)), "state": encode(state)}

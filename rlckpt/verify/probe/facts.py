@@ -153,7 +153,7 @@ def failure(error: Exception) -> str:
 
 def build(algorithm: Any, new_stack: bool, answer: Any) -> None:
     """Answer with Ray's errors: none if it builds for discrete or continuous actions."""
-    errors = []
+    errors: list[str] = []
     for env in ("CartPole-v1", "Pendulum-v1"):
         try:
             built = algorithm(config=small_config(algorithm, env, new_stack))
