@@ -50,9 +50,9 @@ def _layout_span(checkpoint: Checkpoint) -> tuple[_Minor, _Minor]:
         return ((2, 0), (2, 0)) if has_config else (_FIRST, (1, 13))
     if checkpoint.glob("*" + CONSTRUCTOR):
         if checkpoint.glob("*module_state.pt"):
-            return (2, 32), (2, 40)
-        return ((2, 41), _LAST) if checkpoint.glob("*module_state.*") else ((2, 32), _LAST)
-    return ((2, 4), (2, 31)) if checkpoint.kind == "module" else ((2, 1), _LAST)
+            return (2, 33), (2, 40)
+        return ((2, 41), _LAST) if checkpoint.glob("*module_state.*") else ((2, 33), _LAST)
+    return ((2, 4), (2, 32)) if checkpoint.kind == "module" else ((2, 1), _LAST)
 
 
 def _missing_names(checkpoint: Checkpoint, release: Release) -> int:

@@ -1,0 +1,105 @@
+"""torch's ComplexInputNetwork, which has a branch for each part of a composite observation."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from rlckpt.checkpoint import agent
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.config import Config
+from rlckpt.checkpoint.spaces import Space
+from rlckpt.findings import Finding
+from rlckpt.formats.graph import dig, mapping
+from rlckpt.rules import Step, blocker, change, loss, note
+
+_BRANCH = re.compile(r"(?P<network>.*\.|)(?P<kind>cnn|one_hot|flatten)_(?P<rest>\d+\..*)")
+# In the order in which Ray 2.3 registers them.
+_GROUPS = {"cnn": "cnns", "one_hot": "one_hot", "flatten": "flatten"}
+_CUSTOM_MODELS = [
+    f"{key}.custom_model" for key in ("model", "policy_model_config", "q_model_config")
+]
+
+
+def refuse_unsaved_branches(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    for policy, custom in _policies(checkpoint):
+        space = policy.observation_space
+        if not custom and space and any(len(part.shape) != 3 for part in _leaves(space)):
+            yield blocker(
+                f"{policy.id} lacks the weights for the parts of its input that are not images",
+                policy.file,
+                hint="stay on Ray 2.0 with the seed that it trained with, or train it again",
+            )
+
+
+def group_branches(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    """Each branch is now registered twice: in its group, and then under its old name."""
+    for policy, custom in _policies(checkpoint):
+        weights = mapping(policy.stored_weights)
+        if not any(_BRANCH.fullmatch(name) for name in weights):
+            continue
+        if custom:
+            yield note(
+                f"the weights of {policy.id} keep their names, as its model is a custom one",
+                policy.file,
+                hint="if it wraps Ray's ComplexInputNetwork, copy that class from Ray 2.2",
+            )
+            continue
+        old, new = list(weights), _regrouped(list(weights))
+        grouped = {_in_group(name): weights[name] for name in new if _BRANCH.fullmatch(name)}
+        weights.update(grouped)
+        yield change("also name each input branch by its group", policy.file)
+        optimizers = checkpoint[policy.file].get("_optimizer_variables") or []
+        if new != old and not _reorder(optimizers, old, new):
+            checkpoint[policy.file]["_optimizer_variables"] = []
+            summary = f"the optimizer of {policy.id} starts afresh, as its parameters changed order"
+            yield loss(summary, policy.file, name="optimizer-order")
+
+
+def _policies(checkpoint: Checkpoint) -> Iterator[tuple[agent.Policy, bool]]:
+    """The torch policies with such a network, and whether a model of theirs is a custom one."""
+    if agent.framework(checkpoint) != "torch":
+        return
+    for policy in agent.policies(checkpoint):
+        if any("post_fc_stack." in str(name) for name in mapping(policy.stored_weights)):
+            config = Config(mapping(dig(checkpoint[policy.file], "policy_spec", "config")), "")
+            yield policy, any(config.get(key) for key in _CUSTOM_MODELS)
+
+
+def _leaves(space: Space) -> list[Space]:
+    return [leaf for part in space.parts.values() for leaf in _leaves(part)] or [space]
+
+
+def _in_group(name: str) -> str:
+    return _BRANCH.sub(lambda at: f"{at['network']}{_GROUPS[at['kind']]}.{at['rest']}", name)
+
+
+def _regrouped(names: list[str]) -> list[str]:
+    """The names in the new order of `parameters()`: each network's branches, group by group."""
+    starts: dict[str, int] = {}
+
+    def place(index: int, name: str) -> tuple[int, int]:
+        if branch := _BRANCH.fullmatch(name):
+            return starts.setdefault(branch["network"], index), list(_GROUPS).index(branch["kind"])
+        return index, 0
+
+    places = {name: place(index, name) for index, name in enumerate(names)}
+    return sorted(names, key=places.__getitem__)
+
+
+def _reorder(optimizers: list[Any], old: list[str], new: list[str]) -> bool:
+    """An optimizer knows its parameters by position. Whether it was clear which those are."""
+    # SAC has an optimizer for each of its networks, and a last one for its entropy coefficient.
+    networks = [""] if len(optimizers) == 1 else ["action_model.", "q_net.", "twin_q_net."]
+    owned = [[name for name in old if name.startswith(network)] for network in networks]
+    if optimizers and not any(owned):
+        return False
+    for optimizer, names in zip(optimizers, filter(None, owned), strict=False):
+        slots = [slot for group in optimizer["param_groups"] for slot in group["params"]]
+        if len(slots) != len(names):
+            return False
+        moments = dict(zip(names, map(optimizer["state"].get, slots), strict=True))
+        moved = zip(slots, (moments[name] for name in new if name in moments), strict=True)
+        optimizer["state"] = {slot: held for slot, held in moved if held is not None}
+    return True

@@ -1,0 +1,115 @@
+"""Replay buffers up to Ray 2.3: their settings, and the sample batches stored in them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from rlckpt.checkpoint import agent
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.config import Config
+from rlckpt.findings import Finding
+from rlckpt.formats.arrays import Array, as_array
+from rlckpt.formats.graph import Call, Global, attributes, dig, mapping
+from rlckpt.formats.pickle_reader import unfold
+from rlckpt.formats.values import same
+from rlckpt.rules import DEPRECATED, Step, change, retire
+
+BUFFER = "replay_buffer_config"
+MOVED_SETTINGS = {
+    "buffer_size": "capacity",
+    "replay_buffer_size": "capacity",
+    "burn_in": "replay_burn_in",
+    "zero_init_states": "replay_zero_init_states",
+    **{
+        key: key
+        for key in (
+            "learning_starts",
+            "no_local_replay_buffer",
+            "prioritized_replay_alpha",
+            "prioritized_replay_beta",
+            "prioritized_replay_eps",
+            "replay_buffer_shards_colocated_with_driver",
+            "replay_sequence_length",
+            "worker_side_prioritization",
+        )
+    },
+}
+
+_PACKAGE = "ray.rllib.utils.replay_buffers"
+_PLAIN = f"{_PACKAGE}.multi_agent_replay_buffer.MultiAgentReplayBuffer"
+_PRIORITIZED = f"{_PACKAGE}.multi_agent_prioritized_replay_buffer.MultiAgentPrioritizedReplayBuffer"
+
+
+def nest_settings(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    if BUFFER not in step.new.defaults:
+        return
+    for config in checkpoint.configs:
+        if config.complete:
+            config.setdefault(BUFFER, step.new.default(BUFFER))
+            yield from _choose_class(config)
+            yield from _keep_batch_size(config)
+        for key, name in MOVED_SETTINGS.items():
+            if key not in config:
+                continue
+            value = config[key]
+            retire(config, key, step)
+            if value is not None and not same(value, DEPRECATED):
+                config[f"{BUFFER}.{name}"] = value
+                yield change(f"move {key} to {BUFFER}.{name}", config.file, name=key, new=value)
+        for key in ("prioritized_replay", "replay_batch_size"):
+            if key in config:
+                retire(config, key, step)
+            mapping(config.get(BUFFER)).pop(key, None)
+
+
+def _choose_class(config: Config) -> Iterator[Finding]:
+    """Ray 1.13 has two kinds of buffer, and the older one samples by priority if a flag says so."""
+    buffer = config[BUFFER]
+    old = buffer.get("type")
+    name = old.name if isinstance(old, Global) else str(old).rpartition(".")[2]
+    if name == "MultiAgentReplayBuffer" and not buffer.get("_enable_replay_buffer_api"):
+        flag = config.get("prioritized_replay")
+        path = _PRIORITIZED if flag is True or buffer.get("prioritized_replay") is True else _PLAIN
+    else:
+        path = next((each for each in (_PLAIN, _PRIORITIZED) if each.endswith(f".{name}")), "")
+    if path and (not isinstance(old, Global) or old.module.startswith("ray.")):
+        buffer["type"] = new = Global.of(path)
+        yield change(f"the replay buffer is a {new.name}", config.file, old=old, new=new)
+
+
+def _keep_batch_size(config: Config) -> Iterator[Finding]:
+    """Ray 1.13 drew `replay_batch_size` steps, whatever `train_batch_size` said."""
+    given = (config.get("replay_batch_size"), config[BUFFER].get("replay_batch_size"))
+    size = next((each for each in given if isinstance(each, int) and each > 0), None)
+    if size and not same(size, old := config["train_batch_size"]):
+        config["train_batch_size"] = size
+        summary = f"train_batch_size becomes {size}, the replay_batch_size that it trained with"
+        yield change(summary, config.file, name="train_batch_size", old=old, new=size)
+
+
+def count_gradient_updates(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    if batches := _batches(checkpoint):
+        for batch in batches:
+            attributes(batch).setdefault("num_grad_updates", None)
+        yield change("give each replayed batch a num_grad_updates", "algorithm_state.pkl")
+
+
+def split_dones(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    """Every end of an episode stopped bootstrapping, which only a termination does now."""
+    batches = [batch for batch in _batches(checkpoint) if "dones" in batch.entries]
+    for batch in batches:
+        dones = batch.entries["terminateds"] = batch.entries.pop("dones")
+        array = as_array(dones) or Array("|b1", (len(dones),), None)
+        batch.entries["truncateds"] = Array("|b1", array.shape, bytes(array.size)).node()
+    if batches:
+        yield change("replayed dones become terminateds", "algorithm_state.pkl")
+
+
+def _batches(checkpoint: Checkpoint) -> list[Call]:
+    buffer = agent.algorithm_state(checkpoint).get("local_replay_buffer")
+    buffers = mapping(dig(buffer, "replay_buffers")).values() or [buffer]
+    stored: list[Any] = [item for each in buffers for item in unfold(dig(each, "_storage") or [])]
+    # In lockstep mode, an item holds one batch for each policy.
+    nested = (mapping(dig(item, "policy_batches")).values() or [item] for item in stored)
+    return [batch for batches in nested for batch in batches if isinstance(batch, Call)]

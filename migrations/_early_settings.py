@@ -1,0 +1,66 @@
+"""Rules that several of the releases up to 2.3 need, because each stores the setting amiss."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.findings import Finding
+from rlckpt.formats.graph import Global, mapping
+from rlckpt.rules import Step, Transform, change, default_of, holders, loss
+
+from ._trial_config import shorten_evaluation_config
+
+_NO_PLAN = "_disable_execution_plan_api"
+_ESTIMATORS = "off_policy_estimation_methods"
+_USUAL_ESTIMATORS = {
+    "is": "importance_sampling.ImportanceSampling",
+    "wis": "weighted_importance_sampling.WeightedImportanceSampling",
+    "dm": "direct_method.DirectMethod",
+    "dr": "doubly_robust.DoublyRobust",
+}
+
+
+def _leave_execution_plan(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    for config in holders(checkpoint, _NO_PLAN):
+        if default_of(step.new, _NO_PLAN) is True and not config[_NO_PLAN]:
+            config[_NO_PLAN] = True
+            yield change("train with training_step", config.file, old=False, new=True)
+
+
+def _name_estimators(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    for config in holders(checkpoint, _ESTIMATORS):
+        methods = mapping(config[_ESTIMATORS])
+        if methods and config.effective("input_") == "sampler":
+            config[_ESTIMATORS] = {}
+            why = "they need offline input, and Ray refuses them without it"
+            yield change(f"clear {_ESTIMATORS}", config.file, why=why, old=methods, new={})
+            continue
+        for name in [name for name, method in methods.items() if "type" not in mapping(method)]:
+            if name in _USUAL_ESTIMATORS:
+                kind = Global.of(f"ray.rllib.offline.estimators.{_USUAL_ESTIMATORS[name]}")
+                methods[name] = {**mapping(methods[name]), "type": kind}
+                yield change(f"the estimator {name} is {kind.name}", config.file, new=kind)
+            else:
+                summary = f"the off-policy estimator {name} is no longer reported"
+                yield loss(summary, config.file, old=methods.pop(name))
+
+
+SHORTEN_EVALUATION_CONFIG = Transform(
+    "evaluation_config",
+    shorten_evaluation_config,
+    why="it was stored as a whole second config",
+    covers=["evaluation_config", "evaluation_config.*"],
+)
+LEAVE_EXECUTION_PLAN = Transform(
+    _NO_PLAN,
+    _leave_execution_plan,
+    why="this algorithm no longer has an execution plan",
+    covers=[_NO_PLAN],
+)
+NAME_ESTIMATORS = Transform(
+    _ESTIMATORS,
+    _name_estimators,
+    why="Ray took each estimator's type out of the config as it started",
+    covers=[_ESTIMATORS, f"{_ESTIMATORS}.*"],
+)

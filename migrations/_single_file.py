@@ -1,0 +1,205 @@
+"""The `checkpoint-N` file of Ray 1.13 and 2.0, and the folder of files that replaced it in 2.1."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from rlckpt.checkpoint import agent
+from rlckpt.checkpoint.checkpoint import BULK, Checkpoint
+from rlckpt.checkpoint.layout import SINGLE_FILE
+from rlckpt.findings import Finding
+from rlckpt.formats.arrays import scalar
+from rlckpt.formats.blob import Blob
+from rlckpt.formats.documents import PickleFile
+from rlckpt.formats.graph import Call, Global, Pickle, attributes, dig, mapping
+from rlckpt.formats.values import fresh, show
+from rlckpt.rules import Step, blocker, change, tidy
+
+from ._serialized_spaces import UnknownSpaceError, serialize_space
+
+PARAMS = ("params.pkl", "params.json")
+SPEC_FIELDS = ("policy_class", "observation_space", "action_space", "config")
+MULTI_AGENT_KEYS = (
+    "policies",
+    "policy_map_capacity",
+    "policy_map_cache",
+    "policy_mapping_fn",
+    "policies_to_train",
+    "observation_fn",
+    "replay_mode",
+    "count_steps_by",
+)
+
+_METADATA = ".tune_metadata"
+_UNFIT_FOR_A_FOLDER = re.compile(r'^$|[<>:"/\\|?\x00-\x1f]|[ .]$')
+_PLAN_COUNTERS = {
+    "num_steps_sampled": "num_env_steps_sampled",
+    "num_steps_trained": "num_env_steps_trained",
+}
+_STEP_COUNTERS = [f"num_{unit}_steps_sampled" for unit in ("env", "agent")]
+
+
+def state_file(checkpoint: Checkpoint) -> str | None:
+    return next(filter(SINGLE_FILE.fullmatch, checkpoint.files), None)
+
+
+def worker_state(checkpoint: Checkpoint) -> dict[Any, Any]:
+    """In a single file it is a pickle of its own."""
+    worker = agent.algorithm_state(checkpoint).get("worker")
+    return mapping(worker.value if isinstance(worker, Pickle) else worker)
+
+
+def make_spec(stored: Call | tuple[Any, ...]) -> Call:
+    """A PolicySpec object, from one, or from the tuple or named tuple that came before."""
+    if isinstance(stored, Call) and attributes(stored):
+        return stored
+    fields = stored.args if isinstance(stored, Call) else stored
+    state = {name: dig(fields, index) for index, name in enumerate(SPEC_FIELDS)}
+    return Call.instance("ray.rllib.policy.policy.PolicySpec", state)
+
+
+def merged(base: dict[Any, Any], overrides: dict[Any, Any]) -> dict[Any, Any]:
+    """A new config, merged as Ray does: a nested dict that names another type starts afresh."""
+    result: dict[Any, Any] = fresh(base)
+    for key, value in overrides.items():
+        held = result.get(key)
+        nested = isinstance(held, dict) and isinstance(value, dict)
+        if nested and show(value.get("type", held.get("type"))) == show(held.get("type")):
+            result[key] = merged(held, value)
+        else:
+            result[key] = fresh(value)
+    return result
+
+
+def move_metadata(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    """`restore` reads the iteration from this file, and finds the folder by `.is_checkpoint`."""
+    if not (file := state_file(checkpoint)):
+        return
+    if file + _METADATA in checkpoint:
+        checkpoint.move(file + _METADATA, _METADATA)
+        yield change(f"rename {file}{_METADATA} to {_METADATA}", _METADATA)
+    elif _METADATA not in checkpoint:
+        checkpoint[_METADATA] = {
+            "experiment_id": "",
+            "iteration": int(file.partition("-")[2]),
+            "timesteps_total": None,
+            "time_total": 0.0,
+            "episodes_total": None,
+            "last_result": {},
+            "ray_version": str(step.source.release),
+            "saved_as_dict": False,
+        }
+        yield change(f"write {_METADATA}, with the iteration in the name {file}", _METADATA)
+    checkpoint[_METADATA]["relative_checkpoint_path"] = file
+    checkpoint.files.setdefault(".is_checkpoint", Blob.of(b""))
+
+
+def split(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    """Write the algorithm's state, and for each policy a checkpoint that stands on its own."""
+    if not (file := state_file(checkpoint)):
+        return
+    state, worker = agent.algorithm_state(checkpoint), worker_state(checkpoint)
+    config, specs = worker["policy_config"], worker["policy_specs"]
+    policies = {scalar(name): mapping(stored) for name, stored in worker["state"].items()}
+    if reasons := list(_obstacles(policies, file, step)):
+        yield from reasons
+        return
+    try:
+        for name, stored in worker["state"].items():
+            stored["policy_spec"] = _serialize_spec(specs[name], config, step)
+    except UnknownSpaceError as error:
+        yield blocker(
+            f"Ray 2.1 and later cannot store the space {error}",
+            file,
+            hint="migrate --to 2.0, or take the weights out with rlckpt export",
+        )
+        return
+
+    multi_agent = config["multiagent"]
+    new_worker = {
+        "policy_ids": list(policies),
+        "policy_mapping_fn": multi_agent.get("policy_mapping_fn"),
+        "filters": worker["filters"],
+    }
+    # from_checkpoint discards the config's policies_to_train, and goes by this.
+    if (trainable := multi_agent.get("policies_to_train")) is not None:
+        new_worker["is_policy_to_train"] = trainable
+    new_state = {
+        "algorithm_class": Global.of(step.new.path),
+        "config": config,
+        **state,
+        "worker": new_worker,
+        "checkpoint_version": format_version("1.0"),
+    }
+    if config.get("_disable_execution_plan_api", True):
+        plan = new_state.pop("train_exec_impl", None)
+        new_state["counters"] = _counters(checkpoint, plan, policies)
+
+    # The old file's pickle is kept for what it holds beside its value, such as a folded buffer.
+    checkpoint.move(file, "algorithm_state.pkl")
+    checkpoint["algorithm_state.pkl"] = new_state
+    label = {"checkpoint_version": "1.0", "ray_version": str(step.source.release)}
+    label["ray_commit"] = step.source.release.commit
+    checkpoint["rllib_checkpoint.json"] = {"type": "Algorithm", **label}
+    for name, stored in policies.items():
+        stored["checkpoint_version"] = format_version("1.0")
+        checkpoint.files[f"policies/{name}/policy_state.pkl"] = PickleFile(Pickle(stored), BULK)
+        checkpoint[f"policies/{name}/rllib_checkpoint.json"] = {"type": "Policy", **label}
+    checkpoint[_METADATA]["relative_checkpoint_path"] = "."
+    yield change(f"split {file} into algorithm_state.pkl and a folder for each policy", file)
+    if "counters" in new_state:
+        why = "schedules go by them, and Ray now saves them"
+        counters = new_state["counters"].entries
+        yield tidy("store the step counters", "algorithm_state.pkl", why=why, new=counters)
+
+
+def format_version(text: str) -> Call:
+    return Call(Global("packaging.version", "Version"), (text,))
+
+
+def _obstacles(policies: dict[Any, Any], file: str, step: Step) -> Iterator[Finding]:
+    if step.algorithm not in step.after.algorithms:
+        yield blocker(
+            "it is not clear which of Ray's algorithms this is",
+            file,
+            name="unknown-algorithm",
+            why="from_checkpoint needs the class, which a single file does not name",
+            hint="restore it with your class under Ray 2.1, save it again, and migrate that",
+        )
+    for name in policies:
+        if not isinstance(name, str) or _UNFIT_FOR_A_FOLDER.search(name):
+            yield blocker(
+                f"{show(name, 60)} cannot be the id of a policy",
+                file,
+                name="policy-id",
+                why="each policy now has a folder of that name",
+                hint="under the Ray that saved it, copy its state to a policy with a plain name",
+            )
+
+
+def _serialize_spec(spec: Any, config: dict[Any, Any], step: Step) -> dict[str, Any]:
+    kind, observations, actions, overrides = (dig(spec, name) for name in SPEC_FIELDS)
+    if isinstance(spec, Call):  # with connectors on, Ray 2.0 has serialized it already
+        observations, actions = serialize_space(observations), serialize_space(actions)
+    if isinstance(kind, Global) and kind.module.startswith("ray.rllib.algorithms."):
+        kind = kind.name  # Ray looks its own policies up by name
+    own = {**merged(config, mapping(overrides)), "worker_index": 0}
+    return dict(zip(SPEC_FIELDS, (kind, observations, actions, own), strict=True))
+
+
+def _counters(checkpoint: Checkpoint, plan: Any, policies: dict[Any, Any]) -> Call:
+    """An execution plan saved its own. Otherwise they survive only in the last result."""
+    last_result = agent.tune_metadata(checkpoint).get("last_result")
+    stored = mapping(dig(plan, "counters")) or mapping(dig(last_result, "counters"))
+    counters = {key: scalar(value) for key, value in stored.items() if key not in _PLAN_COUNTERS}
+    for old, new in _PLAN_COUNTERS.items():
+        if old in stored and not counters.get(new):
+            counters[new] = scalar(stored[old])
+    steps = max(scalar(state.get("global_timestep", 0)) for state in policies.values())
+    for key in _STEP_COUNTERS:
+        counters.setdefault(key, steps)
+    return Call(
+        Global("collections", "defaultdict"), (Global("builtins", "int"),), entries=counters
+    )

@@ -1,0 +1,148 @@
+"""The config of a single-file checkpoint, which up to Ray 2.0 is kept beside the state."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from rlckpt.checkpoint import agent
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.config import Config
+from rlckpt.findings import Finding
+from rlckpt.formats.graph import Call, Global, attributes, dig, mapping
+from rlckpt.formats.values import fresh, same
+from rlckpt.releases import Algorithm
+from rlckpt.rules import Step, blocker, change, tidy
+
+from ._single_file import (
+    MULTI_AGENT_KEYS,
+    PARAMS,
+    SPEC_FIELDS,
+    make_spec,
+    merged,
+    state_file,
+    worker_state,
+)
+
+# Ray works these out for its evaluation workers, whatever the overrides say.
+_DERIVED_FOR_EVALUATION = ("in_evaluation", "batch_mode", "rollout_fragment_length")
+_CLASS_TEXT = re.compile(r"<class '([\w.]+\.\w+)'>")
+_OBJECT_TEXT = re.compile(r"<.* at 0x[0-9a-fA-F]+>", re.DOTALL)
+
+
+def gather(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    """Leave one complete config, in the worker's state, as the source of every later copy."""
+    if not (file := state_file(checkpoint)):
+        return
+    worker = worker_state(checkpoint)
+    if not mapping(worker.get("policy_specs")):
+        yield blocker(
+            f"{file} does not describe its policies, as Ray 1.13 and 2.0 do",
+            file,
+            hint="restore it under Ray 1.13, save it again, and migrate that",
+        )
+        return
+    # The last result holds the config as validated, and params only what the user gave.
+    last_result = mapping(agent.tune_metadata(checkpoint).get("last_result"))
+    complete = mapping(last_result.pop("config", None)) or mapping(worker.get("policy_config"))
+    given = mapping(checkpoint.get("params.pkl"))
+    if not complete and not given:
+        given = _from_json(mapping(checkpoint.get("params.json")))
+        if lost := list(_object_texts(given)):
+            yield blocker(
+                f"params.json holds only a description of {', '.join(lost)}",
+                "params.json",
+                hint="""add the trial's params.pkl, or write each as "<class 'module.name'>\"""",
+            )
+            return
+    if not complete and not given:
+        yield blocker(
+            f"{file} holds no config",
+            file,
+            hint="put the trial's params.pkl or params.json beside it",
+        )
+        return
+    config = complete or merged(_defaults(step.old), given)
+    if isinstance(given.get("env"), Global):
+        config["env"] = given["env"]  # Ray 1.13 registers a class, and keeps only its name
+    _list_policies(config, worker["policy_specs"])
+    worker["policy_config"] = config
+    for name in PARAMS:
+        checkpoint.files.pop(name, None)
+    yield change("keep the whole config with the state", file)
+
+
+def shorten_evaluation_config(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    """Up to 2.1, Ray replaces the overrides by a whole copy, which would undo any later `--set`."""
+    copies = {id(config.entries) for config in checkpoint.configs if config.complete}
+    for config in checkpoint.configs:
+        if id(stored := config.get("evaluation_config")) not in copies:
+            continue
+        ignored = (*_DERIVED_FOR_EVALUATION, "evaluation_config", "multiagent")
+        overrides = _differences(stored, config.entries, ignored)
+        teams = (mapping(each.get("multiagent")) for each in (stored, config.entries))
+        if multi_agent := _differences(next(teams), next(teams), ("policies",)):
+            overrides["multiagent"] = multi_agent
+        config["evaluation_config"] = overrides
+        yield tidy("keep of evaluation_config only what differs", config.file, new=overrides)
+
+
+def _differences(
+    own: dict[Any, Any], main: dict[Any, Any], ignored: tuple[str, ...]
+) -> dict[Any, Any]:
+    return {
+        key: fresh(value)
+        for key, value in own.items()
+        if key not in ignored and not (key in main and same(value, main[key]))
+    }
+
+
+def _defaults(facts: Algorithm) -> dict[Any, Any]:
+    """The algorithm's default config, spelled as a dict."""
+    config = Config({"framework": None, "multiagent": {}}, "")
+    for key in facts.defaults.keys() & MULTI_AGENT_KEYS:
+        config.entries["multiagent"][key] = None
+    for key in facts.defaults:
+        if key not in ("algo_class", "trainer_class"):
+            config[key] = facts.default(key)
+    return config.entries
+
+
+def _list_policies(config: dict[Any, Any], built: dict[Any, Any]) -> None:
+    """Give the config a PolicySpec object for each policy that the worker had."""
+    multi_agent = config.setdefault("multiagent", {})
+    listed = mapping(multi_agent.get("policies"))
+    for policy_id, stored in built.items():
+        if isinstance(stored, Call):
+            built[policy_id] = stored = make_spec(stored)
+        if isinstance(given := listed.get(policy_id), Call | tuple):
+            listed[policy_id] = make_spec(given)
+        elif isinstance(stored, Call):
+            kind, observations, actions, overrides = map(attributes(stored).get, SPEC_FIELDS)
+            observations = dig(observations, "original_space") or observations
+            listed[policy_id] = make_spec((kind, observations, actions, fresh(overrides)))
+    multi_agent["policies"] = listed
+
+
+def _from_json(value: Any, key: str = "") -> Any:
+    """Tune writes what JSON cannot hold as its `str`."""
+    if key in ("policies", "observation_space", "action_space"):
+        return {} if key == "policies" else None  # the worker's state has the objects
+    if isinstance(value, dict):
+        return {name: _from_json(item, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_from_json(item) for item in value]
+    if isinstance(value, str) and (named := _CLASS_TEXT.fullmatch(value)):
+        return Global.of(named[1])
+    if isinstance(value, str) and key == "policies_to_train" and value.startswith("{'"):
+        return sorted(ast.literal_eval(value))
+    return value
+
+
+def _object_texts(value: Any, path: str = "") -> Iterator[str]:
+    if isinstance(value, str) and _OBJECT_TEXT.fullmatch(value):
+        yield path[1:]
+    for key, item in enumerate(value) if isinstance(value, list) else mapping(value).items():
+        yield from _object_texts(item, f"{path}.{key}")

@@ -1,0 +1,124 @@
+"""Ray 2.0: trainers in `agents` become algorithms, and replay settings move into one dict."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.findings import Finding
+from rlckpt.formats.graph import Global
+from rlckpt.releases import Release, algorithm_name
+from rlckpt.rules import (
+    AddKeys,
+    ConvertKey,
+    DropKey,
+    KeepDefault,
+    Migration,
+    RenameKey,
+    SetKey,
+    Step,
+    Transform,
+    change,
+)
+
+from . import _early_replay, _single_file, _trial_config
+from ._early_settings import LEAVE_EXECUTION_PLAN, SHORTEN_EVALUATION_CONFIG
+
+_OLD_PACKAGES = re.compile(r"ray\.rllib\.(agents|contrib)\.")
+
+
+def _move_to_algorithms(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    for path, uses in checkpoint.globals.items():
+        if _OLD_PACKAGES.match(path) and (new := _new_home(uses[0][1], step.after)):
+            for _, node in uses:
+                node.module, node.name = new.module, new.name
+            files = (file for file, _ in uses)
+            yield change(f"{path} becomes {new.path}", *files, old=Global.of(path), new=new)
+
+
+def _new_home(old: Global, release: Release) -> Global | None:
+    if old.name.endswith("Trainer") and algorithm_name(old.name) in release.algorithms:
+        return Global.of(release.algorithms[algorithm_name(old.name)].path)
+    module = _OLD_PACKAGES.sub("ray.rllib.algorithms.", old.module)
+    if release.has(module, old.name):
+        return Global(module, old.name)
+    homes = [Global(*each) for each in release.classes if each[1] == old.name]
+    return homes[0] if len(homes) == 1 else None
+
+
+MIGRATION = Migration(
+    # Files
+    Transform("config", _trial_config.gather, why="the worker's state now holds the config"),
+    Transform("tune-metadata", _single_file.move_metadata, why="restore looks for this name"),
+    SHORTEN_EVALUATION_CONFIG,
+    Transform(
+        "algorithms",
+        _move_to_algorithms,
+        why="the package agents is now called algorithms",
+        covers=["ray.rllib.agents.*", "ray.rllib.contrib.*", "callbacks_class"],
+    ),
+    # An iteration's length. Of two names for one setting, the older one won in Ray 1.13.
+    RenameKey("min_time_s_per_reporting", to="min_time_s_per_iteration"),
+    RenameKey("min_iter_time_s", to="min_time_s_per_iteration"),
+    *(
+        RenameKey(old, to=new, convert=lambda steps: steps or 0)
+        for old, new in (
+            ("min_train_timesteps_per_reporting", "min_train_timesteps_per_iteration"),
+            ("min_sample_timesteps_per_reporting", "min_sample_timesteps_per_iteration"),
+            ("timesteps_per_iteration", "min_sample_timesteps_per_iteration"),
+        )
+    ),
+    RenameKey("metrics_smoothing_episodes", to="metrics_num_episodes_for_smoothing"),
+    RenameKey("collect_metrics_timeout", to="metrics_episode_collection_timeout_s"),
+    RenameKey("evaluation_num_episodes", to="evaluation_duration"),
+    ConvertKey("evaluation_interval", lambda every: every or None, why="0 no longer means never"),
+    DropKey(
+        "record_env",
+        "monitor",
+        why="Ray no longer records videos",
+        neutral=(False, None),
+        hint="wrap the environment in gym's RecordVideo",
+    ),
+    DropKey("input_evaluation", why="it only chose which off-policy estimates were reported"),
+    SetKey("off_policy_estimation_methods", {}, why="estimates now need an evaluation run"),
+    LEAVE_EXECUTION_PLAN,
+    Transform(
+        "replay_buffer_config",
+        _early_replay.nest_settings,
+        why="the buffer's settings now live in replay_buffer_config",
+        covers=[
+            *_early_replay.MOVED_SETTINGS,
+            "prioritized_replay",
+            "replay_batch_size",
+            "replay_buffer_config",
+            "replay_buffer_config.*",
+        ],
+    ),
+    RenameKey("Q_model", to="q_model_config"),
+    RenameKey("policy_model", to="policy_model_config"),
+    RenameKey(
+        "max_sample_requests_in_flight_per_worker", to="max_requests_in_flight_per_sampler_worker"
+    ),
+    SetKey(
+        "replay_ratio",
+        lambda config: 1 / share if (share := config["replay_proportion"]) > 0 else 0.0,
+        why="it is derived from replay_proportion",
+    ).only("IMPALA", "APPO"),
+    KeepDefault("metrics_episode_collection_timeout_s", why="the default is now a minute"),
+    AddKeys(
+        "enable_connectors",
+        "enable_tf1_exec_eagerly",
+        "evaluation_sample_timeout_s",
+        "logger_creator",
+        "num_consecutive_worker_failures_tolerance",
+        "restart_failed_sub_environments",
+        "sampler_perf_stats_ema_coef",
+        "sync_filters_on_rollout_workers_timeout_s",
+        "validate_workers_after_construction",
+        "max_requests_in_flight_per_aggregator_worker",
+        "timeout_s_aggregator_manager",
+        "timeout_s_sampler_manager",
+        why="new options, whose defaults do as before",
+    ),
+)

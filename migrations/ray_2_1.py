@@ -1,0 +1,89 @@
+"""Ray 2.1: a checkpoint becomes a folder that `from_checkpoint` loads with no other help."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.findings import Finding
+from rlckpt.formats.graph import Call, attributes
+from rlckpt.rules import (
+    DEFAULT,
+    AddKeys,
+    DropKey,
+    KeepDefault,
+    Migration,
+    RenameKey,
+    Step,
+    Transform,
+    change,
+)
+
+from . import _complex_input, _single_file, _trial_config
+from ._early_settings import LEAVE_EXECUTION_PLAN, NAME_ESTIMATORS, SHORTEN_EVALUATION_CONFIG
+
+# By their fields and not their class, since users subclass both.
+_FILTER_FIELDS = {"rs": "running_stats"}
+_STATISTIC_FIELDS = {"_n": "num_pushes", "_M": "mean_array", "_S": "std_array"}
+
+
+def _rename_filter_fields(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    for file, nodes in checkpoint.nodes.items():
+        for fields in (attributes(node) for node in nodes if isinstance(node, Call)):
+            names = _FILTER_FIELDS if "demean" in fields else _STATISTIC_FIELDS
+            if fields.keys() >= names.keys():
+                fields.update({new: fields.pop(old) for old, new in names.items()})
+                yield change("rename the fields of the observation filter", file)
+
+
+def _prepare(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    """The step to 2.0 has done this already for an older checkpoint."""
+    if step.source.release.minor == step.before.minor:
+        yield from _trial_config.gather(checkpoint, step)
+        yield from _single_file.move_metadata(checkpoint, step)
+
+
+MIGRATION = Migration(
+    Transform("config", _prepare, why="the checkpoint now holds the config"),
+    SHORTEN_EVALUATION_CONFIG,
+    # Settings
+    DropKey(
+        "replay_buffer_config.capacity",
+        why="offline data is now trained on as it is read",
+        neutral=(DEFAULT,),
+    ).only("MARWIL", "BC"),
+    DropKey("replay_buffer_config", why="offline data is now trained on as it is read").only(
+        "MARWIL", "BC"
+    ),
+    RenameKey(
+        "replay_buffer_config.learning_starts", to="num_steps_sampled_before_learning_starts"
+    ),
+    DropKey(
+        "learning_starts",
+        "replay_mode",
+        "replay_sequence_length",
+        why="Ray 2.0 copied it into replay_buffer_config, and it now raises",
+    ),
+    LEAVE_EXECUTION_PLAN,
+    NAME_ESTIMATORS,
+    KeepDefault("min_time_s_per_iteration", why="DQN's iterations no longer last a second"),
+    AddKeys(
+        "categorical_distribution_temperature",
+        "enable_async_evaluation",
+        "export_native_model_files",
+        "lr_schedule",
+        "num_steps_sampled_before_learning_starts",
+        "ope_split_batch_by_episode",
+        "tau",
+        "td_error_loss_fn",
+        why="new options, whose defaults do as before",
+    ),
+    # State
+    Transform("filters", _rename_filter_fields, why="they have longer names now"),
+    Transform("layout", _single_file.split, why="from_checkpoint refuses a single file"),
+    Transform(
+        "unsaved-weights",
+        _complex_input.refuse_unsaved_branches,
+        why="up to Ray 2.0, those layers stayed as they were drawn at random, and were not saved",
+    ),
+)

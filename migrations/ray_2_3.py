@@ -1,0 +1,77 @@
+"""Ray 2.3: gymnasium replaces gym, and connectors are on by default.
+
+The library steps turn gym's spaces into gymnasium's.
+"""
+
+from __future__ import annotations
+
+from rlckpt.checkpoint import agent
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.rules import AddKeys, DropKey, KeepDefault, Migration, Refuse, Transform
+
+from . import _complex_input, _early_replay
+from ._early_settings import NAME_ESTIMATORS
+
+_NATIVE_MODELS = "model._use_default_native_models"
+
+
+def _has_native_keras_model(checkpoint: Checkpoint) -> bool:
+    return agent.framework(checkpoint) != "torch" and any(
+        config.get(_NATIVE_MODELS) is True for config in checkpoint.configs
+    )
+
+
+MIGRATION = Migration(
+    Refuse(
+        "native-keras-model",
+        "this agent uses Ray's native Keras models",
+        why="Ray 2.3 removed them",
+        hint="migrate --to 2.2, the last release that runs it",
+        when=_has_native_keras_model,
+    ),
+    KeepDefault("enable_connectors", why="connectors change how observations reach the policy"),
+    DropKey(
+        "horizon",
+        why="the environment now ends its own episodes",
+        neutral=(None,),
+        hint="wrap the environment in gymnasium's TimeLimit",
+    ),
+    DropKey(
+        "soft_horizon",
+        "no_done_at_end",
+        why="the environment now says whether an episode was terminated or truncated",
+        neutral=(False,),
+        hint="have step() return truncated=True where it returned done=True",
+    ),
+    DropKey("policy_map_cache", why="idle policies now wait in the object store, not on disk"),
+    DropKey(_NATIVE_MODELS, why="it chose between two TensorFlow models, of which one is left"),
+    DropKey("replay_ratio", why="now derived from replay_proportion").only("IMPALA", "APPO"),
+    NAME_ESTIMATORS,
+    AddKeys(
+        "auto_wrap_old_gym_envs",
+        "checkpoint_trainable_policies_only",
+        "is_atari",
+        "policy_states_are_swappable",
+        "worker_health_probe_timeout_s",
+        "worker_restore_timeout_s",
+        why="new options, whose defaults do as before",
+    ),
+    AddKeys(
+        "_enable_rl_module_api",
+        "_enable_rl_trainer_api",
+        "_rl_trainer_hps",
+        "num_cpus_per_trainer_worker",
+        "num_gpus_per_trainer_worker",
+        "num_trainer_workers",
+        "rl_module_class",
+        "rl_trainer_class",
+        why="the first form of the new API stack, which is off",
+    ),
+    # State
+    Transform(
+        "input-branches",
+        _complex_input.group_branches,
+        why="ComplexInputNetwork now keeps its branches in groups",
+    ),
+    Transform("dones", _early_replay.split_dones, why="a sample batch now refuses dones"),
+)

@@ -1,0 +1,34 @@
+"""Ray 2.5: learners take their settings from the config, and are saved in checkpoints."""
+
+from rlckpt.rules import AddKeys, DropKey, KeepDefault, Migration, Refuse
+
+MIGRATION = Migration(
+    Refuse(
+        "early-rl-module",
+        "this agent uses Ray 2.4's experimental RLModules",
+        why="Ray 2.5 rebuilt them, and restores them from a learner's state that 2.4 did not save",
+        hint="stay on Ray 2.4, or take the weights out with rlckpt export",
+    ).only(stack=("hybrid", "new")),
+    KeepDefault("vtrace_drop_last_ts", why="it decides which steps the loss counts"),
+    DropKey(
+        "_learner_hps",
+        "_validate_exploration_conf_and_rl_modules",
+        "learner_class",
+        "minibatch_size",
+        why="only the new API stack read it, which this agent does not use",
+    ),
+    AddKeys(
+        "_AlgorithmConfig__prior_exploration_config",
+        "_learner_class",
+        "_minibatch_size",
+        "grad_clip_by",
+        "model.always_check_shapes",
+        why="only the new API stack reads them",
+    ),
+    AddKeys(
+        "_disable_initialize_loss_from_dummy_batch",
+        "grad_clip",
+        "lr_schedule",
+        why="every algorithm now has them, and by default they do nothing",
+    ),
+)
