@@ -24,7 +24,7 @@ Progress = Callable[[str], object]
 
 _DONE = "rlckpt-environment.json"  # Written last: a folder without it is a build that was cut off.
 _NAME = re.compile(r"ray(?P<ray>\d+\.\d+\.\d+)-py(?P<python>3\.\d+)-(?P<framework>torch|tf)(-.+)?")
-_OFFLINE = re.compile(r"Failed to (fetch|download)|error sending request|network was disabled")
+_OFFLINE = re.compile(r"Failed to (fetch|download)|error sending request")
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,9 @@ class UvError(Exception):
 
     @property
     def summary(self) -> str:
-        """The error on one line, without the warnings before it."""
-        return " ".join(str(self).split("error: ", 1)[-1].split())[:300]
+        """The error and its first cause on one line, without the warnings before them."""
+        causes = str(self).split("error: ", 1)[-1].split("cause: ")
+        return ": ".join(" ".join(cause.split()) for cause in causes[:2])[:300]
 
     @property
     def is_unsolvable(self) -> bool:
