@@ -1,0 +1,11 @@
+"""Ray 2.30: nothing changes in what is stored."""
+
+from rlckpt.rules import KeepDefault, Migration
+
+from ._loading_faults import ENV_RUNNERS_SKIPPED, OLD_STACK_BC_UNLOADABLE
+
+MIGRATION = Migration(
+    KeepDefault("use_worker_filter_stats", why="it decides whose statistics a filter uses"),
+    ENV_RUNNERS_SKIPPED,
+    OLD_STACK_BC_UNLOADABLE,
+)

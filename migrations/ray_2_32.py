@@ -1,0 +1,15 @@
+"""Ray 2.32: learners update their own schedules and target networks."""
+
+from rlckpt.rules import DropKey, Migration
+
+from ._loading_faults import ENV_RUNNERS_SKIPPED, OLD_STACK_BC_UNLOADABLE
+
+MIGRATION = Migration(
+    DropKey(
+        "always_attach_evaluation_results",
+        why="it only repeated the last evaluation in later results, which Tune no longer needs",
+    ),
+    DropKey("after_train_step", why="Ray never called it"),
+    ENV_RUNNERS_SKIPPED,
+    OLD_STACK_BC_UNLOADABLE,
+)

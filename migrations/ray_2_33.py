@@ -1,0 +1,96 @@
+"""Ray 2.33: a checkpoint of the new stack becomes a tree of components."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rlckpt.checkpoint import agent
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.layout import CONSTRUCTOR
+from rlckpt.findings import Finding
+from rlckpt.formats.graph import Call, dig, mapping
+from rlckpt.rules import AddKeys, Migration, Step, Transform, change, tidy
+
+from ._checkpointable import build_tree
+from ._loading_faults import LEARNER_SKIPPED, OLD_STACK_BC_UNLOADABLE
+from ._new_stack import optimizers
+from ._rl_modules import AddFields, model_configs, rename_parts, state_dicts
+
+ALGORITHMS = "ray.rllib.algorithms"
+SAC_TARGETS = {
+    "qf_target_encoder": "target_qf_encoder",
+    "qf_target": "target_qf",
+    "qf_target_twin_encoder": "target_qf_twin_encoder",
+    "qf_target_twin": "target_qf_twin",
+}
+APPO_TARGETS = {"old_encoder": "_old_encoder", "old_pi": "_old_pi"}
+POLICY_SPEC = ("policy_class", "observation_space", "action_space", "config")
+
+
+def drop_inference_flag(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    for file, model in model_configs(checkpoint):
+        if "_inference_only" in model:
+            yield tidy("drop _inference_only", file, old=model.pop("_inference_only"))
+
+
+def name_actor_encoder(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    for file, weights in state_dicts(checkpoint):
+        constructor = checkpoint[file.removesuffix("module_state.pt") + CONSTRUCTOR]
+        config = dig(constructor, "ctor_args_and_kwargs", 0, 0)
+        shared = dig(config, "model_config_dict", "vf_share_layers")
+        if dig(config, "inference_only") and shared is False:
+            yield from rename_parts(file, weights, {"encoder.encoder": "encoder.actor_encoder"})
+
+
+def rename_sac_targets(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    for file, weights in state_dicts(checkpoint):
+        yield from rename_parts(file, weights, SAC_TARGETS)
+
+
+def detach_appo_targets(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    for file, weights in state_dicts(checkpoint):
+        yield from rename_parts(file, weights, APPO_TARGETS)
+        # They came last among the optimizer's parameters, frozen, and so have no moments.
+        frozen = sum(name.startswith("_old_") for name in weights)
+        module = file.removeprefix(agent.MODULES).partition("/")[0]
+        group = dig(optimizers(checkpoint), f"{module}_default_optimizer", "param_groups", 0)
+        if frozen and len(mapping(group).get("params", ())) == len(weights):
+            del group["params"][-frozen:]
+            yield change("take the target networks out of the optimizer", file)
+
+
+def give_policies_specs(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    for config in checkpoint.configs:
+        if config.owner and isinstance(ids := config.get("policies"), set | list | tuple):
+            config["policies"] = {
+                each: Call.instance(
+                    "ray.rllib.policy.policy.PolicySpec", dict.fromkeys(POLICY_SPEC)
+                )
+                for each in (sorted(ids, key=str) if isinstance(ids, set) else ids)
+            }
+            yield tidy("store policies as a dict of PolicySpecs", config.file)
+
+
+MIGRATION = Migration(
+    AddKeys("learner_config_dict", why="only the user's own learners read it"),
+    Transform("policies", give_policies_specs, why="multi_agent() now makes them so"),
+    AddFields(
+        "SingleAgentRLModuleSpec",
+        "MultiAgentRLModuleSpec",
+        fields={"inference_only": False},
+        why="it was a key of the model config",
+    ),
+    Transform(
+        "component-tree", build_tree, why="each component now loads from a folder of its own"
+    ).only(stack=("hybrid", "new")),
+    Transform("_inference_only", drop_inference_flag, why="specs now carry it"),
+    Transform(
+        "actor-encoder",
+        name_actor_encoder,
+        why="a module for inference alone now names its encoder as the learner's does",
+    ).only("PPO", "APPO", "IMPALA"),
+    Transform("target-networks", rename_sac_targets, why="the learner now adds them").only("SAC"),
+    Transform("target-networks", detach_appo_targets, why="the learner now adds them").only("APPO"),
+    LEARNER_SKIPPED,
+    OLD_STACK_BC_UNLOADABLE,
+)

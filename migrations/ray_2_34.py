@@ -1,0 +1,27 @@
+"""Ray 2.34: config dicts use today's names, and offline data comes through Ray Data."""
+
+from rlckpt.rules import AddKeys, KeepDefault, Migration, RenameKey
+
+from ._loading_faults import LEARNER_SKIPPED
+from .ray_2_23 import RESOURCES
+
+MIGRATION = Migration(
+    *(
+        RenameKey(old, to=new, why="a policy's config now uses the name that the algorithm's does")
+        for old, new in {"num_rollout_workers": "num_env_runners", **RESOURCES}.items()
+    ),
+    RenameKey("target_update_frequency", to="target_network_update_freq").only("APPO"),
+    AddKeys(
+        "input_read_method",
+        "input_read_method_kwargs",
+        "input_read_schema",
+        "map_batches_kwargs",
+        "iter_batches_kwargs",
+        "prelearner_class",
+        "prelearner_module_synch_period",
+        "dataset_num_iters_per_learner",
+        why="they set up offline learning on the new API stack, which starts here",
+    ),
+    KeepDefault("enable_rl_module_and_learner", why="the agent stays on its API stack"),
+    LEARNER_SKIPPED,
+)

@@ -1,0 +1,17 @@
+"""Ray 2.37: MARWIL estimates advantages in a connector."""
+
+from rlckpt.formats.values import name_of
+from rlckpt.rules import ConvertKey, Migration
+
+from ._loading_faults import LEARNER_SKIPPED
+
+PRELEARNER = "ray.rllib.algorithms.marwil.marwil_offline_prelearner.MARWILOfflinePreLearner"
+
+MIGRATION = Migration(
+    ConvertKey(
+        "prelearner_class",
+        lambda old: None if name_of(old) == PRELEARNER else old,
+        why="a learner connector now does the work of MARWILOfflinePreLearner",
+    ),
+    LEARNER_SKIPPED,
+)

@@ -1,0 +1,155 @@
+"""Ray 2.38: epochs and minibatches, a model config for RLModules, and no more hybrid stack."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rlckpt.checkpoint import agent
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.layout import CONSTRUCTOR
+from rlckpt.findings import Finding
+from rlckpt.formats.graph import Call, attributes, dig, mapping
+from rlckpt.formats.values import same
+from rlckpt.rules import (
+    DEPRECATED,
+    AddKeys,
+    DropKey,
+    Harmless,
+    KeepDefault,
+    Migration,
+    MoveClass,
+    Refuse,
+    RenameKey,
+    SetKey,
+    Step,
+    Transform,
+    change,
+    default_of,
+    holders,
+    tidy,
+)
+
+from . import _model_config
+from ._hybrid import refuse_hybrid
+from ._rl_modules import refuse_tensorflow, uses
+from .ray_2_33 import ALGORITHMS, POLICY_SPEC
+
+PER_LEARNER = "mini_batch_size_per_learner"
+
+
+def merge_minibatch_sizes(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    for config in holders(checkpoint, PER_LEARNER):
+        if (size := config[PER_LEARNER]) is not None:
+            config["minibatch_size"] = size
+            yield change(f"move {PER_LEARNER} to minibatch_size", config.file, old=size, new=size)
+
+
+def store_config_as_dict(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    """Do as `AlgorithmConfig.get_state` does. The other components keep their objects."""
+    config = checkpoint.config
+    if checkpoint.kind != "algorithm" or config is None or config.owner is None:
+        return
+    state = {
+        key: value
+        for key, value in config.entries.items()
+        if key not in ("algo_class", "_is_frozen")
+        and not (same(value, DEPRECATED) and same(default_of(step.new, key), DEPRECATED))
+    }
+    state["class"] = config.owner.func
+    if specs := mapping(state.get("policies")):
+        state["policies"] = {
+            name: tuple(map(attributes(spec).get, POLICY_SPEC)) if isinstance(spec, Call) else spec
+            for name, spec in specs.items()
+        }
+    if config.file == CONSTRUCTOR:
+        keywords = dig(checkpoint[CONSTRUCTOR], "ctor_args_and_kwargs", 1)
+        checkpoint[CONSTRUCTOR]["ctor_args_and_kwargs"] = ((state,), keywords)
+    else:
+        agent.algorithm_state(checkpoint)["config"] = state
+    yield tidy("store the algorithm's config as a dict", config.file)
+
+
+MIGRATION = Migration(
+    refuse_hybrid(last="2.37"),
+    refuse_tensorflow("PPO", "APPO", "IMPALA", last="2.37"),
+    *(
+        Refuse(
+            key,
+            f"the model config's {key} can no longer be honoured",
+            why="the default encoders lost that option, and would build another network",
+            hint="migrate --to 2.37",
+            when=lambda checkpoint, key=key: uses(checkpoint, key),  # type: ignore[misc]
+        ).only(stack="new")
+        for key in ("conv_use_layernorm", "_time_major")
+    ),
+    # Epochs and minibatches
+    RenameKey("num_sgd_iter", to="num_epochs"),
+    RenameKey("sgd_minibatch_size", to="minibatch_size"),
+    Transform("minibatch_size", merge_minibatch_sizes, why="one setting replaces both").only(
+        stack="new"
+    ),
+    DropKey(PER_LEARNER, why="only learners read it, and they now read minibatch_size"),
+    RenameKey(
+        "_minibatch_size",
+        to="minibatch_size",
+        convert=lambda size: None if size == "auto" else size,
+    ).only(stack="new"),
+    DropKey("_minibatch_size", why="the old API stack ignored it, but reads minibatch_size"),
+    DropKey("shuffle_sequences", why="Ray never read it"),
+    SetKey("shuffle_batch_per_epoch", False, why="learners did not shuffle").only(stack="new"),
+    AddKeys(
+        "num_epochs",
+        "minibatch_size",
+        "shuffle_batch_per_epoch",
+        why="algorithms without them made one pass over the whole batch",
+    ),
+    RenameKey(
+        "max_requests_in_flight_per_sampler_worker", to="max_requests_in_flight_per_env_runner"
+    ),
+    # RLModules
+    Transform(
+        "model-config",
+        _model_config.respell_model_config,
+        why="RLModules no longer share their model options with the old API stack",
+    ).only(stack="new"),
+    Transform(
+        "log_std_clip_param",
+        _model_config.leave_log_std_unclipped,
+        why="policy heads now clip their log std, which they did not in training",
+    ).only(stack="new"),
+    RenameKey("_model_config_dict", to="_model_config"),
+    Transform("module-specs", _model_config.respell_specs, why="the former names are now ignored"),
+    Transform("module-keywords", _model_config.pass_keywords, why="RLModuleConfig is deprecated"),
+    MoveClass(
+        f"{ALGORITHMS}.appo.appo_catalog.APPOCatalog",
+        to=f"{ALGORITHMS}.ppo.ppo_catalog.PPOCatalog",
+        why="it added nothing to PPO's",
+    ),
+    MoveClass(
+        f"{ALGORITHMS}.marwil.torch.marwil_torch_rl_module.MARWILTorchRLModule",
+        to=f"{ALGORITHMS}.ppo.torch.ppo_torch_rl_module.PPOTorchRLModule",
+        why="it had the same networks as PPO's",
+    ),
+    # Defaults
+    KeepDefault(
+        "enable_rl_module_and_learner",
+        "enable_env_runner_and_connector_v2",
+        why="DQN and SAC now start on the new API stack, and the agent stays on its own",
+    ),
+    KeepDefault("lr", "actor_lr", "num_learners", why="the agent trained with it"),
+    Harmless(
+        "replay_buffer_config.*",
+        "exploration_config.*",
+        why="the stored dict, which names its own type, replaces the default whole",
+    ),
+    AddKeys(
+        "log_gradients",
+        "materialize_data",
+        "materialize_mapped_data",
+        "prelearner_buffer_class",
+        "prelearner_buffer_kwargs",
+        "model.log_std_clip_param",
+        why="they concern logging and caching, or nothing reads them",
+    ),
+    Transform("config-state", store_config_as_dict, why="from_state now rebuilds it from one"),
+)

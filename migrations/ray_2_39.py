@@ -1,0 +1,68 @@
+"""Ray 2.39: connectors are always on, and PPO starts on the new stack."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rlckpt.checkpoint import agent
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.findings import Finding
+from rlckpt.rules import (
+    AddKeys,
+    DropKey,
+    Harmless,
+    KeepDefault,
+    Migration,
+    RenameKey,
+    Step,
+    Transform,
+    change,
+    loss,
+)
+
+from . import _model_config, _pipelines
+from ._connectors import FORCE_CONNECTORS
+from ._pipeline_pieces import list_pieces
+
+EPISODES = "output_write_episodes"
+
+
+def stop_recording_episodes(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    # The old API stack writes batches whatever this says.
+    report = change if agent.stack(checkpoint) == "old" else loss
+    for config in checkpoint.configs:
+        is_cut = config.effective("batch_mode") != "complete_episodes"
+        if config.effective("output") and config.effective(EPISODES) and is_cut:
+            config[EPISODES] = False
+            yield report(f"turn {EPISODES} off", config.file, old=True, new=False)
+
+
+MIGRATION = Migration(
+    FORCE_CONNECTORS,
+    DropKey("enable_connectors", why="connectors are always on"),
+    RenameKey("recreate_failed_env_runners", to="restart_failed_env_runners"),
+    KeepDefault(
+        "enable_rl_module_and_learner",
+        "enable_env_runner_and_connector_v2",
+        why="PPO now starts on the new API stack, and the agent stays on its own",
+    ),
+    Harmless("exploration_config.*", why="the stored dict replaces the default whole"),
+    Harmless(
+        "env_runner_health_probe_timeout_s",
+        "env_runner_restore_timeout_s",
+        why="the same numbers, as floats",
+    ),
+    AddKeys("input_read_batch_size", why="unset, it follows the train batch size as before"),
+    Transform(
+        EPISODES,
+        stop_recording_episodes,
+        why="recording episodes is now rejected unless batch_mode is complete_episodes",
+    ),
+    Transform("module-keywords", _model_config.pass_keywords, why="RLModuleConfig is rejected"),
+    Transform("pipeline-pieces", list_pieces, why="a pipeline now records what it is made of"),
+    Transform(
+        "connector-options",
+        _pipelines.complete_arguments,
+        why="a pipeline cannot load without them",
+    ),
+)
