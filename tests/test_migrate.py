@@ -39,7 +39,7 @@ def test_the_founding_case_on_the_screen(copy_of, cli):
     root = copy_of(FOUNDING)
     result = cli("migrate", root, "--to", "2.9")
     assert (result.returncode, result.stderr) == (0, "")
-    assert "drop is_atari" in result.stdout
+    assert "rename is_atari to _is_atari" in result.stdout
     assert f"algo = Algorithm.from_checkpoint('{root}-ray2.9')" in result.stdout
     assert "register your custom model 'gated'" in result.stdout
     assert contents(root) == contents(FIXTURES / FOUNDING)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,6 +12,7 @@ import rlckpt
 from rlckpt.cli import options
 from rlckpt.cli.findings import print_findings
 from rlckpt.cli.output import heading, line, print_json, table
+from rlckpt.cli.verify import interaction, print_proof
 
 if TYPE_CHECKING:
     from rlckpt.commands.migrate import MigrateReport
@@ -41,29 +43,38 @@ def migrate(
         Option(metavar="NAME=MODULE:ATTR", help="Bind stored code to importable code. Repeatable."),
     ] = None,
     accept: options.Accept = None,
+    verify: Annotated[
+        bool, Option("--verify", help="Then prove it under real Ray. This runs its code.")
+    ] = False,
+    imports: options.Imports = None,
+    trust: options.Trust = False,
     verbose: options.Verbose = False,
     json: options.Json = False,
 ) -> None:
-    """Write a copy of a checkpoint that another Ray loads. Runs none of its code."""
+    """Write a copy of a checkpoint that another Ray loads."""
     values = {key: options.literal(text) for key, text in options.pairs("--set", settings).items()}
-    report = rlckpt.migrate(
-        path,
-        to=to,
-        output=output,
-        python=python,
-        from_release=from_release,
-        settings=values,
-        cpu=cpu,
-        replace=options.pairs("--replace", replace),
-        accept=accept or (),
-        in_place=in_place,
-        dry_run=dry_run,
-    )
+    with interaction(trust) if verify else nullcontext({}) as callbacks:
+        report = rlckpt.migrate(
+            path,
+            to=to,
+            output=output,
+            python=python,
+            from_release=from_release,
+            settings=values,
+            cpu=cpu,
+            replace=options.pairs("--replace", replace),
+            accept=accept or (),
+            in_place=in_place,
+            dry_run=dry_run,
+            verify=verify,
+            imports=imports or (),
+            **callbacks,
+        )
     if json:
         print_json(report)
     else:
         _print(report, verbose)
-    raise Exit(int(report.blocked))
+    raise Exit(int(not report.succeeded))
 
 
 def _print(report: MigrateReport, verbose: bool) -> None:
@@ -82,7 +93,9 @@ def _print(report: MigrateReport, verbose: bool) -> None:
     )
     if report.backup:
         line(f"Backup of the original: {report.backup}")
-    if report.code and report.outcome != "planned":
+    if report.proof:
+        print_proof(report.proof, verbose)
+    if report.code and report.succeeded and report.outcome != "planned":
         heading("Load it with")
         for row in report.code.splitlines():
             line("  ", row)
