@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.config import Config
@@ -28,7 +29,7 @@ def keep_total_batch(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
 def _disagreeing(checkpoint: Checkpoint) -> Iterator[tuple[Config, int]]:
     """Each config whose size per learner implies another total than it states, with that total."""
     for config in checkpoint.configs:
-        size = config.get(PER_LEARNER)
+        size: Any = config.get(PER_LEARNER)
         learners = config.get("num_learners", config.get("num_learner_workers")) or 1
         are_numbers = type(size) is int and type(learners) is int  # not search spaces
         if config.complete and are_numbers and not same(config[TOTAL], size * learners):

@@ -85,4 +85,13 @@ def refuse_tensorflow(*algorithms: str, last: str) -> Rule:
         why="it keeps TensorFlow for this algorithm on the old API stack only",
         hint=f"migrate --to {last}",
         when=lambda checkpoint: agent.framework(checkpoint) != "torch",
+        covers=[f"ray.rllib.algorithms.{name.lower()}.tf.*" for name in algorithms],
     ).only(*algorithms, stack=("hybrid", "new"))
+
+
+DQN_LEARNER_MISSING = Refuse(
+    "dqn-learner",
+    "this release cannot run DQN or SAC on the new API stack",
+    why="its wheels leave out their torch learner, and their target networks were renamed since",
+    hint="take the weights out with rlckpt export",
+).only("DQN", "SAC", stack="new")

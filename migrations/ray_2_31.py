@@ -11,6 +11,7 @@ from rlckpt.formats.graph import mapping
 from rlckpt.rules import (
     AddKeys,
     DropKey,
+    Harmless,
     KeepDefault,
     Migration,
     MoveClass,
@@ -24,6 +25,7 @@ from ._hybrid import refuse_hybrid
 from ._loading_faults import ENV_RUNNERS_SKIPPED, OLD_STACK_BC_UNLOADABLE
 
 BUFFERS = "ray.rllib.utils.replay_buffers"
+PREVIOUS = "ray.rllib.connectors.env_to_module.prev_actions_prev_rewards.PrevActionsPrevRewards"
 
 
 def store_highest_index(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
@@ -57,6 +59,11 @@ MIGRATION = Migration(
     ),
     MoveClass(
         f"{BUFFERS}.prioritized_episode_replay_buffer", to=f"{BUFFERS}.prioritized_episode_buffer"
+    ),
+    MoveClass(f"{PREVIOUS}Connector", to=PREVIOUS),
+    Harmless(
+        "ray.rllib.algorithms.impala.impala.AggregatorWorker",
+        why="IMPALA starts these actors anew, and stores none",
     ),
     Transform("replay-index", store_highest_index, why="a prioritized buffer's state now has it"),
     ENV_RUNNERS_SKIPPED,

@@ -9,20 +9,14 @@ from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.layout import CONSTRUCTOR
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import Call, dig, mapping
-from rlckpt.rules import AddKeys, Migration, Step, Transform, change, tidy
+from rlckpt.rules import AddKeys, Harmless, Migration, MoveClass, Step, Transform, change, tidy
 
 from ._checkpointable import build_tree
 from ._loading_faults import LEARNER_SKIPPED, OLD_STACK_BC_UNLOADABLE
 from ._new_stack import optimizers
-from ._rl_modules import AddFields, model_configs, rename_parts, state_dicts
+from ._rl_modules import DQN_LEARNER_MISSING, AddFields, model_configs, rename_parts, state_dicts
 
 ALGORITHMS = "ray.rllib.algorithms"
-SAC_TARGETS = {
-    "qf_target_encoder": "target_qf_encoder",
-    "qf_target": "target_qf",
-    "qf_target_twin_encoder": "target_qf_twin_encoder",
-    "qf_target_twin": "target_qf_twin",
-}
 APPO_TARGETS = {"old_encoder": "_old_encoder", "old_pi": "_old_pi"}
 POLICY_SPEC = ("policy_class", "observation_space", "action_space", "config")
 
@@ -40,11 +34,6 @@ def name_actor_encoder(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
         shared = dig(config, "model_config_dict", "vf_share_layers")
         if dig(config, "inference_only") and shared is False:
             yield from rename_parts(file, weights, {"encoder.encoder": "encoder.actor_encoder"})
-
-
-def rename_sac_targets(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    for file, weights in state_dicts(checkpoint):
-        yield from rename_parts(file, weights, SAC_TARGETS)
 
 
 def detach_appo_targets(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
@@ -72,6 +61,20 @@ def give_policies_specs(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]
 
 
 MIGRATION = Migration(
+    DQN_LEARNER_MISSING,
+    *(
+        MoveClass(
+            f"{ALGORITHMS}.{module}.{old}{part}", to=f"{ALGORITHMS}.{module}.{old.upper()}{part}"
+        )
+        for module, old, part in (
+            ("impala.impala", "Impala", ""),
+            ("impala.impala", "Impala", "Config"),
+            ("impala.impala_learner", "Impala", "Learner"),
+            ("impala.torch.impala_torch_learner", "Impala", "TorchLearner"),
+            ("appo.appo_learner", "Appo", "Learner"),
+        )
+    ),
+    Harmless("ray.rllib.utils.nested_dict.*", why="it held batches in flight, and no saved state"),
     AddKeys("learner_config_dict", why="only the user's own learners read it"),
     Transform("policies", give_policies_specs, why="multi_agent() now makes them so"),
     AddFields(
@@ -89,7 +92,6 @@ MIGRATION = Migration(
         name_actor_encoder,
         why="a module for inference alone now names its encoder as the learner's does",
     ).only("PPO", "APPO", "IMPALA"),
-    Transform("target-networks", rename_sac_targets, why="the learner now adds them").only("SAC"),
     Transform("target-networks", detach_appo_targets, why="the learner now adds them").only("APPO"),
     LEARNER_SKIPPED,
     OLD_STACK_BC_UNLOADABLE,

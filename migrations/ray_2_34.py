@@ -1,11 +1,13 @@
 """Ray 2.34: config dicts use today's names, and offline data comes through Ray Data."""
 
-from rlckpt.rules import AddKeys, KeepDefault, Migration, RenameKey
+from rlckpt.rules import AddKeys, Harmless, KeepDefault, Migration, RenameKey
 
 from ._loading_faults import LEARNER_SKIPPED
+from ._rl_modules import DQN_LEARNER_MISSING
 from .ray_2_23 import RESOURCES
 
 MIGRATION = Migration(
+    DQN_LEARNER_MISSING,
     *(
         RenameKey(old, to=new, why="a policy's config now uses the name that the algorithm's does")
         for old, new in {"num_rollout_workers": "num_env_runners", **RESOURCES}.items()
@@ -23,5 +25,9 @@ MIGRATION = Migration(
         why="they set up offline learning on the new API stack, which starts here",
     ),
     KeepDefault("enable_rl_module_and_learner", why="the agent stays on its API stack"),
+    Harmless(
+        "ray.rllib.core.rl_module.*WithTargetNetworksInterface",
+        why="modules inherited from these, and a checkpoint names only the module's own class",
+    ),
     LEARNER_SKIPPED,
 )

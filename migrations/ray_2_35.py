@@ -7,7 +7,17 @@ from collections.abc import Iterator
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import attributes
-from rlckpt.rules import AddKeys, KeepDefault, Migration, MoveClass, Refuse, Step, Transform, change
+from rlckpt.rules import (
+    AddKeys,
+    Harmless,
+    KeepDefault,
+    Migration,
+    MoveClass,
+    Refuse,
+    Step,
+    Transform,
+    change,
+)
 
 from ._hybrid import refuse_hybrid
 from ._loading_faults import LEARNER_SKIPPED
@@ -54,6 +64,7 @@ MIGRATION = Migration(
         to=f"{ALGORITHMS}.marwil.torch.marwil_torch_learner.MARWILTorchLearner",
         why="BC now learns as MARWIL with a beta of 0",
     ),
+    Harmless(f"{ALGORITHMS}.bc.bc_learner.BCLearner", why="it was an abstract base class"),
     AddKeys(
         "input_read_episodes",
         "input_compress_columns",

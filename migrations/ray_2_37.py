@@ -1,7 +1,7 @@
 """Ray 2.37: MARWIL estimates advantages in a connector."""
 
 from rlckpt.formats.values import name_of
-from rlckpt.rules import ConvertKey, Migration
+from rlckpt.rules import ConvertKey, Harmless, Migration
 
 from ._loading_faults import LEARNER_SKIPPED
 
@@ -13,5 +13,6 @@ MIGRATION = Migration(
         lambda old: None if name_of(old) == PRELEARNER else old,
         why="a learner connector now does the work of MARWILOfflinePreLearner",
     ),
+    Harmless(PRELEARNER, why="only prelearner_class named it"),
     LEARNER_SKIPPED,
 )

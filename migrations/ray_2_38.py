@@ -130,6 +130,18 @@ MIGRATION = Migration(
         to=f"{ALGORITHMS}.ppo.torch.ppo_torch_rl_module.PPOTorchRLModule",
         why="it had the same networks as PPO's",
     ),
+    Harmless(
+        f"{ALGORITHMS}.bc.bc_rl_module.BCRLModule",
+        f"{ALGORITHMS}.marwil.marwil_rl_module.MARWILRLModule",
+        why="they were abstract base classes",
+    ),
+    Harmless(
+        "ray.rllib.core.learner.learner_group_config.*",
+        "ray.rllib.core.learner.scaling_config.*",
+        why="they were empty stubs",
+    ),
+    Harmless("ray.rllib.core.models.specs.checker.*", why="an exception, which nothing stores"),
+    Harmless(f"{ALGORITHMS}.sac.rnnsac*", why="only RNNSAC used them, and it is gone with them"),
     # Defaults
     KeepDefault(
         "enable_rl_module_and_learner",

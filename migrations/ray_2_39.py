@@ -52,6 +52,11 @@ MIGRATION = Migration(
         "env_runner_restore_timeout_s",
         why="the same numbers, as floats",
     ),
+    Harmless("ray.rllib.evaluation.episode.Episode", why="running episodes were never saved"),
+    Harmless(
+        "ray.rllib.core.learner.learner.LearnerHyperparameters",
+        why="it was an empty stub",
+    ),
     AddKeys("input_read_batch_size", why="unset, it follows the train batch size as before"),
     Transform(
         EPISODES,
