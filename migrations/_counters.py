@@ -103,7 +103,7 @@ def make_lifetime_sums(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     if sampled and (runner_file := checkpoint.state_file(RUNNER_STATE)):
         runner = mapping(checkpoint[runner_file])
         if (old := scalar(runner.get(SAMPLED))) != sampled:
-            runner[SAMPLED] = sampled
+            runner[SAMPLED] = sampled = int(sampled)
             summary = f"the environment runner counts on from step {sampled}"
             yield change(summary, runner_file, old=old, new=sampled)
 
