@@ -94,8 +94,7 @@ class Code:
         count = 15 if python < (3, 8) else 16 if python < (3, 11) else 18
         if len(self.arguments()) != count or len(self.code) % 2 or len(self.code) > MAX_CODE_BYTES:
             return []
-        # Python 3.10 alone has a line table whose steps add up to the whole code.
-        if count == 16 and (sum(self.linetable[::2]) == len(self.code)) != (python == (3, 10)):
+        if count == 16 and not self._has_line_table_of(python):
             return []
         try:
             found = list(_decode(self.code, python))
@@ -117,6 +116,12 @@ class Code:
             )
         )
         return found if plausible else []
+
+    def _has_line_table_of(self, python: Python) -> bool:
+        """Python 3.10 lists spans, which add up to the whole code. Earlier ones list where lines
+        start, which reach its end only if dead code was cut, and then the first is at 0."""
+        is_whole = sum(self.linetable[::2]) == len(self.code)
+        return is_whole if python == (3, 10) else not is_whole or self.linetable[:1] == b"\0"
 
 
 def known_pythons() -> list[Python]:

@@ -3,18 +3,37 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from rlckpt.formats.bytecode.assignments import (
+    ApartError,
+    bound_names,
+    import_,
+    is_settled,
+    move,
+    store_in,
+)
 from rlckpt.formats.bytecode.code import VARARGS, VARKEYWORDS, Code, Python, UntranslatableError
 from rlckpt.formats.bytecode.conditions import Again, choose, connect, negate, same
-from rlckpt.formats.bytecode.expressions import AssertionClass, InPlace, Stack, identifier
+from rlckpt.formats.bytecode.expressions import (
+    FIRST_ITERABLE,
+    AssertionClass,
+    Saved,
+    Stack,
+    identifier,
+)
 from rlckpt.formats.bytecode.flow import Node, flow
-from rlckpt.formats.bytecode.statements import lower, suite
+from rlckpt.formats.bytecode.statements import Emit, as_expression, comprehension, lower, suite
 
 MAX_STEPS = 50_000
 _GENERATOR_FLAGS = 0x20 | 0x80 | 0x100 | 0x200
-_TANGLED = "its control flow is too tangled"
+_ENDINGS: dict[str, Callable[[ast.expr], ast.stmt]] = {
+    "discard": ast.Expr, "return": ast.Return, "throw": ast.Raise,
+}  # fmt: skip
+_COMPREHENSIONS: dict[type, type[ast.expr]] = {
+    ast.List: ast.ListComp, ast.Set: ast.SetComp, ast.Dict: ast.DictComp,
+}  # fmt: skip
 
 
 def decompile_any(code: Code, likely: Python | None = None) -> ast.FunctionDef:
@@ -38,17 +57,20 @@ def decompile_any(code: Code, likely: Python | None = None) -> ast.FunctionDef:
 
 def decompile(code: Code, python: Python) -> ast.FunctionDef:
     """The function that `python` compiled to `code`, without its defaults, which are not code."""
-    if code.flags & _GENERATOR_FLAGS:
-        raise UntranslatableError("it has yield or await")
+    walk = _Walk(python)
     try:
-        start = flow(code, python)
-        body = lower(suite(_Walk().run(start, None, Stack()).statements))
-        function = ast.FunctionDef(code.name, _parameters(code), body, [], None)
-        _check_scopes(function, code, start)
+        function = walk.function(code)
     except (IndexError, KeyError, TypeError) as error:
         raise UntranslatableError("its bytecode is malformed") from error
     except RecursionError as error:
         raise UntranslatableError("it is nested too deeply") from error
+    # Compiled again, each name must be local, free or global as it was.
+    bound = set(bound_names(function))
+    if bound & set(code.freevars):
+        raise UntranslatableError("it uses one name in two scopes")
+    bound |= set(code.freevars)
+    if astray := (walk.reads["load"] - bound) | (walk.reads["load_global"] & bound):
+        raise UntranslatableError(f"it is not clear which variable {min(astray)!r} means")
     return function
 
 
@@ -59,54 +81,124 @@ class _Stretch(NamedTuple):
     stack: Stack
 
 
-class _ApartError(UntranslatableError):
-    """The two sides of a branch cannot be put together at this node. A later one may do."""
+_Merged = tuple[_Stretch, Node | None]
 
 
 class _Walk:
-    def __init__(self) -> None:
-        self._steps = 0
+    def __init__(self, python: Python) -> None:
+        self.reads: dict[str, set[str]] = {"load": set(), "load_global": set()}
+        self._python, self._steps = python, 0
+        self._loop: int | None = None
         # Conditions reach one branch by many paths. The stack is kept so that its ids stay unique.
-        self._branches: dict[
-            tuple[Any, ...], tuple[Stack, tuple[_Stretch, Node | None] | None]
-        ] = {}
+        self._branches: dict[tuple[Any, ...], tuple[Stack, _Merged | None]] = {}
 
-    def run(self, node: Node | None, stop: Node | None, stack: Stack) -> _Stretch:
+    def function(self, code: Code) -> ast.FunctionDef:
+        if code.flags & _GENERATOR_FLAGS:
+            raise UntranslatableError("it has yield or await")
+        body = lower(suite(self._statements(code)))
+        return ast.FunctionDef(code.name, _parameters(code), body, [], None)
+
+    def _statements(self, code: Code) -> list[Any]:
+        self._count(len(code.code) // 2)
+        return self._run(flow(code, self._python), None, Stack()).statements
+
+    def _count(self, steps: int) -> None:
+        self._steps += steps
+        if self._steps > MAX_STEPS:
+            raise UntranslatableError("it is too long")
+
+    def _run(self, node: Node | None, stop: Node | None, stack: Stack) -> _Stretch:
         statements: list[Any] = []
         stack = Stack(stack)
         while node and node is not stop:
-            self._steps += 1
-            if self._steps > MAX_STEPS:
-                raise UntranslatableError(_TANGLED)
+            self._count(1 + len(stack) // 20)
             if node.name == "branch":
                 merged, node = self._branch(node, stop, stack)
                 statements += merged.statements
                 stack = Stack(merged.stack)
             elif node.name in ("store", "swap", "unpack"):
-                node = _move(node, stop, stack, statements)
+                node = move(node, stop, stack, statements)
+            elif node.name == "import_name":
+                node = import_(node, stop, stack, statements)
             else:
-                _step(node, stack, statements)
+                self._step(node, stack, statements)
                 node = node.next
         return _Stretch(statements, stack)
 
-    def _branch(self, node: Node, stop: Node | None, stack: Stack) -> tuple[_Stretch, Node | None]:
-        key = (node, stop, *map(id, stack))
+    def _step(self, node: Node, stack: Stack, statements: list[Any]) -> None:
+        name, operand = node.name, node.operand
+        if name in self.reads and operand != FIRST_ITERABLE:
+            self.reads[name].add(operand)
+        match name:
+            case "discard" | "return" | "throw":
+                _end_statement(name, stack, statements)
+            case "store_in":
+                store_in(stack, statements)
+            case "emit":
+                statements.append(Emit(stack.take(operand)))
+            case "loop":
+                self._for(node, stack, statements)
+            # Only a break leads from one loop to the repeat of another.
+            case "repeat" if operand != self._loop:
+                raise UntranslatableError("it has a break in an inner loop")
+            case "repeat":
+                statements.append(ast.Continue())
+            case "function":
+                stack.append(self._inner(stack.take(1 + operand)[0]))
+            case "refuse" | "import_from":
+                raise UntranslatableError(
+                    operand if name == "refuse" else "its bytecode is malformed"
+                )
+            case _:
+                getattr(stack, name)(operand)
+
+    def _for(self, node: Node, stack: Stack, statements: list[Any]) -> None:
+        """A break needs no statement: its side of the body simply goes on to the function's end."""
+        iterable, item = stack.pop(), ast.Constant(None)
+        outer, self._loop = self._loop, node.operand
+        try:
+            first, *body = self._run(node.jump, None, Stack([item])).statements or [None]
+        finally:
+            self._loop = outer
+        if not (isinstance(first, ast.Assign) and first.value is item):
+            raise UntranslatableError("it has a kind of assignment that is not translated")
+        loop = ast.For(first.targets[0], iterable, [suite(body)], [])  # type: ignore[list-item]
+        if stack:
+            stack.append(comprehension(_COMPREHENSIONS[type(stack.pop())], loop))
+        else:
+            statements.append(loop)
+
+    def _inner(self, constant: ast.expr) -> ast.expr:
+        """A lambda, or a comprehension that still lacks its first iterable."""
+        code = getattr(constant, "value", None)
+        if not isinstance(code, Code):
+            raise UntranslatableError("its bytecode is malformed")
+        if code.varnames[:1] == (FIRST_ITERABLE,):
+            match self._statements(code):
+                case [ast.Return(ast.ListComp() | ast.SetComp() | ast.DictComp() as made)]:
+                    return made
+                case [ast.For() as loop, ast.Return()]:
+                    return comprehension(ast.GeneratorExp, loop)
+        elif body := as_expression((function := self.function(code)).body):
+            return ast.Lambda(function.args, body)
+        raise UntranslatableError("it has an inner function that is more than a lambda")
+
+    def _branch(self, node: Node, stop: Node | None, stack: Stack) -> _Merged:
+        key = (node, stop, self._loop, *map(id, stack))
         if key not in self._branches:
             self._branches[key] = stack, self._first_merge(node, stop, stack)
         if merged := self._branches[key][1]:
             return merged
-        raise _ApartError(_TANGLED)
+        raise ApartError
 
-    def _first_merge(
-        self, node: Node, stop: Node | None, stack: Stack
-    ) -> tuple[_Stretch, Node | None] | None:
+    def _first_merge(self, node: Node, stop: Node | None, stack: Stack) -> _Merged | None:
         test, below = stack[-1], Stack(stack[:-1])
         for meeting in _candidates(node, stop, below):
             try:
-                onward = self.run(node.next, meeting, below)
-                jumped = self.run(node.jump, meeting, below)
+                onward = self._run(node.next, meeting, below)
+                jumped = self._run(node.jump, meeting, below)
                 return _merge(test, node.operand, below, onward, jumped), meeting
-            except _ApartError:
+            except ApartError:
                 continue
         return None
 
@@ -117,7 +209,11 @@ def _candidates(branch: Node, stop: Node | None, waiting: Stack) -> Iterator[Nod
     for node in branch.meetings():
         if node is stop or node is None:
             break
-        if node.is_join or node.name == "return" or (waiting and isinstance(waiting[-1], Again)):
+        if (
+            node.is_join
+            or node.name in ("return", "emit", "repeat")
+            or (waiting and isinstance(waiting[-1], Again))
+        ):
             yield node
         elif waiting:
             shared_endings.append(node)
@@ -134,12 +230,13 @@ def _merge(
         if waiting and isinstance(waiting[-1], Again) and waiting[-1].original is copied:
             waiting.pop()
     condition = negate(test) if jumps_if else test
-    if not (waiting or onward.stack or jumped.stack):
+    # The subject of a match statement waits, and each case drops it.
+    if all(isinstance(each, Again) for each in waiting) and not (onward.stack or jumped.stack):
         choice = choose(condition, suite(onward.statements), suite(jumped.statements))
         return _Stretch([choice], Stack())
     for statements, stack in onward, jumped:
         if statements or not stack or [*map(id, stack[:-1])] != [*map(id, waiting)]:
-            raise _ApartError(_TANGLED)
+            raise ApartError
     value, other = onward.stack[-1], jumped.stack[-1]
     if isinstance(other, Again) and other.original is test:
         value = connect(ast.Or if jumps_if else ast.And, test, value)
@@ -148,76 +245,18 @@ def _merge(
     return _Stretch([], Stack([*waiting, value]))
 
 
-def _step(node: Node, stack: Stack, statements: list[Any]) -> None:
-    if node.name not in ("discard", "return", "throw"):
-        getattr(stack, node.name)(node.operand)
-        return
+def _end_statement(name: str, stack: Stack, statements: list[Any]) -> None:
+    if name == "discard" and not stack:
+        return  # A loop's iterator, or what a yield gives back.
     value = stack.pop()
-    if node.name == "discard" and isinstance(value, Again):
+    if name == "discard" and isinstance(value, Again | Saved):
         return
-    match node.name, stack, value:
+    match name, stack, value:
         case "throw", [AssertionClass()], ast.Call(message, [], []):
             value = ast.Call(stack.pop(), [message], [])
-    if stack:
-        raise _ApartError(_TANGLED)
-    statements.append(
-        {"discard": ast.Expr, "return": ast.Return, "throw": ast.Raise}[node.name](value)
-    )
-
-
-def _move(node: Node, stop: Node | None, stack: Stack, statements: list[Any]) -> Node | None:
-    """Handles what reorders or stores values, and returns the node after it."""
-    under = stack[-2] if len(stack) > 1 else None
-    if isinstance(under, Again):
-        if (node.name, node.operand) == ("swap", 2):
-            stack.append(stack.pop(-2))
-            return node.next
-        if node.name == "store" and under.original is stack[-1]:
-            stack[-2:] = [ast.NamedExpr(_stored(node.operand), stack[-1])]
-            return node.next
-    # Each value, and each item of an unpacked one, waits for its target in a slot of a tuple.
-    targets = ast.Tuple([*stack], ast.Store())
-    slots = [(targets, index) for index in range(len(stack))]
-    names = []
-    following: Node | None = node
-    while slots or following is node:
-        if following is None or following is stop:
-            raise _ApartError(_TANGLED)
-        name, operand = following.name, following.operand
-        if name == "swap":
-            slots[-1], slots[-operand] = slots[-operand], slots[-1]
-        elif name == "store":
-            parent, index = slots.pop()
-            parent.elts[index] = _stored(operand)
-            names.append(operand)
-        elif name == "unpack" and 0 < operand < 256:
-            parent, index = slots.pop()
-            parent.elts[index] = items = ast.Tuple([parent] * operand, ast.Store())
-            slots += [(items, index) for index in reversed(range(operand))]
-        else:
-            raise UntranslatableError("it has an assignment to something other than local names")
-        following = following.next
-    if len(stack) > 1 and len(set(names)) < len(names):
-        raise UntranslatableError("it assigns to one name twice at once")
-    statements.append(_assignment(targets, stack.take(len(stack))))
-    return following
-
-
-def _assignment(targets: ast.Tuple, values: list[ast.expr]) -> ast.stmt:
-    match targets.elts, values:
-        case [ast.Name(name) as target], [InPlace(ast.Name() as left, operator, right)] if same(
-            left.id, name
-        ):
-            return ast.AugAssign(target, operator, right)
-        case [target], [ast.NamedExpr(first, value)]:
-            return ast.Assign([first, target], value)
-        case [target], [value]:
-            return ast.Assign([target], value)
-    return ast.Assign([targets], ast.Tuple(values, ast.Load()))
-
-
-def _stored(name: str) -> ast.Name:
-    return ast.Name(identifier(name), ast.Store())
+    if not is_settled(stack):
+        raise ApartError
+    statements.append(_ENDINGS[name](value))
 
 
 def _parameters(code: Code) -> ast.arguments:
@@ -236,23 +275,3 @@ def _parameters(code: Code) -> ast.arguments:
         kwarg=names[named + has_varargs] if code.flags & VARKEYWORDS else None,
         defaults=[],
     )
-
-
-def _check_scopes(function: ast.FunctionDef, code: Code, start: Node | None) -> None:
-    """Compiled again, each name must be local, free or global as it was."""
-    nodes = list(ast.walk(function))
-    bound = {node.arg for node in nodes if isinstance(node, ast.arg)}
-    names = [node for node in nodes if isinstance(node, ast.Name)]
-    bound |= {name.id for name in names if isinstance(name.ctx, ast.Store)}
-    pending, seen = [start], set()
-    while pending:
-        if (node := pending.pop()) and node not in seen:
-            seen.add(node)
-            pending += node.next, node.jump
-            is_variable = node.name.startswith("load") and (
-                node.operand in bound or node.operand in code.freevars
-            )
-            if node.name.startswith("load") and is_variable != (node.name == "load"):
-                raise UntranslatableError(f"it reads {node.operand!r}, which it never sets")
-    if bound & set(code.freevars):
-        raise UntranslatableError("its bytecode is malformed")

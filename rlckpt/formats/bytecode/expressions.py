@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import ast
+import copy
 import keyword
 import math
 import unicodedata
 from typing import Any
 
-from rlckpt.formats.bytecode.code import UntranslatableError
+from rlckpt.formats.bytecode.code import Code, UntranslatableError
 from rlckpt.formats.bytecode.conditions import Again, same
 
+FIRST_ITERABLE = ".0"
+"""The one parameter of the function that a comprehension is compiled to."""
+
+_DEFAULTS, _CLOSURE = 1, 8
 Display = type[ast.Tuple] | type[ast.List] | type[ast.Set]
 
 
@@ -24,6 +29,10 @@ class Converted(ast.FormattedValue):
 
 class AssertionClass(ast.Name):
     """What `assert` raises. From Python 3.11 it is called with its message left uncounted."""
+
+
+class Saved(ast.expr):
+    """A variable set aside while a comprehension uses its name, as from Python 3.12."""
 
 
 def identifier(name: Any) -> str:
@@ -47,9 +56,9 @@ def literal(value: Any) -> ast.expr:
         return _slice([literal(part) for part in (value.start, value.stop, value.step)])
     if (kind is int and value < 0) or (kind is float and math.copysign(1, value) < 0):
         return ast.UnaryOp(ast.USub(), ast.Constant(-value))
-    if value is None or value is ... or kind in (bool, int, float, complex, str, bytes):
+    if value is None or value is ... or kind in (bool, int, float, complex, str, bytes, Code):
         return ast.Constant(value)
-    raise UntranslatableError("it has a nested function, class or comprehension")
+    raise UntranslatableError("it has a constant of an unknown kind")
 
 
 class Stack(list[ast.expr]):
@@ -66,7 +75,7 @@ class Stack(list[ast.expr]):
         self.append(literal(value))
 
     def load(self, name: str) -> None:
-        self.append(ast.Name(identifier(name), ast.Load()))
+        self.append(ast.Name(name if name == FIRST_ITERABLE else identifier(name), ast.Load()))
 
     load_global = load
 
@@ -76,6 +85,34 @@ class Stack(list[ast.expr]):
     def duplicate(self, _: None) -> None:
         """The copy on top is used first, so it is the one that computes the value."""
         self.insert(-1, Again(self[-1]))
+
+    def save(self, _: None) -> None:
+        self.append(Saved())
+
+    def key_first(self, _: None) -> None:
+        """Python 3.7 computes the value of a dict comprehension's entry before its key."""
+        self.append(self.pop(-2))
+
+    def iterate(self, _: None) -> None:
+        match self[-2:]:
+            case [
+                ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp() as made,
+                iterable,
+            ] if same(made.generators[0].iter, ast.Name(FIRST_ITERABLE, ast.Load())):
+                first, *others = made.generators
+                made = copy.copy(made)
+                made.generators = [ast.comprehension(first.target, iterable, first.ifs, 0), *others]
+                self[-2:] = [made]
+
+    def equip(self, flag: int) -> None:
+        """Gives an inner function its defaults. Its closure follows from the names that it uses."""
+        value, function = self.take(2)
+        if flag == _DEFAULTS and isinstance(function, ast.Lambda):
+            function = ast.Lambda(copy.copy(function.args), function.body)
+            function.args.defaults = _items(value, ast.Tuple)
+        elif flag != _CLOSURE:
+            raise UntranslatableError("it has an inner function that is more than a lambda")
+        self.append(function)
 
     def attribute(self, name: str) -> None:
         self.append(ast.Attribute(self.pop(), identifier(name), ast.Load()))

@@ -19,6 +19,7 @@ class Node:
     name: str
     operand: Any
     next: Node | None
+    #: Where a branch jumps to; a loop's body, which ends in `repeat`.
     jump: Node | None
     #: The first node that every path from this one passes through.
     meeting: Node | None
@@ -44,11 +45,19 @@ def flow(code: Code, python: Python) -> Node | None:
     at: dict[int | None, Node | None] = {None: None}
     node = None
     for offset, (name, operand, target) in reversed(listed):
-        if name == "nothing":
-            node = at[target] if target else node
+        if target is not None and target <= offset:
+            key: tuple[Any, ...] = ("repeat", target, None, None)
+            jump: Node | None = shared.setdefault(
+                key, Node("repeat", target, None, None, None, len(shared))
+            )
         else:
-            following = None if name in ("return", "throw") else node
             jump = at[target]
+        if name == "nothing":
+            node = jump or node
+        else:
+            following = None if name in ("return", "throw", "refuse") else node
+            if name == "loop":
+                following, jump = jump, following
             # By identity for constants, since 1, 1.0 and True are equal.
             key = (name, id(operand) if name == "constant" else operand, following, jump)
             if key not in shared:

@@ -24,15 +24,16 @@ _DISPLAYS = {"TUPLE": ast.Tuple, "LIST": ast.List, "SET": ast.Set}
 _CONVERSIONS = (-1, ord("s"), ord("r"), ord("a"))
 _NO_EFFECT = {
     "NOP", "RESUME", "PRECALL", "PUSH_NULL", "COPY_FREE_VARS", "MAKE_CELL", "TO_BOOL", "NOT_TAKEN",
+    "SETUP_LOOP", "POP_BLOCK", "END_FOR", "POP_ITER", "GEN_START", "RETURN_GENERATOR",
 }  # fmt: skip
+_HANDLER = re.compile("PUSH_EXC_INFO|SETUP_(EXCEPT|FINALLY|WITH)")
 _REFUSED = {
-    "FOR_ITER|GET_ITER|SETUP_LOOP|BACKWARD": "a loop or a comprehension",
-    "SETUP_|EXC|FINALLY|WITH|RERAISE": "a try or with statement",
-    "YIELD|GEN|AWAIT|SEND": "yield or await",
-    "MAKE_FUNCTION|LOAD_CLOSURE|BUILD_CLASS": "a nested function, class or comprehension",
-    "STORE_|COPY|DUP_": "an assignment to something other than a local name",
+    "BUILD_CLASS|SUPER": "a class, or a call of super",
+    "STORE_GLOBAL|STORE_DEREF": "an assignment to a global or nonlocal name",
+    "STORE_|COPY|DUP_|ROT_|UNPACK_": "a kind of assignment that is not translated",
     "DELETE_": "a del statement",
-    "IMPORT_": "an import statement",
+    "BREAK_LOOP": "a break, as Python 3.7 compiles it",
+    "MATCH_": "a match statement with more than constants",
 }
 
 
@@ -49,8 +50,12 @@ def operations(code: Code, python: Python) -> Iterator[tuple[int, Operation]]:
     instructions = code.instructions(python)
     if not instructions:
         raise UntranslatableError("its bytecode is malformed")
-    if code.exceptiontable and not any(each.name == "GET_ITER" for each in instructions):
+    if any(_HANDLER.fullmatch(each.name) for each in instructions):
         raise UntranslatableError("it has a try or with statement")
+    loops = {each.offset for each in instructions if each.name == "FOR_ITER"}
+    for offset, _, _, target in instructions:
+        if target is not None and target <= offset and target not in loops:
+            raise UntranslatableError("it has a while loop")
     before = instructions[-1]
     for instruction, after in zip(instructions, instructions[1:] + instructions[:1], strict=True):
         if _is_link(instruction, after):
@@ -75,11 +80,18 @@ def _is_link(first: Instruction, second: Instruction) -> bool:
 
 def _restate(this: Instruction, before: Instruction, code: Code, python: Python) -> list[Operation]:
     name, arg = this.name, this.arg
-    if name in _NO_EFFECT:
+    # A loop's iterator is never put on the stack, and a comprehension is called as it is given one.
+    if (
+        name in _NO_EFFECT
+        or (before.name, name) == ("END_FOR", "POP_TOP")
+        or (before.name == "GET_ITER" and name in ("CALL", "CALL_FUNCTION"))
+    ):
         return []
     if name.startswith(("JUMP", "POP_JUMP")):
         return _jump(this)
-    for restate in (_access, _compute, _build):
+    if name == "FOR_ITER":
+        return [Operation("loop", this.offset, this.target)]
+    for restate in (_access, _compute, _build, _nest):
         if found := restate(name, arg, code, python):
             return found
     match name:
@@ -107,21 +119,20 @@ def _restate(this: Instruction, before: Instruction, code: Code, python: Python)
             keywords = before.name != "PUSH_NULL" if python >= (3, 14) else arg & 1
             return [Operation("call_unpacked", bool(keywords))]
     what = next((what for names, what in _REFUSED.items() if re.search(names, name)), None)
-    raise UntranslatableError(f"it has {what or f'the instruction {name}'}")
+    # Only if it is reached: the clean-up after a comprehension never is.
+    return [Operation("refuse", f"it has {what or f'the instruction {name}'}")]
 
 
 def _jump(this: Instruction) -> list[Operation]:
     name, target = this.name, this.target
-    if target is None or target <= this.offset:
-        raise UntranslatableError("it has a loop or a comprehension")
-    if name in ("JUMP_FORWARD", "JUMP_ABSOLUTE"):
+    if "_IF_" not in name:
         return [Operation("nothing", None, target)]
     if name.endswith("_NONE"):
         jumps_if = not name.endswith("_NOT_NONE")
         test = [Operation("constant", None), Operation("compare", ast.Is)]
         return [*test, Operation("branch", jumps_if, target)]
     if "TRUE" not in name and "FALSE" not in name:
-        raise UntranslatableError("it has a try or with statement")
+        raise KeyError(name)
     branch = Operation("branch", "TRUE" in name, target)
     if name.endswith("_OR_POP"):
         return [Operation("duplicate"), branch, Operation("discard")]
@@ -131,8 +142,11 @@ def _jump(this: Instruction) -> list[Operation]:
 def _access(name: str, arg: int, code: Code, python: Python) -> list[Operation]:
     """Constants, variables and attributes."""
     name = re.sub("_BORROW|_CHECK", "", name)
+    cells = fast = (*dict.fromkeys(code.varnames + code.cellvars), *code.freevars)
+    if python < (3, 11):
+        cells = code.cellvars + code.freevars
     if pair := re.fullmatch("(LOAD|STORE)_FAST_(LOAD|STORE)_FAST", name):
-        first, second = code.varnames[arg >> 4], code.varnames[arg & 15]
+        first, second = fast[arg >> 4], fast[arg & 15]
         return [Operation(pair[1].lower(), first), Operation(pair[2].lower(), second)]
     match name:
         case "LOAD_CONST":
@@ -140,12 +154,19 @@ def _access(name: str, arg: int, code: Code, python: Python) -> list[Operation]:
         case "LOAD_SMALL_INT":
             return [Operation("constant", arg)]
         case "LOAD_FAST" | "STORE_FAST":
-            return [Operation(name[:-5].lower(), code.varnames[arg])]
-        case "LOAD_DEREF":
-            cells = code.cellvars
-            if python >= (3, 11):
-                cells = tuple(dict.fromkeys(code.varnames + cells))
-            return [Operation("load", (cells + code.freevars)[arg])]
+            return [Operation(name[:-5].lower(), fast[arg])]
+        case "LOAD_DEREF" | "LOAD_CLOSURE":
+            return [Operation("load", cells[arg])]
+        case "STORE_DEREF" if cells[arg] in code.cellvars:
+            return [Operation("store", cells[arg])]
+        case "LOAD_FAST_AND_CLEAR":
+            return [Operation("save")]
+        case "STORE_ATTR":
+            return [Operation("attribute", code.names[arg]), Operation("store_in")]
+        case "STORE_SUBSCR":
+            return [Operation("subscript"), Operation("store_in")]
+        case "IMPORT_NAME" | "IMPORT_FROM":
+            return [Operation(name.lower(), code.names[arg])]
         case "LOAD_GLOBAL":
             return [Operation("load_global", code.names[arg >> (python >= (3, 11))])]
         case "LOAD_ASSERTION_ERROR" | "LOAD_COMMON_CONSTANT" if "ERROR" in name or arg == 0:
@@ -187,6 +208,24 @@ def _compute(name: str, arg: int, code: Code, python: Python) -> list[Operation]
             return [Operation("format", (-1, member == "WITH_SPEC"))]
         case "CONVERT", "VALUE":
             return [Operation("convert", _CONVERSIONS[arg])]
+    return []
+
+
+def _nest(name: str, arg: int, code: Code, python: Python) -> list[Operation]:
+    """Inner functions and comprehensions."""
+    match name:
+        case "GET_ITER":
+            return [Operation("iterate")]
+        case "LIST_APPEND" | "SET_ADD" | "YIELD_VALUE":
+            return [Operation("emit", 1)]
+        case "MAP_ADD":
+            return [*[Operation("key_first")] * (python < (3, 8)), Operation("emit", 2)]
+        case "MAKE_FUNCTION":
+            given = [flag for flag in (8, 4, 2, 1) if arg & flag and python < (3, 13)]
+            attributes = [Operation("equip", flag) for flag in given]
+            return [Operation("function", python < (3, 11)), *attributes]
+        case "SET_FUNCTION_ATTRIBUTE":
+            return [Operation("equip", arg)]
     return []
 
 

@@ -6,9 +6,9 @@ import ast
 from collections.abc import Sequence
 from typing import Any
 
-from rlckpt.formats.bytecode.code import UntranslatableError
+from rlckpt.formats.bytecode.code import Code, UntranslatableError
 from rlckpt.formats.bytecode.conditions import Again, choose, negate, same
-from rlckpt.formats.bytecode.expressions import AssertionClass, Converted, InPlace
+from rlckpt.formats.bytecode.expressions import AssertionClass, Converted, InPlace, Saved
 
 MAX_NODES = 50_000
 _OPPOSITES = {ast.Is: ast.IsNot, ast.IsNot: ast.Is, ast.In: ast.NotIn, ast.NotIn: ast.In}
@@ -23,6 +23,15 @@ class Suite(ast.expr):
         self.items = items
 
 
+class Emit(ast.stmt):
+    """Adds an element, or a key and a value, to the comprehension around it."""
+
+    _fields = ("values",)
+
+    def __init__(self, values: list[ast.expr]) -> None:
+        self.values = values
+
+
 def suite(items: list[Any]) -> ast.expr:
     """Each item is a statement, or a conditional expression whose sides are suites."""
     return items[0] if len(items) == 1 and isinstance(items[0], ast.IfExp) else Suite(items)
@@ -33,6 +42,31 @@ def lower(body: ast.expr) -> list[ast.stmt]:
     statements = _statements(_Copier().copy(body))
     _drop_final_return(statements)
     return statements or [ast.Return(ast.Constant(None))]
+
+
+def comprehension(kind: type[ast.expr], loop: ast.For) -> ast.expr:
+    """The comprehension of this kind that `loop` carries out."""
+    clauses: list[ast.comprehension] = []
+    step: Any = loop
+    while not isinstance(step, Emit):
+        match step:
+            case ast.For(target, iterable, [body]):
+                clauses.append(ast.comprehension(target, iterable, [], 0))
+                step = body
+            case Suite(items=[only] | [only, ast.Continue()]):
+                step = only
+            case ast.IfExp(test, body, Suite(items=[])):
+                clauses[-1].ifs.append(test)
+                step = body
+            case ast.IfExp(test, Suite(items=[]), body):
+                clauses[-1].ifs.append(negate(test))
+                step = body
+            case _:
+                raise UntranslatableError("its control flow is too tangled")
+    parts: list[Any] = [*step.values, clauses]
+    if len(parts) != len(kind._fields):
+        raise UntranslatableError("its bytecode is malformed")
+    return kind(*parts)
 
 
 def as_expression(body: Sequence[ast.stmt]) -> ast.expr | None:
@@ -60,6 +94,9 @@ def source(function: ast.FunctionDef) -> str:
 class _Copier:
     def __init__(self) -> None:
         self._nodes = 0
+        # A variable may be read again in the place of a copy, unless `:=` can have changed it.
+        self._repeated: set[str] = set()
+        self._rebound: set[str] = set()
 
     def copy(self, node: Any) -> Any:
         if isinstance(node, list):
@@ -67,10 +104,16 @@ class _Copier:
         if not isinstance(node, ast.AST):
             return node
         self._nodes += 1
-        if self._nodes > MAX_NODES or isinstance(node, Again | Converted):
+        while isinstance(node, Again) and isinstance(node.original, Again | ast.Name):
+            node = node.original
+            self._repeated |= {node.id} if isinstance(node, ast.Name) else set()
+        if isinstance(node, ast.NamedExpr):
+            self._rebound.add(node.target.id)
+        stray = isinstance(node, Again | Converted | Saved | Emit) or self._repeated & self._rebound
+        if self._nodes > MAX_NODES or stray or isinstance(getattr(node, "value", None), Code):
             raise UntranslatableError("its control flow is too tangled")
         if isinstance(node, InPlace):
-            raise UntranslatableError("it has an assignment to something other than a local name")
+            raise UntranslatableError("it has a kind of assignment that is not translated")
         kind = ast.Name if isinstance(node, AssertionClass) else type(node)
         made = kind(**{name: self.copy(value) for name, value in ast.iter_fields(node)})
         return _tidy(made)
@@ -90,6 +133,10 @@ def _statements(node: Any) -> list[ast.stmt]:
             return [statement for item in node.items for statement in _statements(item)]
         case ast.Return(ast.IfExp(test, yes, no)):
             return _statements(ast.IfExp(test, Suite([ast.Return(yes)]), Suite([ast.Return(no)])))
+        case ast.For(target, iterable, [inside]):
+            body = _statements(inside)
+            body = body[:-1] if isinstance(body[-1], ast.Continue) else body
+            return [ast.For(target, iterable, body or [ast.Pass()], [])]
         case ast.IfExp(test, yes, no):
             body, orelse = _statements(yes), _statements(no)
             if not body:
@@ -101,7 +148,7 @@ def _statements(node: Any) -> list[ast.stmt]:
 
 
 def _ends(body: Sequence[ast.stmt]) -> bool:
-    return isinstance(body[-1], ast.Return | ast.Raise)
+    return isinstance(body[-1], ast.Return | ast.Raise | ast.Continue)
 
 
 def _drop_final_return(body: list[ast.stmt]) -> None:

@@ -1,0 +1,147 @@
+"""Runs of operations that make one statement: assignments and imports."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from typing import Any
+
+from rlckpt.formats.bytecode.code import UntranslatableError
+from rlckpt.formats.bytecode.conditions import Again, same
+from rlckpt.formats.bytecode.expressions import InPlace, Saved, Stack, identifier
+from rlckpt.formats.bytecode.flow import Node
+
+_EMPTY = (ast.List([], ast.Load()), ast.Set([]), ast.Dict([], []))
+_REFUSAL = "it has a kind of assignment that is not translated"
+
+
+class ApartError(UntranslatableError):
+    """The two sides of a branch cannot be put together at this node. A later one may do."""
+
+    def __init__(self) -> None:
+        super().__init__("its control flow is too tangled")
+
+
+def is_settled(stack: list[ast.expr]) -> bool:
+    """Whether a statement can stand here: no value computed before it is still to be used."""
+    return all(isinstance(each, Saved) for each in stack)
+
+
+def move(node: Node, stop: Node | None, stack: Stack, statements: list[Any]) -> Node | None:
+    """Handles what reorders or stores values, and returns the node after it."""
+    under = stack[-2] if len(stack) > 1 else None
+    if node.name == "swap":
+        depth = node.operand
+        if depth == len(stack) + 1 == 2 and node.next and node.next.name == "discard":
+            return node.next.next  # A return drops the iterator of the loop around it.
+        if sum(map(_is_computed, stack[-depth:])) <= 1:
+            stack[-1], stack[-depth] = stack[-depth], stack[-1]
+            return node.next
+    if node.name == "store" and isinstance(stack[-1], Saved):
+        stack.pop()
+        return node.next
+    if node.name == "store" and isinstance(under, Again) and under.original is stack[-1]:
+        stack[-2:] = [ast.NamedExpr(_stored(node.operand), stack[-1])]
+        return node.next
+    return _assign(node, stop, stack, statements)
+
+
+def store_in(stack: Stack, statements: list[Any]) -> None:
+    """An assignment to an attribute or an item."""
+    value, place = stack.take(2)
+    if not is_settled(stack):
+        raise UntranslatableError(_REFUSAL)
+    target = type(place)(**{**dict(ast.iter_fields(place)), "ctx": ast.Store()})
+    statements.append(ast.Assign([target], value))
+
+
+def import_(node: Node, stop: Node | None, stack: Stack, statements: list[Any]) -> Node | None:
+    module = ".".join(map(identifier, node.operand.split(".")))
+    level, wanted = stack.take(2)
+    if stack or not same(level, ast.Constant(0)):
+        raise UntranslatableError("it has a relative import")
+    following = _next(node, stop)
+    if following.name == "store":
+        alias = None if following.operand == module.partition(".")[0] else following.operand
+        statements.append(ast.Import([ast.alias(module, alias and identifier(alias))]))
+        return following.next
+    names = []
+    while following.name == "import_from" and (store := _next(following, stop)).name == "store":
+        name, alias = identifier(following.operand), identifier(store.operand)
+        names.append(ast.alias(name, None if alias == name else alias))
+        following = _next(store, stop)
+    if following.name != "discard" or not names:
+        raise UntranslatableError("it has a kind of import that is not translated")
+    if isinstance(wanted, ast.Tuple):
+        statements.append(ast.ImportFrom(module, names, 0))
+    else:
+        statements.append(ast.Import([ast.alias(module, names[0].asname or names[0].name)]))
+    return following.next
+
+
+def bound_names(tree: ast.AST) -> Iterator[str]:
+    for node in ast.walk(tree):
+        match node:
+            case ast.arg(name) | ast.Name(name, ast.Store()):
+                yield name
+            case ast.alias(name, alias):
+                yield alias or name.partition(".")[0]
+
+
+def _next(node: Node, stop: Node | None) -> Node:
+    if node.next is None or node.next is stop:
+        raise ApartError
+    return node.next
+
+
+def _is_computed(value: ast.expr) -> bool:
+    """Whether it matters when this is evaluated."""
+    return not (isinstance(value, Again | Saved) or any(same(value, each) for each in _EMPTY))
+
+
+def _assign(node: Node, stop: Node | None, stack: Stack, statements: list[Any]) -> Node | None:
+    values = [each for each in stack if not isinstance(each, Saved)]
+    if not is_settled(stack[: len(stack) - len(values)]):
+        raise UntranslatableError(_REFUSAL)
+    # Each value, and each item of an unpacked one, waits for its target in a slot of a tuple.
+    targets = ast.Tuple(stack.take(len(values)), ast.Store())
+    slots = [(targets, index) for index in range(len(values))]
+    names = []
+    while True:
+        name, operand = node.name, node.operand
+        if name == "swap":
+            slots[-1], slots[-operand] = slots[-operand], slots[-1]
+        elif name == "store":
+            parent, index = slots.pop()
+            parent.elts[index] = _stored(operand)
+            names.append(operand)
+        elif name == "unpack" and 0 < operand < 256:
+            parent, index = slots.pop()
+            parent.elts[index] = items = ast.Tuple([parent] * operand, ast.Store())
+            slots += [(items, index) for index in reversed(range(operand))]
+        else:
+            raise UntranslatableError(_REFUSAL)
+        if not slots:
+            break
+        node = _next(node, stop)
+    if len(values) > 1 and len(set(names)) < len(names):
+        raise UntranslatableError(_REFUSAL)
+    statements.append(_assignment(targets, values))
+    return node.next
+
+
+def _assignment(targets: ast.Tuple, values: list[ast.expr]) -> ast.stmt:
+    match targets.elts, values:
+        case [ast.Name() as target], [InPlace(ast.Name(name), operator, right)] if (
+            name == target.id
+        ):
+            return ast.AugAssign(target, operator, right)
+        case [target], [ast.NamedExpr(first, value)]:
+            return ast.Assign([first, target], value)
+        case [target], [value]:
+            return ast.Assign([target], value)
+    return ast.Assign([targets], ast.Tuple(values, ast.Load()))
+
+
+def _stored(name: str) -> ast.Name:
+    return ast.Name(identifier(name), ast.Store())
