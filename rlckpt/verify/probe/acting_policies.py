@@ -12,6 +12,7 @@ import tree
 from .acting_spaces import PROBED_ACTION, Player, Steps, action_for_env, kind_of
 
 _ENV, _AGENT = "rlckpt", "0"
+_ENDINGS = {"dones", "terminateds", "truncateds"}
 
 
 def player(policy: Any, worker: Any = None, name: Any = None) -> Player:
@@ -38,6 +39,8 @@ def _play_with_connectors(policy: Any, observations: list[Any], rewards: list[fl
     try:
         for step, (observation, reward) in enumerate(zip(observations, rewards)):
             data = {"new_obs": observation, "rewards": reward, "t": step - 1, "infos": {}}
+            data.update(dict.fromkeys(("agent_index", "env_id", "eps_id"), 0))
+            data.update(dict.fromkeys(_ENDINGS & policy.view_requirements.keys(), False))
             (seen,) = incoming([AgentConnectorDataType(_ENV, _AGENT, data)])
             output, answer = _forward(policy, seen.data.sample_batch)
             chosen = ActionConnectorDataType(_ENV, _AGENT, seen.data.raw_dict, output)
