@@ -91,7 +91,11 @@ class StoredCode:
 
     @property
     def file(self) -> str | None:
-        return _text(self._code_field(10))
+        function, file = self._first_function(), _text(self._code_field(10))
+        # Recent cloudpickle writes `<dynamic-code>` there.
+        if function and (file or "").startswith("<"):
+            return _text(dig(function.args, 1, "__file__")) or file
+        return file
 
     @property
     def line(self) -> int | None:
@@ -111,12 +115,13 @@ class StoredCode:
         """Its text, if it is a function of the subset that can be translated."""
         return None
 
-    def _first_code(self) -> Any:
+    def _first_function(self) -> Call | None:
         raise NotImplementedError
 
     def _code_field(self, index: int) -> Any:
         """The file, name or first line, by its index among the 16 arguments of Python 3.8."""
-        arguments = getattr(self._first_code(), "args", None)
+        function = self._first_function()
+        arguments = function and function.args[0].args
         if not isinstance(arguments, tuple):
             return None
         shift = -1 if len(arguments) == 15 else len(arguments) == 18 and index == 12
@@ -126,7 +131,7 @@ class StoredCode:
 class StoredFunction(StoredCode):
     @property
     def code(self) -> Code:
-        return read_code(self._first_code())
+        return read_code(self.node.args[0])
 
     @property
     def home(self) -> str:
@@ -200,8 +205,8 @@ class StoredFunction(StoredCode):
         empty_cells, self.attributes["__closure__"] = kept(arguments[4]), kept(cells)
         self.node.args = (write_code(code, arguments[0].func), *arguments[1:4], empty_cells)
 
-    def _first_code(self) -> Any:
-        return self.node.args[0]
+    def _first_function(self) -> Call:
+        return self.node
 
 
 class StoredClass(StoredCode):
@@ -233,12 +238,12 @@ class StoredClass(StoredCode):
         line = self.attributes.get("__firstlineno__")
         return line if isinstance(line, int) else super().line
 
-    def _first_code(self) -> Any:
+    def _first_function(self) -> Call | None:
         methods = self.methods
         # A decorator's wrapper lies in another file, under the name of what it wraps.
         own = [each for each in methods if each.home == self.module]
         first = min(own or methods, key=lambda method: method.line or 0, default=None)
-        return first and first.node.args[0]
+        return first.node if first else None
 
 
 def view(value: Any) -> StoredFunction | StoredClass | None:

@@ -56,10 +56,10 @@ def store_in(stack: Stack, statements: list[Any]) -> None:
 
 
 def import_(node: Node, stop: Node | None, stack: Stack, statements: list[Any]) -> Node | None:
-    module = ".".join(map(identifier, node.operand.split(".")))
     level, wanted = stack.take(2)
     if stack or not same(level, ast.Constant(0)):
         raise UntranslatableError("it has a relative import")
+    module = ".".join(map(identifier, node.operand.split(".")))
     following = _next(node, stop)
     if following.name == "store":
         alias = None if following.operand == module.partition(".")[0] else following.operand

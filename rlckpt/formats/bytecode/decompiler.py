@@ -60,7 +60,7 @@ def decompile(code: Code, python: Python) -> ast.FunctionDef:
     walk = _Walk(python)
     try:
         function = walk.function(code)
-    except (IndexError, KeyError, TypeError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise UntranslatableError("its bytecode is malformed") from error
     except RecursionError as error:
         raise UntranslatableError("it is nested too deeply") from error

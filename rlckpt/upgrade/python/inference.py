@@ -12,6 +12,7 @@ from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.formats.by_value import is_code, read_code
 from rlckpt.formats.bytecode.code import Code, Python, UntranslatableError, dotted, known_pythons
 from rlckpt.releases import Release
+from rlckpt.upgrade.python.stored import all_code, files_with_code
 
 _IN_PATH = re.compile(r"[/\\]python3\.?(\d\d?)[/\\]", re.IGNORECASE)
 
@@ -24,9 +25,8 @@ class Inference(NamedTuple):
 
 def infer_python(checkpoint: Checkpoint, release: Release | None = None) -> Inference:
     """Where Pythons compile the stored code alike, paths and then Ray's wheels tell them apart."""
-    candidates, files = known_pythons(), Counter[str]()
-    for code in _all_code(checkpoint):
-        files[code.filename] += 1
+    candidates = known_pythons()
+    for code in _code_objects(checkpoint):
         candidates = [each for each in candidates if code.instructions(each)] or candidates
         if len(candidates) == 1 and candidates != [(3, 7)]:
             return Inference(candidates[0], "certain, from its bytecode")
@@ -34,6 +34,7 @@ def infer_python(checkpoint: Checkpoint, release: Release | None = None) -> Infe
         return Inference(None, "unknown: it holds no bytecode that tells")
     if candidates == [(3, 7)]:
         candidates.append((3, 6))  # Its opcodes are those of 3.7, as far as they are translated.
+    files = sorted({code.file or "" for _, code in all_code(checkpoint)})
     in_paths = Counter((3, int(minor)) for file in files for minor in _IN_PATH.findall(file))
     for python, _ in in_paths.most_common():
         if python in candidates:
@@ -45,8 +46,8 @@ def infer_python(checkpoint: Checkpoint, release: Release | None = None) -> Infe
     return Inference(first, f"or {' or '.join(map(dotted, others))}: its bytecode fits each")
 
 
-def _all_code(checkpoint: Checkpoint) -> Iterator[Code]:
-    for nodes in checkpoint.nodes.values():
-        for node in filter(is_code, nodes):
+def _code_objects(checkpoint: Checkpoint) -> Iterator[Code]:
+    for file in files_with_code(checkpoint):
+        for node in filter(is_code, checkpoint.nodes[file]):
             with suppress(UntranslatableError):
                 yield read_code(node)
