@@ -90,9 +90,10 @@ def test_a_function_inside_a_nested_pickle_is_translated(carry):
     assert carry(script, (3, 8), (3, 12)).evaluate("pickle.loads(value[0])('ab')") == "AbAb"
 
 
-def test_code_is_left_alone_while_python_stays(carry):
+@pytest.mark.parametrize(("source", "target"), [(11, 11), (8, 9)])
+def test_code_is_left_alone_where_the_target_compiles_it_alike(carry, source, target):
     script = "class Env:\n def step(self):\n  while True: return 7\nvalue = Env"
-    carried = carry(script, (3, 11), (3, 11))
+    carried = carry(script, (3, source), (3, target))
     assert not carried.findings
     assert carried.evaluate("value().step()") == "7"
 
@@ -206,6 +207,11 @@ def test_a_mapping_function_takes_the_new_stacks_call(carry):
     script = "value = {'policy_mapping_fn': lambda aid, episode, worker, **kw: aid + episode}"
     carried = carry(script, (3, 10), (3, 12), **NEW_STACK)
     assert carried.evaluate("value['policy_mapping_fn']('a', 'e')") == "ae"
+
+
+def test_only_what_is_read_from_the_episode_counts_as_lacking(carry):
+    script = "value = {'policy_mapping_fn': lambda aid, episode: league.policy_for(aid)}"
+    assert not carry(script, (3, 11), (3, 11), **NEW_STACK).findings
 
 
 @pytest.mark.parametrize("read", ["episode.episode_id", "worker"])

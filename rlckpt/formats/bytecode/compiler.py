@@ -26,10 +26,10 @@ def find_interpreter(python: Python) -> Path | None:
         return Path(sys.executable)
     from uv import find_uv_bin
 
-    # --system keeps uv from running a .venv that happens to lie in a downloaded folder.
+    # The current folder may be a stranger's checkpoint, with a .venv or a uv.toml of its own.
     options = "--system", "--no-project", "--no-config", "--no-python-downloads"
     command = [find_uv_bin(), "python", "find", *options, f"cpython@{dotted(python)}"]
-    found = subprocess.run(command, capture_output=True, text=True, check=False)
+    found = subprocess.run(command, capture_output=True, text=True, cwd=_CHILD.parent)
     return Path(found.stdout.strip()) if found.returncode == 0 else None
 
 

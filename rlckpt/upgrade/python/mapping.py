@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,8 +12,8 @@ from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.by_value import StoredFunction, write_code
 from rlckpt.formats.bytecode.code import UntranslatableError
-from rlckpt.formats.graph import Call
-from rlckpt.rules import Step, Transform, blocker, change
+from rlckpt.formats.graph import Call, Global
+from rlckpt.rules import Step, Transform, blocker, change, note
 from rlckpt.upgrade.python.ray_code import changes_ray
 from rlckpt.upgrade.python.stored import Names, describe, keyed_code
 from rlckpt.upgrade.python.translation import NoInterpreterError, compile_for
@@ -36,6 +35,7 @@ _OLD_STACK_ONLY = {"episode_id", "user_data", "policy_for", "last_info_for", "ge
 
 
 def _suit_mappings(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    yield from _remind_of_imported(checkpoint, step)
     adapters: dict[StoredFunction, Call | None] = {}
     for file, holder, key, function in list(keyed_code(checkpoint)):
         if key not in _KEYS or not isinstance(function, StoredFunction):
@@ -75,21 +75,43 @@ def _arguments_to_pass(function: StoredFunction, step: Step, new_stack: bool) ->
 
 def _missing(function: StoredFunction, step: Step, new_stack: bool) -> str | None:
     """What it reads of the episode or the worker that is no longer there."""
-    names = set(function.code.names)
+    variables, attributes = _reads(function, step)
     gone = set()
     if changes_ray(step) and step.target.release.version.release >= (2, 40):
         gone |= _BEFORE_CONNECTORS
-    if new_stack and "id_" not in names:
+    # A function that knows `id_` was written with the new stack in mind.
+    if new_stack and "id_" not in attributes:
         gone |= _OLD_STACK_ONLY
-    if used := sorted(names & gone):
-        return f"episode.{used[0]}"
-    if new_stack and not function.accepts(*_NEW_STACK):
-        with suppress(UntranslatableError):
-            nodes = ast.walk(function.tree(step.target.python))
-            if not any(isinstance(node, ast.Name) and node.id == "worker" for node in nodes):
-                return None
-        return "worker" if "worker" in function.code.varnames else None
-    return None
+    if used := attributes & gone:
+        return f"episode.{min(used)}"
+    needs_worker = new_stack and "worker" in variables and not function.accepts(*_NEW_STACK)
+    return "worker" if needs_worker else None
+
+
+def _reads(function: StoredFunction, step: Step) -> tuple[set[str], set[str]]:
+    """The variables and the episode's attributes that it reads, or that it may, if unreadable."""
+    code = function.code
+    try:
+        nodes = list(ast.walk(function.tree(step.target.python)))
+    except UntranslatableError:
+        return set(code.varnames), set(code.names)
+    episode = code.varnames[1:2]
+    return {node.id for node in nodes if isinstance(node, ast.Name)}, {
+        node.attr
+        for node in nodes
+        if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) in episode
+    }
+
+
+def _remind_of_imported(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    """A function that is stored by name cannot be seen, so its owner is told."""
+    config = checkpoint.config
+    function = config.get("policy_mapping_fn") if config else None
+    if config and isinstance(function, Global) and not function.module.startswith("ray."):
+        new_stack = agent.stack(checkpoint) == "new"
+        if changes_ray(step) and step.source.release.version.release < (2, 10 if new_stack else 3):
+            arguments = _ARGUMENTS[_NEW_STACK if new_stack else _OLD_STACK]
+            yield note(f"{function.path} must accept the call ({arguments})", config.file)
 
 
 def _adapter(function: StoredFunction, arguments: str, step: Step) -> Call:

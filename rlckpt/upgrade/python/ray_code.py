@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -42,8 +43,7 @@ _POLICY_TEMPLATES = {
 _POLICY_NAME = re.compile(r"(\w+?)(Torch|TF)?Policy(_eager)?")
 _POLICY_RENAMES = {"VTrace": "Impala", "AsyncPPO": "APPO"}
 _POLICY_PACKAGES = {"SimpleQ": "simple_q/simple_q", "RNNSAC": "sac/rnnsac"}
-_STACK = ("ray", "builtins", "abc", "collections", "functools", "typing", "_operator", "logging",
-          "numpy", "gym", "gymnasium", "torch", "tensorflow", "keras", "tree")  # fmt: skip
+_LIBRARIES = {"ray", "numpy", "gym", "gymnasium", "torch", "tensorflow", "keras", "tree"}
 
 
 def is_rays(code: StoredCode) -> bool:
@@ -51,6 +51,8 @@ def is_rays(code: StoredCode) -> bool:
     if isinstance(code, StoredFunction):
         return code.home.startswith("ray.")
     assert isinstance(code, StoredClass)
+    if "__ray_actor_class__" in code.attributes:
+        return True
     methods = code.methods
     return all(map(is_rays, methods)) if methods else code.module.startswith("ray.")
 
@@ -130,7 +132,8 @@ def _policy(stored: StoredClass, release: Release, eager: bool) -> Global | None
     nodes = walk(stored.node)
     modules = [node.module for node in nodes if isinstance(node, Global)]
     inner = (code for code in map(view, nodes) if isinstance(code, StoredFunction))
-    is_stock = all(map(is_rays, inner)) and all(each.split(".")[0] in _STACK for each in modules)
+    packages = {module.partition(".")[0] for module in modules}
+    is_stock = all(map(is_rays, inner)) and packages <= _LIBRARIES | sys.stdlib_module_names
     if not (named and is_stock):
         return None
     algorithm, framework = _POLICY_RENAMES.get(named[1], named[1]), named[2] or "Torch"

@@ -70,12 +70,12 @@ class _Translation:
     def _carry(self, code: StoredCode, file: str) -> list[Any]:
         """Returns what to go on to: nothing, where the user has to replace the whole."""
         try:
-            if isinstance(code, StoredFunction) and not self._keeps(code):
+            if isinstance(code, StoredFunction) and not self._runs_as_it_is(code):
                 self._translate(code, file)
             elif isinstance(code, StoredClass):
                 if changes_ray(self.step) and is_policy_template(code):
                     raise UntranslatableError("it is built from the old Ray's policy template")
-                if not all(map(self._keeps, code.methods)):
+                if not all(map(self._runs_as_it_is, code.methods)):
                     raise UntranslatableError("a class with methods is not translated")
         except NoInterpreterError as error:
             self.findings.append(error.finding(self.step.target, file))
@@ -96,12 +96,10 @@ class _Translation:
         summary = f"compile {describe(function)} for Python {target.python_name}"
         self.findings.append(change(summary, file, new=text))
 
-    def _keeps(self, function: StoredFunction) -> bool:
+    def _runs_as_it_is(self, function: StoredFunction) -> bool:
         # Where code reads the same in 3.8 and 3.9, nothing tells them apart, and both run it.
         twins = {self.step.source.python, self.step.target.python} == {(3, 8), (3, 9)}
-        if changes_python(self.step) and not (twins and function.source() is None):
-            return False
-        return self._fits(function.node.args[0])
+        return (twins or not changes_python(self.step)) and self._fits(function.node.args[0])
 
     def _fits(self, node: Any) -> bool:
         assert self.step.target.python
