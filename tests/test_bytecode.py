@@ -86,6 +86,17 @@ def test_usual_functions_come_back_as_they_were_written(python):
     assert [source(decompile(code, python)) for code in compiled(python, *texts)] == texts
 
 
+@pytest.mark.parametrize("python", PYTHONS[3:], ids=dotted)
+def test_a_match_against_constants_becomes_conditions(python):
+    text = "def f(a):\n match a:\n  case 'x' | 'y': return 1\n  case 'z': return 2\n return 3"
+    (code,) = compiled(python, text)
+    assert source(decompile(code, python)).split("\n    ")[1::2] == [
+        "if a == 'x' or a == 'y':",
+        "if a == 'z':",
+        "return 3",
+    ]
+
+
 @each_python
 def test_what_lies_outside_the_subset_is_refused_by_name(python):
     reasons = {

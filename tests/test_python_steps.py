@@ -14,8 +14,8 @@ import rlckpt
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.errors import RlckptError
 from rlckpt.findings import Kind
-from rlckpt.formats.by_value import is_code
 from rlckpt.formats.bytecode import compiler
+from rlckpt.formats.code_objects import is_code
 from rlckpt.formats.graph import Call, Global, dig
 from rlckpt.formats.pickle_reader import read_pickle
 from rlckpt.formats.pickle_writer import dumps

@@ -6,7 +6,7 @@ import pytest
 from conftest import FIXTURES
 
 from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.formats.by_value import is_code
+from rlckpt.formats.code_objects import is_code
 from rlckpt.formats.graph import walk
 from rlckpt.formats.pickle_reader import read_pickle
 from rlckpt.formats.pickle_writer import dumps

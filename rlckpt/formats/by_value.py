@@ -4,64 +4,19 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from rlckpt.formats.blob import Blob
 from rlckpt.formats.bytecode.code import (
-    MAX_CODE_BYTES,
     VARARGS,
     VARKEYWORDS,
     Code,
     Python,
     UntranslatableError,
 )
+from rlckpt.formats.code_objects import helper_name, is_code, read_code, write_code
 from rlckpt.formats.graph import ATOMS, Call, Global, children, dig, mapping, walk
 from rlckpt.formats.values import name_of, show
-
-_MAX_CONSTANTS = 20_000
-
-
-def helper_name(value: Any) -> str | None:
-    """Which of cloudpickle's helpers this is, in any copy of it: Ray and others vendor one."""
-    is_helper = isinstance(value, Global) and "cloudpickle" in value.module.split(".")
-    return value.name if is_helper else None
-
-
-def builtin_type(value: Any) -> str | None:
-    """The name in `types` of a type that has no importable name of its own."""
-    if isinstance(value, Call) and helper_name(value.func) == "_builtin_type":
-        return _text(dig(value.args, 0))
-    return value.name if isinstance(value, Global) and value.module == "types" else None
-
-
-def is_code(value: Any) -> bool:
-    return isinstance(value, Call) and builtin_type(value.func) == "CodeType"
-
-
-def read_code(node: Call) -> Code:
-    try:
-        code = _constant(node, iter(range(_MAX_CONSTANTS)))
-    except (RecursionError, TypeError):
-        code = None
-    if not isinstance(code, Code):
-        raise UntranslatableError("its code object is malformed")
-    return code
-
-
-def write_code(code: Code, constructor: Any) -> Call:
-    """`constructor` is the value that stands for the type of code objects."""
-
-    def stored(value: Any) -> Any:
-        if isinstance(value, Code):
-            return Call(constructor, stored(value.arguments()))
-        if type(value) in (tuple, frozenset):
-            return type(value)(map(stored, value))
-        if isinstance(value, complex | slice):
-            return Call(Global("builtins", type(value).__name__), stored(_parts(value)))
-        return Global("builtins", "Ellipsis") if value is ... else value
-
-    return Call(constructor, stored(code.arguments()))
 
 
 @dataclass(frozen=True)
@@ -141,9 +96,11 @@ class StoredFunction(StoredCode):
     @property
     def captured(self) -> dict[str, Any]:
         """The values of the free variables and globals that it reads."""
-        cells = self.attributes.get("__closure__") or ()
-        values = [dig(getattr(cell, "args", None), 0) for cell in cells]
-        free = dict(zip(self.code.freevars, values, strict=False))
+        cells = self.attributes.get("__closure__")
+        free = {
+            name: dig(getattr(dig(cells, index), "args", None), 0)
+            for index, name in enumerate(self.code.freevars)
+        }
         return {**mapping(self.attributes.get("__globals__")), **free}
 
     def tree(self, python: Python | None = None) -> ast.FunctionDef:
@@ -292,33 +249,3 @@ def _text(value: Any) -> str | None:
 
 def _shown(value: Any) -> ast.expr:
     return ast.Name(show(value, 60), ast.Load())
-
-
-def _parts(value: complex | slice) -> tuple[Any, ...]:
-    if isinstance(value, slice):
-        return value.start, value.stop, value.step
-    return value.real, value.imag
-
-
-def _bytes(value: Any) -> Any:
-    is_small_blob = isinstance(value, Blob) and value.size <= MAX_CODE_BYTES
-    return b"".join(value.pieces()) if is_small_blob else value
-
-
-def _constant(value: Any, budget: Iterator[int]) -> Any:
-    """The constant that a stored value stands for. `budget` bounds the work on shared parts."""
-    if next(budget, None) is None:
-        raise UntranslatableError("it has too many constants")
-    match value:
-        case Global("builtins", "Ellipsis"):
-            return ...
-        case Call(Global("builtins", "complex"), (float(real), float(imaginary))):
-            return complex(real, imaginary)
-        case Call(Global("builtins", "slice"), (start, stop, step)):
-            return slice(start, stop, step)
-        case Call(_, tuple(arguments)) if is_code(value):
-            code = Code.from_arguments([_bytes(argument) for argument in arguments])
-            return replace(code, consts=_constant(code.consts, budget))
-        case tuple() | frozenset():
-            return type(value)([_constant(item, budget) for item in value])
-    return _bytes(value)

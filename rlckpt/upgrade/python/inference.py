@@ -9,8 +9,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.formats.by_value import is_code, read_code
 from rlckpt.formats.bytecode.code import Code, Python, UntranslatableError, dotted, known_pythons
+from rlckpt.formats.code_objects import is_code, read_code
 from rlckpt.releases import Release
 from rlckpt.upgrade.python.stored import all_code, files_with_code
 

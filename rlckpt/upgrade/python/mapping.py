@@ -10,8 +10,9 @@ from typing import Any
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
-from rlckpt.formats.by_value import StoredFunction, write_code
+from rlckpt.formats.by_value import StoredFunction
 from rlckpt.formats.bytecode.code import UntranslatableError
+from rlckpt.formats.code_objects import write_code
 from rlckpt.formats.graph import Call, Global
 from rlckpt.rules import Step, Transform, blocker, change, note
 from rlckpt.upgrade.python.ray_code import changes_ray

@@ -11,15 +11,9 @@ from typing import Any
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
-from rlckpt.formats.by_value import (
-    StoredClass,
-    StoredCode,
-    StoredFunction,
-    explore,
-    helper_name,
-    view,
-)
+from rlckpt.formats.by_value import StoredClass, StoredCode, StoredFunction, explore, view
 from rlckpt.formats.bytecode.code import UntranslatableError
+from rlckpt.formats.code_objects import helper_name
 from rlckpt.formats.graph import Call, Global, Pickle, walk
 from rlckpt.formats.values import show
 from rlckpt.releases import Release

@@ -9,7 +9,8 @@ from typing import Any
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.errors import RlckptError
 from rlckpt.findings import Finding
-from rlckpt.formats.by_value import StoredCode, helper_name
+from rlckpt.formats.by_value import StoredCode
+from rlckpt.formats.code_objects import helper_name
 from rlckpt.formats.graph import Call, Global
 from rlckpt.rules import Rule, Step, blocker, change
 from rlckpt.upgrade.python.stored import Names, all_code, describe, swap_code

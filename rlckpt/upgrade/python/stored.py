@@ -10,8 +10,9 @@ from contextlib import suppress
 from typing import Any
 
 from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.formats.by_value import StoredCode, StoredFunction, helper_name, view
+from rlckpt.formats.by_value import StoredCode, StoredFunction, view
 from rlckpt.formats.bytecode.code import UntranslatableError
+from rlckpt.formats.code_objects import helper_name
 from rlckpt.formats.graph import substitute
 from rlckpt.formats.values import show
 

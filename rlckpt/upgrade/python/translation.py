@@ -9,15 +9,9 @@ from typing import Any
 
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
-from rlckpt.formats.by_value import (
-    StoredClass,
-    StoredCode,
-    StoredFunction,
-    explore,
-    is_code,
-    read_code,
-)
+from rlckpt.formats.by_value import StoredClass, StoredCode, StoredFunction, explore
 from rlckpt.formats.bytecode.code import Code, UntranslatableError
+from rlckpt.formats.code_objects import is_code, read_code
 from rlckpt.formats.graph import Global, walk
 from rlckpt.rules import Platform, Step, Transform, blocker, change, tidy
 from rlckpt.upgrade.python.ray_code import changes_python, changes_ray, is_policy_template
