@@ -47,37 +47,46 @@ class Intent:
 
 
 def judge(original: Portrait, migrated: Portrait, intent: Intent) -> StepResult:
+    """An original that is only a file of recorded answers has no state to compare."""
     differences = compare(original["answers"], migrated["answers"])
     problems = some([str(each) for each in differences if each.matters])
     unseen = sorted({each.quantity for each in differences if each.size is None})
     notes = [f"{name} not compared: only one of the two reveals them" for name in unseen]
-    state = {
-        "weight": _weights(original, migrated),
-        "optimizer": _optimizers(original, migrated),
-        "filter": _filters(original, migrated),
-        "counter": _counters(original, migrated),
-        "replay": _replay(original, migrated),
-    }
-    for part, found in state.items():
-        lines = some(list(found))
-        if lines and part in intent.lost:
-            notes.append(f"an accepted loss: {lines[0]}")
-        else:
-            problems += lines
-    settings = dict(_settings(original, migrated, intent.renamed))
-    meant = [path for path in settings if intent.changed.intersection(path.split("."))]
-    problems += some([text for path, text in settings.items() if path not in meant])
-    if meant:
-        notes.append(f"changed on purpose, as the migration records: {', '.join(some(meant))}")
+    if "state" in original:
+        for text, is_meant in _inner_differences(original, migrated, intent):
+            (notes if is_meant else problems).append(text)
     largest = max((each.size for each in differences if each.size is not None), default=0.0)
     if problems:
         return StepResult("act", "failed", problems[0], problems, notes, largest_difference=largest)
     quantities = dict.fromkeys(each.quantity for each in differences if each.size is not None)
-    summary = (
-        f"same {', '.join(quantities).replace('_', ' ')} (largest difference {largest:.2g}), "
-        "state and settings as the original"
-    )
+    summary = f"same {', '.join(quantities).replace('_', ' ')} (largest difference {largest:.2g})"
+    summary += "; same state and settings" if "state" in original else ""
     return StepResult("act", "passed", summary, [], notes, largest_difference=largest)
+
+
+def _inner_differences(
+    original: Portrait, migrated: Portrait, intent: Intent
+) -> Iterator[tuple[str, bool]]:
+    """What differs in state and settings, and whether a migration has owned up to it."""
+    parts = {
+        "weight": _weights,
+        "optimizer": _optimizers,
+        "filter": _filters,
+        "counter": _counters,
+        "replay": _replay,
+    }
+    for part, differences in parts.items():
+        lines = some(list(differences(original, migrated)))
+        if lines and part in intent.lost:
+            yield f"an accepted loss: {lines[0]}", True
+        else:
+            yield from ((text, False) for text in lines)
+    settings = dict(_settings(original, migrated, intent.renamed))
+    meant = [path for path in settings if intent.changed.intersection(path.split("."))]
+    for text in some([text for path, text in settings.items() if path not in meant]):
+        yield text, False
+    if meant:
+        yield f"changed on purpose, as the migration records: {', '.join(some(meant))}", True
 
 
 def _section(portrait: Portrait, section: str) -> dict[str, Any]:

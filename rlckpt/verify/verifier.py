@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -28,6 +29,7 @@ from rlckpt.verify import environments
 from rlckpt.verify.child import Probe, Reply
 from rlckpt.verify.likeness import Intent, Portrait, judge
 from rlckpt.verify.local import LOCAL_SETTINGS, localize
+from rlckpt.verify.probe.acting_compare import compare
 from rlckpt.verify.probe.differences import some
 from rlckpt.verify.report import LEVELS, Level, StepResult, VerifyReport
 from rlckpt.verify.trust import code_to_trust
@@ -47,6 +49,7 @@ class _Subject:
     root: Path
     source: Source
     target: Platform
+    framework: str
     probe: Probe
     loaded_from: Path
     notes: list[str] = field(default_factory=list)
@@ -92,7 +95,7 @@ class Verifier:
         if config and ":" not in config:
             raise RlckptError(f"--config {config} names no function", hint="write module:function")
         wanted = LEVELS[: LEVELS.index(level) + 1]
-        original = None if against is None else locate(against)
+        original = None if against is None else _original(against)
         steps: list[StepResult] = []
         with self._subject(path, to, python, None if original else from_release) as subject:
             # The two releases start up side by side.
@@ -118,7 +121,9 @@ class Verifier:
 
         If that Ray cannot load it, there is an `error` instead. Each is drawn only once.
         """
-        root = locate(path)
+        root = _original(path)
+        if root.is_file():
+            return _recorded(root)
         if (root, from_release) not in self._portraits:
             with self._subject(root, None, None, from_release, own=True) as subject:
                 self._progress(f"act: {root.name} under Ray {subject.target.release}")
@@ -136,10 +141,12 @@ class Verifier:
             failure = _result("act", original)
             why = f"the original fails under its own Ray {original['release']}: {failure.summary}"
             return replace(failure, status="not run", summary=why, problems=[])
-        subject.notes += original["stand_ins"]
+        subject.notes += original.get("stand_ins", [])
         migrated = self._ask(subject, "portrait", original)
         if "answers" not in migrated:
             return _result("act", migrated)
+        if "state" not in original:
+            return judge(original, migrated, Intent({}))
         history = read_history(subject.root)[original["migrations"] :]
         intent = Intent.of(history, renames(original["release"], subject.target.release))
         return judge(original, migrated, intent)
@@ -154,6 +161,7 @@ class Verifier:
             timeout=self._timeout,
             path=str(subject.loaded_from),
             algorithm=subject.source.algorithm,
+            framework=subject.framework,
             imports=self._imports,
             search_path=[os.path.abspath(entry) for entry in search_path if entry],
             # For the algorithm that --config builds, which no scratch copy reaches.
@@ -178,9 +186,10 @@ class Verifier:
         source = identify(checkpoint, from_release)
         target = _target(source, str(source.platform.release) if own else to, python)
         self._require_trust(checkpoint)
-        probe = self._probe(target, agent.framework(checkpoint))
+        framework = agent.framework(checkpoint)
+        probe = self._probe(target, framework)
         with tempfile.TemporaryDirectory(prefix="rlckpt-") as scratch:
-            subject = _Subject(checkpoint.root, source, target, probe, checkpoint.root)
+            subject = _Subject(checkpoint.root, source, target, framework, probe, checkpoint.root)
             if edits := localize(checkpoint, source, Path(scratch)):
                 done = "; ".join(dict.fromkeys(edit.summary for edit in edits))
                 subject.notes.append(f"verified in one process, on a scratch copy: {done}")
@@ -204,6 +213,22 @@ class Verifier:
             self._probes.pop(next(iter(self._probes))).close()
         self._probes[interpreter] = probe
         return probe
+
+
+def _original(path: PathLike) -> Path:
+    is_answers = str(path).endswith(".answers.json") and os.path.isfile(path)
+    return Path(path).resolve() if is_answers else locate(path)
+
+
+def _recorded(file: Path) -> Portrait:
+    try:
+        answers = json.loads(file.read_bytes())
+        compare(answers, answers)
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise RlckptError(
+            f"{file} holds no recorded answers ({error})", hint="give the original checkpoint"
+        ) from error
+    return {"answers": answers}
 
 
 def _absolute(name: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -11,18 +12,23 @@ from . import routes, settings, snapshot
 from .differences import ABSENT, brief, same, some
 from .failures import describe, one_line
 from .snapshot import Snapshot
-from .stored import Stored
+from .stored import DEFAULT, Stored
 
 # The sections, by prefix and infix, that a route for a part of the agent has to bring back.
 _COVERS = {
     routes.POLICY: lambda name, stored: (
         name.split("/")[1] in stored.policies
         and "/worker/" not in name
+        and not name.startswith("replay")
         and not (stored.modules and name.startswith("weights"))
     ),
-    routes.MODULE: lambda name, stored: name.startswith("weights"),
+    # Target networks are the learner's to make.
+    routes.MODULE: lambda name, stored: name.startswith("weights") and not _TARGET.search(name),
     routes.PIPELINES: lambda name, stored: name.startswith("filter"),
 }
+_RAYS_ROUTES = (routes.FROM_CHECKPOINT, routes.RESTORE, *_COVERS)
+_TARGET = re.compile(r"target|old_")
+_CRITIC = re.compile(r"critic|vf|qf|target|old_")
 _IN_STEP = "acting weights/all"
 
 
@@ -49,34 +55,41 @@ def mismatches(route: str, stored: Stored, held: Snapshot, loaded: Any) -> dict[
 
 
 def acts_with_trained_weights(algorithm: Any) -> bool:
-    acting = getattr(snapshot.local_runner(algorithm), "module", None)
-    if acting is None or snapshot.learner_of(algorithm) is None:
+    runner, learner = snapshot.local_runner(algorithm), snapshot.learner_of(algorithm)
+    if learner is None or getattr(runner, "module", None) is None:
         return True
-    trained = set(snapshot.of_modules(snapshot.modules_of(algorithm)).values())
-    return trained.issuperset(snapshot.of_modules({"": acting}).values())
+    acting = snapshot.of_modules(getattr(runner.module, "_rl_modules", {DEFAULT: runner.module}))
+    trained = snapshot.of_modules(snapshot.modules_of(algorithm))
+    # Some runners keep a critic that they never use, and that Ray never updates.
+    shared = (name for name in acting if name in trained and not _CRITIC.search(name))
+    return all(same(acting[name], trained[name]) for name in shared)
 
 
 def load_fully(stored: Stored, held: Snapshot) -> Any:
-    """The agent with as much of its state as any route of this release brings back."""
+    """The agent with as much of its state as this release can be made to bring back.
+
+    Whether the routes that users take work is for the load step to judge.
+    """
     if stored.kind == "policy":
         return routes.load_policies(stored)
     if stored.kind == "module":
         return routes.load_modules(stored)
-    if routes.FROM_CHECKPOINT not in routes.routes_for(stored) or stored.single_file:
-        return routes.restore(stored)
-    try:
-        algorithm = routes.from_checkpoint(stored)
-    except Exception as error:
+    errors = []
+    modern = routes.FROM_CHECKPOINT in routes.routes_for(stored) and not stored.single_file
+    for route in (*[routes.from_checkpoint] * modern, routes.restore, routes.restore_by_hand):
         try:
-            algorithm = routes.restore(stored)
-        except Exception:
-            raise error from None
-    if mismatches(routes.FROM_CHECKPOINT, stored, held, algorithm):
-        with suppress(Exception):  # The load step has judged this route already.
+            algorithm = route(stored)
+            break
+        except Exception as error:
+            errors.append(error)
+    else:
+        raise errors[0]
+    if modern and not errors and mismatches(routes.RESTORE, stored, held, algorithm):
+        with suppress(Exception):
             routes.restore(stored, algorithm)
     if not acts_with_trained_weights(algorithm):
-        runner = snapshot.local_runner(algorithm)
-        runner.set_weights(algorithm.learner_group.get_weights())
+        group = vars(algorithm).get("env_runner_group") or algorithm.workers
+        group.sync_weights(from_worker_or_learner_group=algorithm.learner_group)
     return algorithm
 
 
@@ -116,12 +129,13 @@ def check(stored: Stored, builder: str | None, forced: dict[str, Any]) -> dict[s
     )
     control = _Control(stored, held)
     for name, found in faults.items():
-        excusable = found and restores_weights and name in routes.routes_for(stored)
-        own = control.faults(name, offered[name]) if excusable else {}
+        own = control.faults(name, offered[name]) if found and name in _RAYS_ROUTES else {}
         excused = [key for key in found if _is_among(key, found[key], own)]
         if excused:
             what = found["error"] if "error" in excused else f"loses {_sections(excused)}"
-            report["notes"].append(f"{name}, even on this Ray's own checkpoints: {what}")
+            # With no route left that brings the agent back, Ray's fault is the user's problem.
+            verdict = report["notes" if restores_weights else "problems"]
+            verdict.append(f"{name}, even on this Ray's own checkpoints: {what}")
         remaining = [text for key, text in found.items() if key not in excused]
         report["problems"] += [f"{name}: {text}" for text in some(remaining)]
     return {**report, "summary": f"{', '.join(loaded)}: {_sections(list(held))} as stored"}
@@ -193,8 +207,9 @@ class _Control:
         from .training import train_until_updated
 
         algorithm = load_fully(*self._source)
-        train_until_updated(algorithm)
-        saved = algorithm.save(tempfile.mkdtemp(dir="."))
+        if mismatches(routes.RESTORE, *self._source, algorithm):
+            train_until_updated(algorithm)  # or what was lost could not be lost again
+        saved = algorithm.save(tempfile.mkdtemp(dir=Path.cwd()))
         path = Path(saved if isinstance(saved, str) else saved.checkpoint.path).absolute()
         own = Stored(str(path if path.is_dir() else path.parent))
         own.algorithm_class = self._source[0].algorithm_class

@@ -6,6 +6,7 @@ import importlib
 from typing import Any, Callable
 
 from . import settings, user_code
+from .snapshot import local_runner
 from .stored import DEFAULT, Stored, folders, read
 
 FROM_CHECKPOINT = "Algorithm.from_checkpoint"
@@ -31,7 +32,10 @@ def routes_for(stored: Stored, builder: str | None = None) -> dict[str, Route]:
     offered = {
         FROM_CHECKPOINT: (from_checkpoint, whole and modern),
         RESTORE: (restore, whole),
-        f"{builder}, then restore()": (lambda it: restore(it, _build(builder)), whole and builder),
+        f"{builder}, then restore()": (
+            lambda it: restore(it, _users_own(builder)),
+            whole and builder,
+        ),
         POLICY: (load_policies, stored.policies and modern),
         MODULE: (load_modules, stored.module_root),
         PIPELINES: (load_pipelines, stored.pipelines),
@@ -49,10 +53,13 @@ def from_checkpoint(stored: Stored) -> Any:
     return algorithm_base().from_checkpoint(str(stored.path), **extras)
 
 
+def build(stored: Stored) -> Any:
+    config = settings.replay(stored.algorithm_class, stored.config, by_state=stored.components)
+    return stored.algorithm_class(config=config)
+
+
 def restore(stored: Stored, algorithm: Any = None) -> Any:
-    if algorithm is None:
-        config = settings.replay(stored.algorithm_class, stored.config, by_state=stored.components)
-        algorithm = stored.algorithm_class(config=config)
+    algorithm = algorithm or build(stored)
     if stored.single_file and not stored.tune:
         algorithm.load_checkpoint(str(stored.single_file))
     else:
@@ -60,7 +67,23 @@ def restore(stored: Stored, algorithm: Any = None) -> Any:
     return algorithm
 
 
-def _build(builder: Any) -> Any:
+def restore_by_hand(stored: Stored) -> Any:
+    """For releases that trip over their own files. No user would take this route."""
+    algorithm = build(stored)
+    if stored.components:
+        from ray.rllib.utils.checkpoints import Checkpointable
+
+        Checkpointable.restore_from_path(algorithm, str(stored.path))
+        return algorithm
+    algorithm._iteration = stored.tune.get("iteration", 0)
+    worker = local_runner(algorithm)
+    worker.sync_filters(stored.worker["filters"])
+    for name, state in stored.policies.items():
+        worker.policy_map[name].set_state({**state, "_optimizer_variables": None})
+    return algorithm
+
+
+def _users_own(builder: Any) -> Any:
     """Call the user's `module:function`, which returns an algorithm or its config."""
     module, _, function = builder.rpartition(":")
     made = getattr(user_code.import_module(module), function)()

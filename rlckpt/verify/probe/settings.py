@@ -14,7 +14,7 @@ from .differences import ABSENT, changed, is_opaque
 _DEPRECATED = -1
 # Bookkeeping in a stored config, which Ray sets afresh.
 _NOT_SETTINGS = {"class", "algo_class", "_is_frozen", "worker_index", "multiagent"}
-_NOT_SETTINGS |= {"simple_optimizer", "__policy_id", "__stdout_file__", "__stderr_file__"}
+_NOT_SETTINGS |= {"simple_optimizer"}
 # Properties that decide how an agent trains, whichever attributes they are derived from.
 _DERIVED = ("total_train_batch_size", "minibatch_size", "model_config")
 
@@ -42,7 +42,8 @@ def plain(value: Any, depth: int = 8) -> Any:
 def entries(config: Any) -> dict[str, Any]:
     """The settings of a config, be it a dict or an object."""
     held = config if isinstance(config, dict) else vars(config)
-    return {key: value for key, value in held.items() if key not in _NOT_SETTINGS}
+    names = (key for key in held if key not in _NOT_SETTINGS and not str(key).startswith("__"))
+    return {name: held[name] for name in names}
 
 
 def effective(config: Any) -> dict[str, Any]:

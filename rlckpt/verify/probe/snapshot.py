@@ -15,6 +15,7 @@ from .stored import Stored, folders, read
 
 Snapshot = Dict[str, Any]
 
+NAN = "<values that include NaN>"
 ITERATION = "counter/iteration"
 STEPS = "counter/environment steps"
 _LIFETIME_STEPS = "num_env_steps_sampled_lifetime"
@@ -26,6 +27,8 @@ def fingerprint(value: Any) -> Any:
     array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
     if array.dtype.kind not in "biuf":
         return None
+    if array.size > 1 and np.isnan(array).any():
+        return NAN
     if array.size == 1:
         return array.item()
     digest = hashlib.sha256(np.ascontiguousarray(array, np.float32).data).hexdigest()[:12]
@@ -40,7 +43,7 @@ def leaves(value: Any, name: str) -> Iterator[tuple[str, Any]]:
         yield name, value
 
 
-def _prints(value: Any, name: str) -> Snapshot:
+def prints(value: Any, name: str) -> Snapshot:
     found = {leaf: fingerprint(part) for leaf, part in leaves(value, name) if part is not None}
     return {leaf: part for leaf, part in found.items() if part is not None}
 
@@ -49,7 +52,7 @@ def of_stored(stored: Stored) -> Snapshot:
     state = stored.state
     found = _of_policy_states(stored.policies, beside_a_learner=bool(stored.modules))
     found.update(_of_worker_filters(stored.worker.get("filters", {})))
-    found.update(_prints(stored.modules, "weights"))
+    found.update(prints(stored.modules, "weights"))
     for name, optimizer in stored.optimizers.items():
         wrapped = isinstance(optimizer, dict) and "module_id" in optimizer
         found.update(_of_optimizer(optimizer["state"] if wrapped else optimizer, name))
@@ -120,7 +123,7 @@ def of_policies(policies: dict[str, Any], *, beside_a_learner: bool) -> Snapshot
 
 
 def of_modules(modules: dict[str, Any]) -> Snapshot:
-    return _prints({name: module.get_state() for name, module in modules.items()}, "weights")
+    return prints({name: module.get_state() for name, module in modules.items()}, "weights")
 
 
 def of_pipelines(pipelines: dict[str, Any]) -> Snapshot:
@@ -135,7 +138,7 @@ def _of_policy_states(states: dict[str, Any], *, beside_a_learner: bool) -> Snap
     found = {}
     for name, state in states.items():
         weights = f"acting weights/{name}" if beside_a_learner else f"weights/{name}"
-        found.update(_prints(state["weights"], weights))
+        found.update(prints(state["weights"], weights))
         optimizers = state.get("_optimizer_variables") or []
         for key, part in (
             optimizers.items() if isinstance(optimizers, dict) else enumerate(optimizers)
@@ -144,7 +147,7 @@ def _of_policy_states(states: dict[str, Any], *, beside_a_learner: bool) -> Snap
         found.update(_of_filters(state.get("connector_configs"), f"{name}/connector"))
         counters = {key: state.get(key) for key in ("global_timestep", "current_kl_coeff")}
         counters["exploration"] = (state.get("_exploration_state") or {}).get("last_timestep")
-        found.update(_prints(counters, f"counter/{name}"))
+        found.update(prints(counters, f"counter/{name}"))
     return found
 
 
@@ -152,7 +155,7 @@ def _of_optimizer(state: Any, name: str) -> Snapshot:
     if isinstance(state, dict) and "param_groups" in state:
         groups = [{key: group.get(key) for key in _TUNED} for group in state["param_groups"]]
         state = {**state["state"], "groups": groups}
-    return _prints(state, f"optimizer/{name}")
+    return prints(state, f"optimizer/{name}")
 
 
 def _of_worker_filters(filters: dict[str, Any]) -> Snapshot:
@@ -226,5 +229,5 @@ def moments(algorithm_or_policies: Any) -> dict[str, Any]:
     found: dict[str, list[Any]] = {}
     for optimizer in optimizers:
         for weight, state in getattr(optimizer, "state", {}).items():
-            found.setdefault(str(fingerprint(weight)), []).append(_prints(state, ""))
+            found.setdefault(str(fingerprint(weight)), []).append(prints(state, ""))
     return found

@@ -7,7 +7,7 @@ import functools
 import sys
 from typing import Any, Iterator
 
-from . import user_code
+from . import stand_in_data, user_code
 from .failures import MissingCodeError, one_line
 from .routes import algorithm_base
 from .settings import entries
@@ -15,7 +15,9 @@ from .stand_in_env import make_stand_in
 from .stored import Stored
 
 _ENV_NAME = "rlckpt-stand-in"
-_ENV_KEYS = {"env", "env_config", "env_task_fn"}
+_REPLACEABLE = {"env", "env_config", "env_task_fn", "logger_config"}
+_REPLACEABLE |= {"input", "input_", "input_config", "offline_data_class"}
+SYNTHETIC_DATA = "random episodes stand in for the offline data, which cannot be read here"
 _MODEL_KEYS = ("model", "q_model_config", "policy_model_config", "Q_model", "policy_model")
 
 
@@ -30,9 +32,14 @@ def arrange(stored: Stored, agents: list[Any]) -> tuple[list[str], dict[str, Any
             absent = user_code.placeholders_in(value)
             if "callbacks" in key:
                 notes += [_mute(callbacks) for callbacks in absent]
-            elif key not in _ENV_KEYS and key != "logger_config":
+            elif key not in _REPLACEABLE:
                 _require(absent, f"the setting {key}")
-    problem = stored.config is not None and _env_problem(entries(stored.config))
+    settings = {} if stored.config is None else entries(stored.config)
+    data = stand_in_data.arrange(settings, components=stored.components)
+    if data is not None:
+        forced.update(data)
+        notes.append(SYNTHETIC_DATA)
+    problem = _env_problem(settings)
     if problem:
         from ray.tune.registry import register_env
 
@@ -65,7 +72,7 @@ def force(settings: dict[str, Any]) -> None:
 def _with_evaluation(settings: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     for key, value in settings.items():
         if key == "evaluation_config" and value:
-            yield from entries(value).items() if value is not settings else ()
+            yield from entries(value).items()
         else:
             yield str(key), value
 

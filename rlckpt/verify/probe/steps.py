@@ -17,12 +17,14 @@ from .stored import DEFAULT, Stored, constructor_arguments
 def run(request: dict[str, Any]) -> dict[str, Any]:
     notes: list[str] = []
     try:
+        if request.get("framework") in ("tf2", "tfe"):
+            _enable_eager_execution()
         _import_user_code(request)
         stored = Stored(request["path"], request.get("algorithm"))
         agents = [agent for agent, _ in (request.get("questions") or {}).get("agents", [])]
         notes, forced = stand_ins.arrange(stored, agents)
         stand_ins.force({**request.get("local", {}), **forced})
-        request = {**request, "forced": forced}
+        request = {**request, "forced": forced, "synthetic": stand_ins.SYNTHETIC_DATA in notes}
         reply = _JOBS[request["job"]](stored, request)
     except (Exception, SystemExit) as error:
         reply = describe(error)
@@ -30,6 +32,13 @@ def run(request: dict[str, Any]) -> dict[str, Any]:
         lacking = ", ".join(user_code.missing[:3])
         reply.setdefault("hint", f"{lacking} could not be imported: try --import MODULE")
     return {**reply, "stand_ins": notes}
+
+
+def _enable_eager_execution() -> None:
+    """Importing RLlib turns it off, and it cannot be turned on once a variable is unpickled."""
+    from ray.rllib.utils.framework import try_import_tf
+
+    try_import_tf(error=True)[0].enable_eager_execution()
 
 
 def _import_user_code(request: dict[str, Any]) -> None:
@@ -117,7 +126,13 @@ def _train(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
     subject = loading.load_fully(stored, held)
     if stored.kind == "policy":
         return training.check_policy(subject[DEFAULT])
-    return training.check_algorithm(subject, held)
+    try:
+        return training.check_algorithm(subject)
+    except Exception as error:
+        if not request["synthetic"]:
+            raise
+        reason = f"its data cannot be read here, and random episodes will not do: {one_line(error)}"
+        raise NotRunError(reason) from error
 
 
 _JOBS = {"config": _config, "load": _load, "portrait": _portrait, "train": _train}

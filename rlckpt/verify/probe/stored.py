@@ -13,6 +13,7 @@ from .user_code import LenientUnpickler
 
 DEFAULT = "default_policy"
 _FORMATS = (".msgpack", ".msgpck", ".pkl", ".pt")
+_STATE_FOLDER = "module_state_*"
 _CONSTRUCTOR = "class_and_ctor_args"
 
 
@@ -139,10 +140,9 @@ class Stored:
         if not root.is_dir():
             return
         self.module_root = root
-        parts = [folder for folder in folders(root) if folder.name != "module_state_dir"]
+        parts = [folder for folder in folders(root) if not folder.match(_STATE_FOLDER)]
         for name, folder in {part.name: part for part in parts}.items() or [(DEFAULT, root)]:
-            inner = folder / "module_state_dir"
-            self.modules[name] = read((inner if inner.is_dir() else folder) / "module_state")
+            self.modules[name] = read(next(folder.glob(_STATE_FOLDER), folder) / "module_state")
 
     def config_copies(self) -> dict[str, Any]:
         """Every whole config that Ray reads when it loads this, by its place."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from typing import Any, Iterator
 
 import numpy as np
@@ -18,31 +19,43 @@ _SYNTHETIC_ROWS = 32
 
 
 def train_until_updated(algorithm: Any) -> list[dict[str, Any]]:
-    results: list[dict[str, Any]] = []
-    while len(results) < _PATIENCE and not (results and _losses(results[-1])):
+    before = _weights(algorithm)
+    results = [algorithm.train()]
+    while len(results) < _PATIENCE:
+        # The new stack reports NaN for a loss that this iteration did not measure.
+        measured = any(not math.isnan(loss) for loss in _losses(results[-1]).values())
+        if measured and _weights(algorithm) != before:
+            break
+        time.sleep(0.02 * len(results))  # for a learner in another thread
         results.append(algorithm.train())
     return results
 
 
+def _weights(algorithm: Any) -> Snapshot:
+    policies = snapshot.policies_of(algorithm)
+    found = snapshot.of_modules(snapshot.modules_of(algorithm))
+    return found or snapshot.prints({name: it.get_weights() for name, it in policies.items()}, "")
+
+
 def _losses(result: Any) -> dict[str, float]:
-    return {
-        name: float(np.mean(snapshot.fingerprint(value)))
+    named = (
+        (name[1:], snapshot.fingerprint(value))
         for name, value in snapshot.leaves(result, "")
         if name.endswith(("loss", "mean_td_error", "mean_q"))
         and not name.startswith(("/config", "/evaluation"))
-        and isinstance(snapshot.fingerprint(value), (int, float))
-    }
+    )
+    return {name: value for name, value in named if isinstance(value, (int, float))}
 
 
-def check_algorithm(algorithm: Any, held: Snapshot) -> dict[str, Any]:
+def check_algorithm(algorithm: Any) -> dict[str, Any]:
     before = snapshot.of_algorithm(algorithm)
     results = train_until_updated(algorithm)
     after = snapshot.of_algorithm(algorithm)
-    losses = _losses(results[-1])
-    problems = _unsound(losses, before, after) + list(_restarted(before, after, results))
-    problems += _off_schedule(algorithm, before.get(STEPS, 0), after.get(STEPS, 0))
-    if not losses and not problems:
-        raise NotRunError(f"it sampled for {len(results)} iterations, but learning has not begun")
+    problems = list(_restarted(before, after, results))
+    # The first releases store no counters, and restart their own schedules.
+    if hasattr(algorithm, "from_state"):
+        problems += _off_schedule(algorithm, before, after)
+    problems = problems or _unsound(_losses(results[-1]), before, after)
     spans = [
         f"{name.partition('/')[2]} {before.get(name, 0):.0f} to {after[name]:.0f}"
         for name in (ITERATION, STEPS)
@@ -52,25 +65,25 @@ def check_algorithm(algorithm: Any, held: Snapshot) -> dict[str, Any]:
 
 
 def _unsound(losses: dict[str, float], before: Snapshot, after: Snapshot) -> list[str]:
-    problems = [f"{name[1:]} is {loss}" for name, loss in losses.items() if not math.isfinite(loss)]
-    weights = [name for name in after if name.startswith("weights")]
-    if losses and all(before.get(name) == after[name] for name in weights):
-        problems.append("training changed no weight")
-    return problems
+    weights = {name: value for name, value in after.items() if name.startswith("weights")}
+    broken = [f"{name} holds NaN" for name, value in weights.items() if value == snapshot.NAN]
+    if not broken and (not losses or all(before.get(name) == weights[name] for name in weights)):
+        raise NotRunError("it ran, but made no update: learning may not have begun yet")
+    lines = [f"{name} is {loss}" for name, loss in losses.items() if not math.isfinite(loss)]
+    return [*lines, *broken[:1]]
 
 
 def _restarted(before: Snapshot, after: Snapshot, results: list[Any]) -> Iterator[str]:
-    if results[0]["training_iteration"] != before.get(ITERATION, 0) + 1:
-        yield f"iteration {before.get(ITERATION, 0)} is followed by {results[0]['training_iteration']}"
+    iteration, following = before.get(ITERATION, 0), results[0]["training_iteration"]
+    if following != iteration + 1:
+        yield f"iteration {iteration} is followed by {following}"
     for name, count in before.items():
-        rising = name == STEPS or name.endswith(
-            ("/step", "global_timestep", "_sampled", "_trained")
-        )
+        rising = name == STEPS or name.endswith(("/step", "_sampled", "_trained"))
         if rising and after.get(name, 0) < count:
             yield f"{name} falls from {count} to {after.get(name, 0)}"
-    sampled = sum(map(_sampled, results))
-    if after.get(STEPS, 0) < before.get(STEPS, 0) + sampled:
-        yield f"{before.get(STEPS, 0)} steps and {sampled} more are counted as {after.get(STEPS, 0)}"
+    start, sampled, end = before.get(STEPS, 0), sum(map(_sampled, results)), after.get(STEPS, 0)
+    if end < start + sampled:
+        yield f"{start} environment steps and {sampled} more are counted as {end}"
 
 
 def _sampled(result: dict[str, Any]) -> int:
@@ -80,9 +93,15 @@ def _sampled(result: dict[str, Any]) -> int:
     )
 
 
-def _off_schedule(algorithm: Any, start: float, end: float) -> list[str]:
+def _off_schedule(algorithm: Any, before: Snapshot, after: Snapshot) -> list[str]:
     """A scheduled value must be one that its schedule takes during the steps just made."""
-    problems = []
+    start, end = before.get(STEPS, 0), after.get(STEPS, 0)
+    # A policy's clock runs a little ahead between updates, and is then set from the counters.
+    problems = [
+        f"{name} falls from {count} to {after.get(name, 0)}, which restarts its schedules"
+        for name, count in before.items()
+        if name.endswith("global_timestep") and not start and after.get(name, 0) < count * 0.9
+    ]
     for name, schedule, value, scale in _scheduled(algorithm):
         if not isinstance(schedule, (list, tuple)) or not isinstance(value, (int, float)):
             continue
