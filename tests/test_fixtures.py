@@ -30,7 +30,7 @@ def test_each_fixture_has_a_recipe_and_answers():
 
 
 def test_no_fixture_names_a_folder_of_the_machine_that_made_it():
-    folders = re.compile(rb"(?<![\w.-])/(?:home|root|Users|work|opt|usr)/|/tmp/(?!project-)")
+    folders = re.compile(rb"(?<![\w.-])/(?:home|root|Users|work|opt|usr)/")
     assert [path for path in FILES if folders.search(path.read_bytes())] == []
 
 

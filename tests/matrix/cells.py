@@ -16,11 +16,13 @@ ERAS = {"old": ("2.5.1", "2.12.0", "2.40.0"), "hybrid": (), "new": ("2.34.0", "2
 # Where a recipe has other eras, because it came late or left early.
 OWN_ERAS = {
     **dict.fromkeys(["td3", "ddpg", "a2c"], ("2.5.1",)),
-    **dict.fromkeys(["dqn-new", "dqn-replay-new"], ("2.36.0", "2.40.0", "2.49.0")),
+    **dict.fromkeys(["dqn-new", "dqn-replay-new"], ("2.37.0", "2.40.0", "2.49.0")),
     **dict.fromkeys(["bc-new", "marwil-new"], ("2.44.0", "2.49.0")),
     **dict.fromkeys(["ppo-tf", "ppo-tf-graph"], ("2.5.1", "2.40.0")),
     **dict.fromkeys(["cql-new", "iql-new", "dreamerv3-new"], ("2.49.0",)),
     "ppo-msgpack-new": ("2.41.0", "2.54.0"),
+    "ppo-no-connectors": ("2.5.1", "2.12.0"),
+    "sac-new": ("2.37.0", "2.40.0", "2.49.0"),
     "tqc-new": ("2.54.0",),
 }
 # Ray, Python -> Ray, Python

@@ -17,10 +17,9 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-import ray
 
 from . import acting_modules, acting_policies
-from .acting_spaces import Player, draw, for_space, numbers, reseed
+from .acting_spaces import RELEASE, Player, draw, for_space, numbers, reseed
 
 STEPS = 16
 EPISODES = 6
@@ -137,6 +136,6 @@ def _call_mapping(mapping: Any, agent: Any, episode: Any, keywords: dict[str, An
     try:
         return mapping(agent, episode, **keywords)
     except TypeError:
-        if tuple(map(int, ray.__version__.split(".")[:2])) >= (2, 3):
+        if RELEASE >= (2, 3):
             raise
         return mapping(agent)  # The first signature, which early releases fall back on.

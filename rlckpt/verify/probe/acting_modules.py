@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections import defaultdict
 from contextlib import contextmanager
 from functools import partial
@@ -11,28 +12,34 @@ from typing import Any, Iterator
 import numpy as np
 import tree
 
-from .acting_spaces import PROBED_ACTION, Player, Steps, action_for_env, kind_of, reseed
+from .acting_spaces import PROBED_ACTION, RELEASE, Player, Steps, action_for_env, kind_of, reseed
 
 _ONLY = "default_policy"
 
 
 def players(algorithm: Any, runner: Any, agents: list[Any]) -> dict[Any, Player]:
     # A runner's modules leave out the critics.
-    trained = _by_name(algorithm.learner_group._learner.module)
+    learned = algorithm.learner_group._learner.module
+    trained = _by_name(learned)
     if runner is None or algorithm.config.input_ != "sampler":
-        return bare_players(algorithm.learner_group._learner.module, algorithm.config)
+        return bare_players(learned, algorithm.config)
     if not hasattr(runner, "_env_to_module"):
         raise NotImplementedError(f"cannot act through {type(runner).__name__}: no connectors")
     env = plain_env(runner)
-    if not hasattr(runner.module, "_rl_modules"):
-        space = getattr(runner.env, "single_observation_space", env.observation_space)
-        return {_ONLY: Player(space, partial(_play, runner, _Solo(runner), trained[_ONLY]))}
+    multi_agent = hasattr(runner.module, "_rl_modules")
+    module = runner.module
+    if RELEASE < (2, 33):  # `from_checkpoint` leaves the runner untrained, until its first sync.
+        module = learned if multi_agent else trained[_ONLY]
+    play = partial(_play, runner, module)
+    if not multi_agent:
+        solo = _Solo(runner)
+        return {_ONLY: Player(solo.space, partial(play, solo, trained[_ONLY]))}
     found = {}
     for name in _by_name(runner.module):
         # Connectors work by agent. A module that no agent maps to borrows the first one.
         agent = next((agent for agent, policies in agents if name in policies), None)
         seat = _Seat(env, _first_agent(env) if agent is None else agent, name)
-        found[name] = Player(seat.space, partial(_play, runner, seat, trained.get(name)))
+        found[name] = Player(seat.space, partial(play, seat, trained.get(name)))
     return found
 
 
@@ -47,8 +54,8 @@ def bare_players(module: Any, config: Any = None) -> dict[Any, Player]:
 def plain_env(runner: Any) -> Any:
     """One copy of the runner's environment, without Ray's vector and wrappers."""
     env = getattr(runner, "env", None)
-    copies = getattr(getattr(env, "unwrapped", env), "envs", None)
-    env = copies[0] if copies else env
+    if hasattr(env, "num_envs"):
+        env = getattr(getattr(env, "unwrapped", env), "envs", [env])[0]
     return getattr(env, "unwrapped", env)
 
 
@@ -70,15 +77,13 @@ class _Solo:
     """The episode of a single agent."""
 
     def __init__(self, runner: Any) -> None:
-        self.spaces = {
-            "observation_space": runner.env.single_observation_space,
-            "action_space": runner.env.single_action_space,
-        }
+        self.space = runner.env.single_observation_space
+        self.actions = runner.env.single_action_space
 
     def begin(self, observation: Any) -> Any:
         from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
-        episode = SingleAgentEpisode(**self.spaces)
+        episode = SingleAgentEpisode(observation_space=self.space, action_space=self.actions)
         episode.add_env_reset(observation, {})
         return episode
 
@@ -131,11 +136,16 @@ class _Seat:
 
 
 def _play(
-    runner: Any, seat: _Solo | _Seat, trained: Any, observations: list[Any], rewards: list[float]
+    runner: Any,
+    module: Any,
+    seat: _Solo | _Seat,
+    trained: Any,
+    observations: list[Any],
+    rewards: list[float],
 ) -> Steps:
     episode = seat.begin(observations[0])
     shared: dict[str, Any] = defaultdict(dict)
-    connect = partial(_connect, runner.module, episode, shared)
+    connect = partial(_connect, module, episode, shared)
     chosen: dict[str, Any] = {}
     with _frozen(runner._env_to_module):
         for step, (observation, reward) in enumerate(zip(observations, rewards)):
@@ -144,12 +154,21 @@ def _play(
             batch = connect(runner._env_to_module, {})
             reseed(step)  # Only now: some connectors draw numbers on their first call alone.
             critique = _ask_critic(trained, seat.module_part(batch))
-            output = runner.module.forward_inference(batch)
+            output = module.forward_inference(batch)
             inputs = seat.module_part(output).get("action_dist_inputs")
+            _mend_multi_discrete(seat.module_part(output), seat.actions)
             to_env = connect(runner._module_to_env, output)
             chosen = {name: seat.env_part(column) for name, column in to_env.items()}
             action = chosen.pop("actions_for_env", chosen["actions"])
             yield {"actions": action, "distribution_inputs": inputs, **critique}
+
+
+def _mend_multi_discrete(output: Any, space: Any) -> None:
+    """Some releases choose this greedy action as a list, which their own connectors reject."""
+    logits = output.get("action_dist_inputs")
+    if hasattr(space, "nvec") and hasattr(logits, "argmax") and "actions" not in output:
+        parts = logits.split(space.nvec.tolist(), dim=-1)
+        output["actions"] = sys.modules["torch"].stack([part.argmax(-1) for part in parts], -1)
 
 
 def _connect(module: Any, episode: Any, shared: Any, pipeline: Any, batch: Any) -> Any:

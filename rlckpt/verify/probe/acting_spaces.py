@@ -9,9 +9,12 @@ from collections import OrderedDict
 from typing import Any, Callable, Dict, Iterator, NamedTuple
 
 import numpy as np
+import ray
 import tree
 
 Steps = Iterator[Dict[str, Any]]
+
+RELEASE = tuple(int(part) for part in ray.__version__.split(".")[:2])
 
 # Wider bounds are taken to mean "unbounded": values near them would saturate any network.
 _WIDE = 1e4
