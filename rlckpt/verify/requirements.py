@@ -80,9 +80,11 @@ class Requirements:
 
     @property
     def ray(self) -> list[str]:
-        # gym's CartPole imports the one, and DreamerV3 the other, though Ray requires neither.
-        imaging = "pygame" if self._before("2.4") else "pillow"
-        return [f"ray[rllib]=={self.release}", "msgpack-numpy", imaging, *self.pins]
+        # Imported, yet not required: by gym's CartPole, by DreamerV3, and by Ray Train.
+        undeclared = ["pygame" if self._before("2.4") else "pillow"]
+        if not self._before("2.51"):
+            undeclared.append("pydantic")
+        return [f"ray[rllib]=={self.release}", "msgpack-numpy", *undeclared, *self.pins]
 
     @property
     def frameworks(self) -> list[str]:
