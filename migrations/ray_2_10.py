@@ -13,6 +13,7 @@ from rlckpt.rules import (
     AddKeys,
     ConvertKey,
     DropKey,
+    Harmless,
     Migration,
     MoveClass,
     Step,
@@ -23,6 +24,7 @@ from rlckpt.rules import (
     loss,
 )
 
+from ._gone import EXAMPLES_GONE
 from ._loading_faults import ENV_RUNNERS_NEVER_LOADED
 
 _RETIRED_FILTERS = {
@@ -114,5 +116,25 @@ MIGRATION = Migration(
         *_INITIALIZERS,
         why="their defaults do what Ray 2.9 did",
     ),
+    Harmless(
+        "torch_compile_learner_what_to_compile",
+        why="the same member of the enum, which moved",
+    ),
+    Harmless(
+        "*Hyperparameters",
+        "*.LearnerSpec",
+        why="a Learner now reads the config itself, and these were never stored",
+    ),
+    Harmless(
+        "*.CloudPickler",
+        "*.MultiCallbacks",
+        "*.MultiAgentEpisode",
+        "*.Postprocessing",
+        "*.ScaledFloatFrame",
+        "*.BufferWithInfiniteLookback",
+        "*._IndexMapping",
+        why="stubs, and objects that exist only while Ray runs",
+    ),
+    EXAMPLES_GONE,
     ENV_RUNNERS_NEVER_LOADED,
 )

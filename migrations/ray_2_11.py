@@ -1,8 +1,11 @@
-"""Ray 2.11: evaluation is rewritten, and sampling gets a time limit."""
+"""Ray 2.11: evaluation is rewritten, sampling gets a time limit, and the examples move."""
 
-from rlckpt.rules import AddKeys, DropKey, KeepDefault, Migration, SetKey
+from rlckpt.rules import AddKeys, DropKey, KeepDefault, Migration, MoveClass, SetKey
 
+from ._gone import EXAMPLES_GONE, LEFT_IN_2_9, packages_gone
 from ._loading_faults import ENV_RUNNERS_NEVER_LOADED
+
+_EXAMPLES = "ray.rllib.examples"
 
 MIGRATION = Migration(
     SetKey("sample_timeout_s", None, why="the new limit of 60 s would cut off a slow environment"),
@@ -20,5 +23,12 @@ MIGRATION = Migration(
     ),
     DropKey("sample_async", why="Ray has ignored it since 2.9"),
     AddKeys("evaluation_force_reset_envs_before_iteration", why="it has no bearing on training"),
+    MoveClass(f"{_EXAMPLES}.env", to=f"{_EXAMPLES}.envs.classes"),
+    MoveClass(f"{_EXAMPLES}.models", to=f"{_EXAMPLES}._old_api_stack.models"),
+    MoveClass(f"{_EXAMPLES}.policy", to=f"{_EXAMPLES}._old_api_stack.policy"),
+    MoveClass(f"{_EXAMPLES}.rl_module.random_rl_module", to=f"{_EXAMPLES}.rl_module.random_rlm"),
+    MoveClass(f"{_EXAMPLES}.rl_module", to=f"{_EXAMPLES}.rl_modules.classes"),
+    EXAMPLES_GONE,
+    packages_gone(*LEFT_IN_2_9, "pg", "random_agent", "simple_q"),
     ENV_RUNNERS_NEVER_LOADED,
 )

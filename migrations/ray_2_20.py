@@ -13,6 +13,7 @@ from rlckpt.rules import (
     DropKey,
     Harmless,
     Migration,
+    Refuse,
     RenameKey,
     SetKey,
     Step,
@@ -81,5 +82,11 @@ MIGRATION = Migration(
         move_counters,
         why="schedules and stopping criteria now read them there",
     ).only(stack="new"),
+    Refuse(
+        "appo-rl-module",
+        "Ray 2.20 cannot build APPO with env runners",
+        why="its target network no longer matches the encoder that it copies",
+        hint="migrate --to 2.21 or later",
+    ).only("APPO", stack="new", final=True),
     ENV_RUNNERS_SKIPPED,
 )

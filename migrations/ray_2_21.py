@@ -19,6 +19,7 @@ from rlckpt.rules import (
     tidy,
 )
 
+from ._gone import EXAMPLES_GONE
 from ._loading_faults import ENV_RUNNERS_SKIPPED, OLD_STACK_BC_UNLOADABLE
 
 
@@ -43,6 +44,7 @@ MIGRATION = Migration(
     DropKey("evaluation_num_workers", why="it became evaluation_num_env_runners in 2.20"),
     KeepDefault("env_runner_health_probe_timeout_s", why="a shorter limit could fail slow workers"),
     Transform("clear_on_reduce", rename_reset_on_reduce, why="renamed"),
+    EXAMPLES_GONE,
     ENV_RUNNERS_SKIPPED,
     OLD_STACK_BC_UNLOADABLE,
 )

@@ -27,6 +27,7 @@ from rlckpt.rules import (
     tidy,
 )
 
+from ._gone import EXAMPLES_GONE
 from ._loading_faults import LEARNER_SKIPPED
 
 _OPTIMIZER_FILE = re.compile(r"(learner/optimizer_state/.+)(\.pt|_hparams\.json|_state\.txt)")
@@ -169,5 +170,6 @@ MIGRATION = Migration(
         "*.GenericOffPolicyTrainer",
         why="a Learner's settings are rebuilt from the config, and the trainer was only a stub",
     ),
+    EXAMPLES_GONE,
     LEARNER_SKIPPED,
 )

@@ -9,6 +9,7 @@ from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.rules import Migration, Refuse, Step, Transform, change, note, tidy
 
+from ._gone import EXAMPLES_GONE
 from ._loading_faults import LEARNER_SKIPPED
 
 
@@ -55,5 +56,6 @@ MIGRATION = Migration(
         why="Ray now reads it from the algorithm's state, not from .tune_metadata",
     ),
     Transform("tune-files", remove_tune_files, why="Ray no longer reads it"),
+    EXAMPLES_GONE,
     LEARNER_SKIPPED,
 )

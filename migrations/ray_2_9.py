@@ -2,27 +2,8 @@
 
 from rlckpt.rules import DropKey, Harmless, Migration, RenameKey
 
+from ._gone import EXAMPLES_GONE, LEFT_IN_2_9, packages_gone
 from ._loading_faults import ENV_RUNNERS_UNLOADABLE, LEARNER_SKIPPED
-
-_LEFT = [
-    "a3c",
-    "alpha_star",
-    "alpha_zero",
-    "ars",
-    "bandit",
-    "crr",
-    "ddpg",
-    "dreamer",
-    "dt",
-    "es",
-    "leela_chess_zero",
-    "maddpg",
-    "maml",
-    "mbmpo",
-    "qmix",
-    "r2d2",
-    "slateq",
-]
 
 MIGRATION = Migration(
     RenameKey(
@@ -38,10 +19,7 @@ MIGRATION = Migration(
         "_AlgorithmConfig__prior_exploration_config",
         why="these defaults follow the API stack, and every config stores its own",
     ),
-    Harmless(
-        *(f"ray.rllib.algorithms.{package}.*" for package in _LEFT),
-        why="parts of algorithms that left, and an agent of those is refused by name",
-    ),
+    packages_gone(*LEFT_IN_2_9),
     Harmless(
         "*.UpdateKL",
         "*.UpdateTargetAndKL",
@@ -52,14 +30,14 @@ MIGRATION = Migration(
         why="they work while training runs, and no checkpoint stores one",
     ),
     Harmless(
-        "ray.rllib.examples.*",
         "ray.rllib.models.base_model.*",
         "ray.rllib.models.jax.*",
         "ray.rllib.models.temp_spec_classes.*",
         "ray.rllib.models.*.primitives.*",
         "ray.rllib.models.torch.model.*",
-        why="examples and prototypes, which no algorithm uses",
+        why="prototypes, which no algorithm uses",
     ),
+    EXAMPLES_GONE,
     LEARNER_SKIPPED,
     ENV_RUNNERS_UNLOADABLE,
 )
