@@ -9,6 +9,7 @@ from rlckpt.findings import Finding
 from rlckpt.rules import (
     AddKeys,
     DropKey,
+    Harmless,
     KeepDefault,
     Migration,
     RenameKey,
@@ -47,6 +48,7 @@ MIGRATION = Migration(
         "exploration_config",
         why="an agent stays on the API stack that it trained on",
     ),
+    Harmless("exploration_config.type", why="kept with the rest of exploration_config"),
     RenameKey("_AlgorithmConfig__prior_exploration_config", to="_prior_exploration_config"),
     KeepDefault(
         "max_requests_in_flight_per_env_runner",

@@ -11,6 +11,7 @@ from rlckpt.formats.graph import mapping
 from rlckpt.rules import (
     AddKeys,
     DropKey,
+    Harmless,
     Migration,
     MoveClass,
     MoveFile,
@@ -25,6 +26,7 @@ from rlckpt.rules import (
 
 from . import _counters
 from . import _new_stack as tree
+from ._previous_action import PLAIN_ACTION_SIZE
 from ._reset import ResetKeys
 
 _ALGORITHMS = "ray.rllib.algorithms"
@@ -59,6 +61,21 @@ _RENAMED = {
     "sac.torch.sac_torch_rl_module.SACTorchRLModule": (
         "sac.torch.default_sac_torch_rl_module.DefaultSACTorchRLModule"
     ),
+}
+_EXAMPLES = "ray.rllib.examples"
+_MOVED_EXAMPLES = {
+    f"envs.classes.{module}": f"envs.classes.multi_agent.{module}"
+    for module in (
+        "bandit_envs_discrete",
+        "bandit_envs_recommender_system",
+        "pettingzoo_chess",
+        "pettingzoo_connect4",
+        "two_step_game",
+    )
+} | {
+    "learners.classes.custom_loss_fn_learner": "learners.classes.custom_ppo_loss_fn_learner",
+    "learners.classes.vpg_learner": "learners.classes.vpg_torch_learner",
+    "rl_modules.classes.vpg_rlm": "rl_modules.classes.vpg_torch_rlm",
 }
 
 
@@ -233,9 +250,32 @@ MIGRATION = Migration(
     ),
     Transform("optimizers", _label_optimizers, why="Ray now reads the label").only(stack="new"),
     Transform("metrics", _counters.join_keys, why="state must now fit msgpack").only(stack="new"),
+    *(
+        MoveClass(f"{_EXAMPLES}.{old}", to=f"{_EXAMPLES}.{new}")
+        for old, new in _MOVED_EXAMPLES.items()
+    ),
+    Harmless(
+        f"{_ALGORITHMS}.impala.impala.Aggregat*",
+        f"{_ALGORITHMS}.impala.impala_learner._GPULoaderThread",
+        "ray.rllib.common.*",
+        "ray.rllib.evaluate.*",
+        why="actors, threads and the command line, which no checkpoint names",
+    ),
+    Harmless(
+        f"{_ALGORITHMS}.callbacks.RE3UpdateCallbacks",
+        "ray.rllib.env.apis.task_settable_env.TaskSettableEnv",
+        f"{_EXAMPLES}.*",
+        why="the plan blocks a checkpoint that names one, and offers --replace",
+    ),
+    MoveClass(
+        f"{_ALGORITHMS}.callbacks.MemoryTrackingCallbacks",
+        to="ray.rllib.callbacks.callbacks.MemoryTrackingCallbacks",
+    ),
+    Harmless("callbacks_class", why="the default class only moved"),
 )
 
 STANDING = Migration(
+    PLAIN_ACTION_SIZE,
     Transform(
         "offline-restore",
         _refuse_offline,

@@ -1,6 +1,6 @@
 """Ray 2.42: a connector of its own gives recurrent modules their time axis."""
 
-from rlckpt.rules import Migration, Transform
+from rlckpt.rules import Harmless, Migration, Transform
 
 from . import _pipelines
 
@@ -11,4 +11,12 @@ MIGRATION = Migration(
         why="AddStatesFromEpisodesToBatch no longer adds it",
         covers=[_pipelines.TIME_AXIS],
     ).only(stack="new"),
+    Harmless("ray.rllib.algorithms.dqn.learner_thread.*", why="a thread, which nothing stores"),
+    Harmless(
+        "ray.rllib.env.wrappers.exception_wrapper.*",
+        "ray.rllib.models.*.noop.*",
+        "ray.rllib.models.torch.modules.convtranspose2d_stack.*",
+        "ray.rllib.examples.*",
+        why="the plan blocks a checkpoint that names one, and offers --replace",
+    ),
 )

@@ -10,7 +10,7 @@ from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.spaces import Space
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import mapping
-from rlckpt.rules import KeepDefault, Migration, Step, Transform, blocker, change
+from rlckpt.rules import Harmless, KeepDefault, Migration, Step, Transform, blocker, change
 
 from . import _buffer_type, _counters, _new_stack
 
@@ -80,6 +80,7 @@ MIGRATION = Migration(
         "replay-buffer-type",
         _buffer_type.make_type_testable,
         why="Ray now searches the type as if it were text",
+        covers=["old-stack"],
     ),
     Transform(
         "local-learner", _validate_again, why="any learner may be local or remote again"
@@ -89,4 +90,5 @@ MIGRATION = Migration(
         _counters.forget_episode_windows,
         why="the window of episodes is now divided among the environment runners",
     ).only(stack="new"),
+    Harmless("ray.rllib.algorithms.algorithm.AlgorithmBase", why="an empty base class"),
 )

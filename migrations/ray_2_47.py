@@ -11,11 +11,12 @@ from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.config import Config
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import Global, dig
-from rlckpt.rules import AddKeys, Migration, Step, Transform, change
+from rlckpt.rules import AddKeys, Migration, MoveClass, Step, Transform, change
 
 from ._new_stack import is_offline, module_keywords
 
-_IDLE_ENV = "ray.rllib.examples.envs.classes.random_env.RandomEnv"
+_EXAMPLES = "ray.rllib.examples"
+_IDLE_ENV = f"{_EXAMPLES}.envs.classes.random_env.RandomEnv"
 
 
 def _give_runner(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
@@ -46,6 +47,14 @@ def _environment(checkpoint: Checkpoint, config: Config) -> tuple[Any, Any]:
 
 MIGRATION = Migration(
     AddKeys("_is_online", why="it is False for the algorithms that learn offline"),
+    *(
+        MoveClass(f"{_EXAMPLES}.learners.{module}", to=f"{_EXAMPLES}.algorithms.{module}")
+        for module in (
+            "classes.maml_lr_differentiable_learner",
+            "classes.maml_lr_differentiable_rlm",
+            "classes.maml_lr_meta_learner",
+        )
+    ),
 )
 
 STANDING = Migration(

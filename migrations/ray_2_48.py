@@ -12,7 +12,7 @@ from rlckpt.findings import Finding
 from rlckpt.formats.arrays import as_array, payload
 from rlckpt.formats.graph import Call, dig, mapping, walk
 from rlckpt.formats.npy import encode_array
-from rlckpt.rules import AddKeys, Migration, Refuse, Step, Transform, change
+from rlckpt.rules import AddKeys, Harmless, Migration, Refuse, Step, Transform, change
 
 
 def _filters(checkpoint: Checkpoint) -> Iterator[tuple[str, dict[Any, Any]]]:
@@ -67,5 +67,9 @@ MIGRATION = Migration(
         "offline_evaluation_type",
         "offline_eval_runner_class",
         why="offline evaluation has more kinds",
+    ),
+    Harmless(
+        "ray.rllib.examples.*",
+        why="the plan blocks a checkpoint that names one, and offers --replace",
     ),
 )

@@ -1,6 +1,6 @@
 """Ray 2.53: metrics are rewritten, with one class for each way of reducing them."""
 
-from rlckpt.rules import AddKeys, Migration, Transform
+from rlckpt.rules import AddKeys, Harmless, Migration, MoveClass, Transform
 
 from . import _counters
 
@@ -12,4 +12,12 @@ MIGRATION = Migration(
         why="each metric is now stored by its class",
         covers=["ray.rllib.utils.metrics.stats.*"],
     ).only(stack="new"),
+    *(
+        MoveClass(f"ray.rllib.examples.{module}", to=f"ray.rllib.examples._old_api_stack.{module}")
+        for module in ("centralized_critic", "compute_adapted_gae_on_postprocess_trajectory")
+    ),
+    Harmless(
+        "ray.rllib.examples.*",
+        why="the plan blocks a checkpoint that names one, and offers --replace",
+    ),
 )

@@ -1,6 +1,6 @@
 """Ray 2.54: TQC arrives, and IMPALA's and APPO's learners get new queues."""
 
-from rlckpt.rules import AddKeys, AdoptDefault, KeepDefault, Migration, Transform
+from rlckpt.rules import AddKeys, AdoptDefault, Harmless, KeepDefault, Migration, Transform
 
 from . import _counters
 
@@ -21,4 +21,8 @@ MIGRATION = Migration(
         _counters.forget_history,
         why="the learner's queues report metrics of another kind",
     ).only("IMPALA", "APPO", stack="new"),
+    Harmless(
+        "ray.rllib.env.wrappers.unity3d_env.*",
+        why="the plan blocks a checkpoint that names one, and offers --replace",
+    ),
 )

@@ -8,7 +8,7 @@ from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import attributes
-from rlckpt.rules import DropKey, Migration, Step, Transform, change, tidy
+from rlckpt.rules import DropKey, Harmless, Migration, Step, Transform, change, tidy
 
 from . import _joint_critic
 from ._new_stack import model_configs
@@ -45,4 +45,8 @@ MIGRATION = Migration(
         _joint_critic.keep_joint_critic,
         why="the default critic now encodes observation and action apart",
     ).only(stack="new"),
+    Harmless(
+        "ray.rllib.examples.*",
+        why="the plan blocks a checkpoint that names one, and offers --replace",
+    ),
 )

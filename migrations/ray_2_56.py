@@ -1,6 +1,6 @@
 """Ray 2.56: custom resources for learners and for the main process."""
 
-from rlckpt.rules import AddKeys, Migration
+from rlckpt.rules import AddKeys, Harmless, Migration
 
 MIGRATION = Migration(
     AddKeys(
@@ -9,5 +9,9 @@ MIGRATION = Migration(
         "evaluation_unhealthy_workers_timeout_s",
         "evaluation_error_after_n_consecutive_skips",
         why="new options, whose defaults do as before",
+    ),
+    Harmless(
+        "ray.rllib.examples.*",
+        why="the plan blocks a checkpoint that names one, and offers --replace",
     ),
 )

@@ -8,7 +8,7 @@ from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import attributes
-from rlckpt.rules import AddKeys, Migration, SetKey, Step, Transform, change
+from rlckpt.rules import AddKeys, Harmless, Migration, SetKey, Step, Transform, change
 
 
 def _spell_out_specs(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
@@ -32,4 +32,8 @@ MIGRATION = Migration(
         why="the state server is new, and off",
     ),
     Transform("module-specs", _spell_out_specs, why="it must now be a dict").only(stack="new"),
+    Harmless(
+        "ray.rllib.examples.*",
+        why="the plan blocks a checkpoint that names one, and offers --replace",
+    ),
 )
