@@ -26,6 +26,7 @@ from rlckpt.rules import (
 
 from . import _counters
 from . import _new_stack as tree
+from ._msgpack import LOADABLE_MSGPACK
 from ._previous_action import PLAIN_ACTION_SIZE
 from ._reset import ResetKeys
 
@@ -275,6 +276,7 @@ MIGRATION = Migration(
 )
 
 STANDING = Migration(
+    LOADABLE_MSGPACK,
     PLAIN_ACTION_SIZE,
     Transform(
         "offline-restore",

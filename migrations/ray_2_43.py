@@ -90,5 +90,5 @@ MIGRATION = Migration(
         _counters.forget_episode_windows,
         why="the window of episodes is now divided among the environment runners",
     ).only(stack="new"),
-    Harmless("ray.rllib.algorithms.algorithm.AlgorithmBase", why="an empty base class"),
+    Harmless("ray.rllib.algorithms.algorithm.AlgorithmBase", why="it held one static method"),
 )
