@@ -27,7 +27,7 @@ from rlckpt.rules import (
 from ._gone import EXAMPLES_GONE
 from ._loading_faults import ENV_RUNNERS_NEVER_LOADED
 
-_RETIRED_FILTERS = {
+_RETIRED_FILTERS: dict[tuple[int, ...], object] = {
     (480, 640): [[16, [24, 32], [14, 18]], [32, [6, 6], 4], [256, [9, 9], 1]],
     (240, 320): [[16, [12, 16], [7, 9]], [32, [6, 6], 4], [256, [9, 9], 1]],
 }
@@ -87,8 +87,8 @@ MIGRATION = Migration(
         to="ray.rllib.algorithms.algorithm_config.TorchCompileWhatToCompile",
     ),
     DropKey("_disable_execution_plan_api", why="execution plans are gone", neutral=(True,)),
-    DropKey("vtrace_drop_last_ts", why="Ray has ignored it since 2.6"),
-    Transform("vtrace", require_vtrace, why="Ray now rejects vtrace=False").only("APPO", "IMPALA"),
+    DropKey("vtrace_drop_last_ts", why="ignored since 2.6"),
+    Transform("vtrace", require_vtrace, why="vtrace=False is now rejected").only("APPO", "IMPALA"),
     Transform(
         "model.conv_filters",
         keep_conv_filters,
@@ -114,7 +114,7 @@ MIGRATION = Migration(
         "mini_batch_size_per_learner",
         "use_curiosity",
         *_INITIALIZERS,
-        why="their defaults do what Ray 2.9 did",
+        why="their defaults change nothing",
     ),
     Harmless(
         "torch_compile_learner_what_to_compile",

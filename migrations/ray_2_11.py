@@ -21,7 +21,7 @@ MIGRATION = Migration(
         why="only custom_evaluation_function is still called",
         neutral=(None,),
     ),
-    DropKey("sample_async", why="Ray has ignored it since 2.9"),
+    DropKey("sample_async", why="ignored since 2.9"),
     AddKeys("evaluation_force_reset_envs_before_iteration", why="it has no bearing on training"),
     MoveClass(f"{_EXAMPLES}.env", to=f"{_EXAMPLES}.envs.classes"),
     MoveClass(f"{_EXAMPLES}.models", to=f"{_EXAMPLES}._old_api_stack.models"),

@@ -47,7 +47,7 @@ def _shield_specs(config: Config, defaults: dict[str, Any]) -> Iterator[Finding]
     for spec in (top, inner, *mapping(inner).values()):
         own = attributes(spec).get("model_config_dict")
         if own is not None and defaults.keys() - mapping(own).keys():
-            spec.state["model_config_dict"] = new = {**fresh(defaults), **mapping(own)}
+            attributes(spec)["model_config_dict"] = new = {**fresh(defaults), **mapping(own)}
             yield change(
                 "spell out the defaults of an RLModule's spec", config.file, old=own, new=new
             )
@@ -65,7 +65,7 @@ def _give_policies_specs(config: Config) -> Iterator[Finding]:
         return
     top = config.get("_rl_module_spec")
     is_multi = "module_specs" in attributes(top)
-    given = top.state["module_specs"] if is_multi else top
+    given = dig(top, "module_specs") if is_multi else top
     specs = {}
     for name, model in models.items():
         fields = dict(attributes(given.get(name) if isinstance(given, dict) else given))
@@ -77,7 +77,7 @@ def _give_policies_specs(config: Config) -> Iterator[Finding]:
         config["_rl_module_spec"] = top = Call.instance(
             _MULTI_SPEC, {**fields, "modules_to_load": None}
         )
-    top.state["module_specs"] = specs
+    attributes(top)["module_specs"] = specs
     yield change("give each policy's model to its RLModule's spec", config.file, new=models)
 
 
@@ -100,7 +100,7 @@ MIGRATION = Migration(
         "_enable_rl_module_api",
         "_run_training_always_in_thread",
         "epsilon",
-        why="their defaults do what Ray 2.11 did",
+        why="their defaults change nothing",
     ),
     ENV_RUNNERS_SKIPPED,
 )

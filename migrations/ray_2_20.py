@@ -71,7 +71,7 @@ MIGRATION = Migration(
     Transform("num_workers", spell_num_workers, why="exploration still reads it by that name"),
     DropKey("auto_wrap_old_gym_envs", why="environments must now follow gymnasium's API"),
     Harmless("disable_env_checking", why="ignored for now, and honoured again by later releases"),
-    AddKeys("_evaluation_parallel_to_training_wo_thread", why="its default does what 2.12 did"),
+    AddKeys("_evaluation_parallel_to_training_wo_thread", why="its default changes nothing"),
     SetKey(
         "_model_config_dict.uses_new_env_runners",
         True,

@@ -119,7 +119,7 @@ MIGRATION = Migration(
     RenameKey("is_atari", to="_is_atari", why="is_atari is now a read-only property"),
     RenameKey("worker_cls", to="env_runner_cls"),
     RenameKey("synchronize_filters", to="update_worker_filter_stats"),
-    DropKey("soft_horizon", "no_done_at_end", why="Ray 2.5 already ignored them"),
+    DropKey("soft_horizon", "no_done_at_end", why="already ignored before"),
     DropKey(
         "vtrace_drop_last_ts",
         why="V-trace now bootstraps from the next observation, and needs no step dropped",
@@ -158,7 +158,7 @@ MIGRATION = Migration(
         "torch_compile_worker",
         "torch_compile_worker_dynamo_backend",
         "torch_compile_worker_dynamo_mode",
-        why="their defaults do what Ray 2.5 did",
+        why="their defaults change nothing",
     ),
     Transform("module_state_dir", rename_module_folders, why="an RLModule now loads from there"),
     Transform("optimizer-names", name_optimizers, why="a module may now have several optimizers"),

@@ -35,7 +35,7 @@ def remove_tune_files(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
         yield tidy("remove .tune_metadata", ".tune_metadata", old=totals)
         yield note(
             "time_total_s and episodes_total restart at 0",
-            why="from 2.7 on Ray leaves them out of its own checkpoints too",
+            why="its own checkpoints leave them out too",
         )
     if ".is_checkpoint" in checkpoint:
         del checkpoint[".is_checkpoint"]
@@ -53,9 +53,9 @@ MIGRATION = Migration(
     Transform(
         "training_iteration",
         move_iteration,
-        why="Ray now reads it from the algorithm's state, not from .tune_metadata",
+        why="it is now read from the algorithm's state, not from .tune_metadata",
     ),
-    Transform("tune-files", remove_tune_files, why="Ray no longer reads it"),
+    Transform("tune-files", remove_tune_files, why="no longer read"),
     EXAMPLES_GONE,
     LEARNER_SKIPPED,
 )
