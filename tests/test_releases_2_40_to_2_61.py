@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 from conftest import FIXTURES
+from rlckpt.migrations._connectors import FORCE_CONNECTORS
+from rlckpt.migrations._new_stack import keywords, module_keywords, optimizers
 
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
@@ -11,8 +13,6 @@ from rlckpt.findings import Kind
 from rlckpt.formats.arrays import as_array, scalar
 from rlckpt.formats.graph import Call, Global, attributes, dig, mapping
 from rlckpt.formats.values import name_of, same
-from rlckpt.migrations._connectors import FORCE_CONNECTORS
-from rlckpt.migrations._new_stack import keywords, module_keywords, optimizers
 from rlckpt.upgrade.plan import Options, plan
 
 FILTER_STATE = "env_runner/env_to_module_connector/MeanStdFilter/state.pkl"
