@@ -34,6 +34,9 @@ NEEDS_MORE = {
     "TensorFlow": "DreamerV3",
 }
 
+# So does a stack on which an algorithm fails only for want of actors.
+WANTS_ACTORS = re.compile("RaySystemError|this Learner should be remote")
+
 # Each release has some of these, under the one name or the other.
 STACK_FLAGS = (
     "_enable_rl_module_api",
@@ -126,7 +129,7 @@ def small_config(algorithm: Any, env: str, new_stack: bool) -> Any:
         made = sys.modules["gymnasium"].make(env)  # Offline algorithms do not look for themselves.
         settings.update(observation_space=made.observation_space, action_space=made.action_space)
         if "actor_lr" in settings and "critic_lr" in settings and "alpha_lr" in settings:
-            settings["lr"] = None
+            settings.update(lr=None, actor_lr=1e-4, critic_lr=1e-4)
     elif not settings["exploration_config"]:
         settings["exploration_config"] = {"type": "StochasticSampling"}
     if new_stack and "enable_env_runner_and_connector_v2" not in settings:
@@ -198,8 +201,7 @@ def examine(algorithm: Any, base: dict[str, Any]) -> dict[str, Any]:
     has_learners = any(flag in facts["defaults"] for flag in STACK_FLAGS[1:])
     tried = ("old", "new") if has_learners else ("old",)
     errors = {stack: build_error(algorithm, stack == "new") for stack in tried}
-    # One that gets as far as starting an actor has had its config and its policy accepted.
-    stacks = [stack for stack in tried if not errors[stack] or "RaySystemError" in errors[stack]]
+    stacks = [stack for stack in tried if not errors[stack] or WANTS_ACTORS.search(errors[stack])]
     excused = any(short_name(algorithm) in names.split() for names in NEEDS_MORE.values())
     if not stacks and excused and not errors["old"].startswith("Removed"):
         is_new = any(facts["defaults"].get(flag) is True for flag in STACK_FLAGS)
