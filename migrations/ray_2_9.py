@@ -1,9 +1,31 @@
 """Ray 2.9: one flag chooses the API stack, and most algorithms leave for rllib_contrib."""
 
-from rlckpt.rules import DropKey, Harmless, Migration, RenameKey
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.findings import Finding
+from rlckpt.formats.graph import Global, dig, mapping
+from rlckpt.rules import DropKey, Harmless, Migration, RenameKey, Step, Transform, change
 
 from ._gone import EXAMPLES_GONE, LEFT_IN_2_9, packages_gone
 from ._loading_faults import ENV_RUNNERS_UNLOADABLE, LEARNER_SKIPPED
+
+_PG_POLICIES = {
+    "PGTorchPolicy": "ray.rllib.algorithms.pg.pg_torch_policy",
+    "PGTF1Policy": "ray.rllib.algorithms.pg.pg_tf_policy",
+    "PGTF2Policy": "ray.rllib.algorithms.pg.pg_tf_policy",
+}
+
+
+def import_pg_policies(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    for file in checkpoint.glob("*policy_state.pkl"):
+        spec = mapping(dig(checkpoint[file], "policy_spec"))
+        if isinstance(name := spec.get("policy_class"), str) and name in _PG_POLICIES:
+            spec["policy_class"] = new = Global(_PG_POLICIES[name], name)
+            yield change(f"{name} becomes {new.path}", file, old=name, new=new)
+
 
 MIGRATION = Migration(
     RenameKey(
@@ -14,6 +36,11 @@ MIGRATION = Migration(
     DropKey("_enable_learner_api", why="it always had to equal _enable_rl_module_api"),
     RenameKey("rl_module_spec", to="_rl_module_spec", why="rl_module_spec is now a property"),
     DropKey("sample_async", why="workers no longer sample in a thread", neutral=(False,)),
+    Transform(
+        "pg-policy",
+        import_pg_policies,
+        why="PG still runs, but its policies lost their short names",
+    ).only("PG"),
     Harmless(
         "exploration_config.type",
         "_AlgorithmConfig__prior_exploration_config",

@@ -194,6 +194,14 @@ def test_images_of_several_sizes_are_not_given_one_size_of_filter():
     assert obstacles(checkpoint, "2.10")["model.conv_filters"].kind is Kind.BLOCKER
 
 
+def test_pgs_policy_is_imported_once_ray_no_longer_knows_its_name():
+    checkpoint = migrated("2.5.1/ppo-filter", "2.8")
+    spec = checkpoint[POLICY]["policy_spec"]
+    spec["policy_class"] = "PGTorchPolicy"
+    hop(checkpoint, "2.8", "2.9", "PG")
+    assert name_of(spec["policy_class"]) == "ray.rllib.algorithms.pg.pg_torch_policy.PGTorchPolicy"
+
+
 def test_rays_example_classes_are_followed():
     old = "ray.rllib.examples.env.stateless_cartpole.StatelessCartPole"
     checkpoint = migrated(opened("2.9.0/dqn", env=old), "2.11")
