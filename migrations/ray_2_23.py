@@ -9,6 +9,7 @@ from rlckpt.findings import Finding
 from rlckpt.rules import Migration, RenameKey, Step, Transform, tidy
 
 from ._loading_faults import ENV_RUNNERS_SKIPPED, OLD_STACK_BC_UNLOADABLE
+from ._metric_keys import PLAIN_METRIC_KEYS
 
 RESOURCES = {
     "num_cpus_for_local_worker": "num_cpus_for_main_process",
@@ -34,6 +35,7 @@ MIGRATION = Migration(
     Transform(
         "dict-spellings", keep_dict_spellings, why="policies read them by those names until 2.34"
     ),
+    PLAIN_METRIC_KEYS,
     ENV_RUNNERS_SKIPPED,
     OLD_STACK_BC_UNLOADABLE,
 )

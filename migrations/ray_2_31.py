@@ -21,6 +21,7 @@ from rlckpt.rules import (
 )
 
 from ._batches import keep_batch_per_learner
+from ._gone import EXAMPLES_GONE
 from ._hybrid import refuse_hybrid
 from ._loading_faults import ENV_RUNNERS_SKIPPED, OLD_STACK_BC_UNLOADABLE
 
@@ -68,4 +69,5 @@ MIGRATION = Migration(
     Transform("replay-index", store_highest_index, why="a prioritized buffer's state now has it"),
     ENV_RUNNERS_SKIPPED,
     OLD_STACK_BC_UNLOADABLE,
+    EXAMPLES_GONE,
 )

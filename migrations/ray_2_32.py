@@ -2,6 +2,7 @@
 
 from rlckpt.rules import DropKey, Migration
 
+from ._gone import EXAMPLES_GONE
 from ._loading_faults import ENV_RUNNERS_SKIPPED, OLD_STACK_BC_UNLOADABLE
 
 MIGRATION = Migration(
@@ -12,4 +13,5 @@ MIGRATION = Migration(
     DropKey("after_train_step", why="Ray never called it"),
     ENV_RUNNERS_SKIPPED,
     OLD_STACK_BC_UNLOADABLE,
+    EXAMPLES_GONE,
 )

@@ -29,7 +29,7 @@ def drop_inference_flag(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]
 
 def name_actor_encoder(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     for file, weights in state_dicts(checkpoint):
-        constructor = checkpoint[file.removesuffix("module_state.pt") + CONSTRUCTOR]
+        constructor = checkpoint.get(file.removesuffix("module_state.pt") + CONSTRUCTOR)
         config = dig(constructor, "ctor_args_and_kwargs", 0, 0)
         shared = dig(config, "model_config_dict", "vf_share_layers")
         if dig(config, "inference_only") and shared is False:
@@ -74,7 +74,7 @@ MIGRATION = Migration(
             ("appo.appo_learner", "Appo", "Learner"),
         )
     ),
-    Harmless("ray.rllib.utils.nested_dict.*", why="it held batches in flight, and no saved state"),
+    Harmless("ray.rllib.utils.nested_dict.*", why="from 2.23 on it held only batches in flight"),
     AddKeys("learner_config_dict", why="only the user's own learners read it"),
     Transform("policies", give_policies_specs, why="multi_agent() now makes them so"),
     AddFields(

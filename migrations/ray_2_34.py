@@ -6,6 +6,12 @@ from ._loading_faults import LEARNER_SKIPPED
 from ._rl_modules import DQN_LEARNER_MISSING
 from .ray_2_23 import RESOURCES
 
+EXPLORATION_STAYS = Harmless(
+    "exploration_config.*",
+    "_AlgorithmConfig__prior_exploration_config",
+    why="their defaults follow the default API stack, and the stored values replace them",
+)
+
 MIGRATION = Migration(
     DQN_LEARNER_MISSING,
     *(
@@ -25,6 +31,7 @@ MIGRATION = Migration(
         why="they set up offline learning on the new API stack, which starts here",
     ),
     KeepDefault("enable_rl_module_and_learner", why="the agent stays on its API stack"),
+    EXPLORATION_STAYS,
     Harmless(
         "ray.rllib.core.rl_module.*WithTargetNetworksInterface",
         why="modules inherited from these, and a checkpoint names only the module's own class",

@@ -78,6 +78,7 @@ MIGRATION = Migration(
         "lambda_",
         why="only offline data on the new API stack uses them",
     ),
+    Harmless("prelearner_class", why="unset, it means OfflinePreLearner, as BC needs"),
     KeepDefault("model.vf_share_layers", why="it decides the shape of the network"),
     LEARNER_SKIPPED,
 )

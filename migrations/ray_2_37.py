@@ -14,5 +14,8 @@ MIGRATION = Migration(
         why="a learner connector now does the work of MARWILOfflinePreLearner",
     ),
     Harmless(PRELEARNER, why="only prelearner_class named it"),
+    Harmless(
+        "new-stack", why="CQL fails to build only with its default actor_lr, which no agent has"
+    ).only("CQL"),
     LEARNER_SKIPPED,
 )

@@ -30,9 +30,11 @@ from rlckpt.rules import (
 )
 
 from . import _model_config
+from ._gone import EXAMPLES_GONE
 from ._hybrid import refuse_hybrid
 from ._rl_modules import refuse_tensorflow, uses
 from .ray_2_33 import ALGORITHMS, POLICY_SPEC
+from .ray_2_34 import EXPLORATION_STAYS
 
 PER_LEARNER = "mini_batch_size_per_learner"
 
@@ -142,7 +144,10 @@ MIGRATION = Migration(
     ),
     Harmless("ray.rllib.core.models.specs.checker.*", why="an exception, which nothing stores"),
     Harmless(f"{ALGORITHMS}.sac.rnnsac*", why="only RNNSAC used them, and it is gone with them"),
+    Harmless("ray.rllib.core.rl_module.marl_module.*", why="the step to 2.35 has renamed them"),
     # Defaults
+    EXPLORATION_STAYS,
+    Harmless("prelearner_class", why="unset, it means OfflinePreLearner"),
     KeepDefault(
         "enable_rl_module_and_learner",
         "enable_env_runner_and_connector_v2",
@@ -151,7 +156,6 @@ MIGRATION = Migration(
     KeepDefault("lr", "actor_lr", "num_learners", why="the agent trained with it"),
     Harmless(
         "replay_buffer_config.*",
-        "exploration_config.*",
         why="the stored dict, which names its own type, replaces the default whole",
     ),
     AddKeys(
@@ -164,4 +168,5 @@ MIGRATION = Migration(
         why="they concern logging and caching, or nothing reads them",
     ),
     Transform("config-state", store_config_as_dict, why="from_state now rebuilds it from one"),
+    EXAMPLES_GONE,
 )

@@ -22,7 +22,9 @@ from rlckpt.rules import (
 
 from . import _model_config, _pipelines
 from ._connectors import FORCE_CONNECTORS
+from ._gone import EXAMPLES_GONE
 from ._pipeline_pieces import list_pieces
+from .ray_2_34 import EXPLORATION_STAYS
 
 EPISODES = "output_write_episodes"
 
@@ -46,7 +48,11 @@ MIGRATION = Migration(
         "enable_env_runner_and_connector_v2",
         why="PPO now starts on the new API stack, and the agent stays on its own",
     ),
-    Harmless("exploration_config.*", why="the stored dict replaces the default whole"),
+    EXPLORATION_STAYS,
+    Harmless(
+        "ray.rllib.env.wrappers.*",
+        why="they wrap running environments; --replace binds one that a config names",
+    ),
     Harmless(
         "env_runner_health_probe_timeout_s",
         "env_runner_restore_timeout_s",
@@ -70,4 +76,5 @@ MIGRATION = Migration(
         _pipelines.complete_arguments,
         why="a pipeline cannot load without them",
     ),
+    EXAMPLES_GONE,
 )
