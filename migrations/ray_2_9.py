@@ -39,7 +39,7 @@ MIGRATION = Migration(
     Transform(
         "pg-policy",
         import_pg_policies,
-        why="PG still runs, but its policies lost their short names",
+        why="PG still runs, but its policies lost their names",
     ).only("PG"),
     Harmless(
         "exploration_config.type",
