@@ -36,7 +36,7 @@ def answers(subject: Any, questions: dict[str, Any] | None = None) -> dict[str, 
     agents: list[Any] = []
     if _is_multi_agent(subject):
         asked = [agent for agent, _ in questions["agents"]] if questions else _agents_of(runner)
-        agents = [[agent, _policies_of(agent, subject, runner)] for agent in asked]
+        agents = [[agent, _policies_of(agent, subject, runner)] for agent in map(_agent_id, asked)]
     earlier = questions["policies"] if questions else {}
     return {
         "policies": {
@@ -104,7 +104,14 @@ def _is_multi_agent(subject: Any) -> bool:
 def _agents_of(runner: Any) -> list[Any]:
     env = acting_modules.plain_env(runner)
     listed = getattr(env, "possible_agents", None) or getattr(env, "_agent_ids", None)
-    return sorted((np.asarray(agent).item() for agent in listed or USUAL_AGENTS), key=str)
+    return sorted(map(_agent_id, listed or USUAL_AGENTS), key=str)
+
+
+def _agent_id(agent: Any) -> Any:
+    """An id that JSON can hold, and that is the same again once it has been through JSON."""
+    if isinstance(agent, (list, tuple)):
+        return tuple(map(_agent_id, agent))
+    return agent.item() if isinstance(agent, np.generic) else agent
 
 
 class _EpisodeId(str):

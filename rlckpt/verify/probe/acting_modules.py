@@ -35,7 +35,8 @@ def players(algorithm: Any, runner: Any, agents: list[Any]) -> dict[Any, Player]
         solo = _Solo(runner)
         return {_ONLY: Player(solo.space, partial(play, solo, trained[_ONLY]))}
     found = {}
-    for name in _by_name(runner.module):
+    for name, part in _by_name(runner.module).items():
+        _space(part, "action_space").seed(0)  # A random opponent draws from it.
         # Connectors work by agent. A module that no agent maps to borrows the first one.
         agent = next((agent for agent, policies in agents if name in policies), None)
         seat = _Seat(env, _first_agent(env) if agent is None else agent, name)

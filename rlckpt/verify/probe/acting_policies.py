@@ -16,6 +16,7 @@ _ENDINGS = {"dones", "terminateds", "truncateds"}
 
 
 def player(policy: Any, worker: Any = None, name: Any = None) -> Player:
+    policy.action_space.seed(0)  # A random opponent draws from it.
     space = getattr(policy.observation_space, "original_space", policy.observation_space)
     if getattr(policy, "agent_connectors", None):
         return Player(space, partial(_play_with_connectors, policy))
@@ -135,7 +136,7 @@ def _forward(policy: Any, batch: Any) -> tuple[Any, dict[str, Any]]:
 
 def _ask_critic(policy: Any, batch: Any, observation: Any) -> dict[str, Any]:
     """Values that acting alone does not return."""
-    model = policy.model
+    model = getattr(policy, "model", None)
     if model is None or policy.config["framework"] == "tf":  # A graph runs only what it fetches.
         return {}
     if hasattr(model, "forward_exploration"):
