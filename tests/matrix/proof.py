@@ -19,6 +19,9 @@ from rlckpt.verify.probe.acting_compare import compare
 from . import FIXTURES
 
 USER_CODE = str(FIXTURES / "user_code.py")
+_NOT_RESTORED = "Its own Ray cannot restore it, so it was compared with the agent that saved it."
+_RESTORED_BADLY = "Its own Ray does not restore it whole. It was compared with what does restore."
+_PART = "A policy or module alone cannot take every step. It loads, and acts the same."
 
 
 @dataclass(frozen=True)
@@ -39,14 +42,14 @@ def prove(cell, cache, verifier):
             return Result("blocked", _blockers(migration))
         python = cell.target.python or None
         report = verifier.verify(migration.output, against=original, python=python)
-        remark = ""
+        remark = _RESTORED_BADLY if _unrestorable(original) else ""
         for step in report.steps:
             if step.name == "act" and step.status == "not run" and _unrestorable(original):
-                remark = "its own Ray cannot restore it, so it was compared with its stored answers"
+                remark = _NOT_RESTORED
                 if found := differences_from_stored(original, migration.output, verifier):
                     return Result("failed", f"act: {found[0]}", "\n".join(found))
-            elif step.status == "not run" and step.name != "act" and _is_part(cell):
-                remark = "a policy or module alone cannot take every step, but it loads and acts"
+            elif step.status == "not run" and step.name in ("config", "train") and _is_part(cell):
+                remark = _PART
             elif step.status != "passed":
                 details = "\n".join([*step.problems[1:], step.traceback or ""])
                 return Result("failed", f"{step.name} {step.status}: {step.summary}", details)
