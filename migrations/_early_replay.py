@@ -9,11 +9,13 @@ from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.config import Config
 from rlckpt.findings import Finding
-from rlckpt.formats.arrays import Array, as_array
+from rlckpt.formats.arrays import Array, as_array, make_array, scalar
 from rlckpt.formats.graph import Call, Global, attributes, dig, mapping
 from rlckpt.formats.pickle_reader import unfold
 from rlckpt.formats.values import same
 from rlckpt.rules import DEPRECATED, Step, change, retire
+
+from ._single_file import state_file
 
 BUFFER = "replay_buffer_config"
 MOVED_SETTINGS = {
@@ -86,6 +88,15 @@ def _keep_batch_size(config: Config) -> Iterator[Finding]:
         config["train_batch_size"] = size
         summary = f"train_batch_size becomes {size}, the replay_batch_size that it trained with"
         yield change(summary, config.file, name="train_batch_size", old=old, new=size)
+
+
+def add_step_column(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    """No loss reads `t`, but old and new steps can be joined only if their columns agree."""
+    batches = [batch for batch in _batches(checkpoint) if "t" not in batch.entries]
+    for batch in batches:
+        batch.entries["t"] = make_array([0] * scalar(dig(batch, "count")), "<i8")
+    if batches:
+        yield change("give each replayed batch the column t", state_file(checkpoint) or "")
 
 
 def count_gradient_updates(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:

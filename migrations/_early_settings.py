@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
-from rlckpt.formats.graph import Global, mapping
-from rlckpt.rules import Step, Transform, change, default_of, holders, loss
+from rlckpt.formats.graph import Global, mapping, substitute
+from rlckpt.rules import Step, Transform, change, default_of, holders, loss, tidy
 
 from ._trial_config import shorten_evaluation_config
 
@@ -19,6 +19,16 @@ _USUAL_ESTIMATORS = {
     "dm": "direct_method.DirectMethod",
     "dr": "doubly_robust.DoublyRobust",
 }
+
+
+def _make_plain(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    """A config that began as an algorithm's DEFAULT_CONFIG is an instance of its dict subclass."""
+    stored = checkpoint.instances("_deprecated_default_config")
+    plain = {id(node): node.entries for _, node in stored}
+    for file in dict.fromkeys(file for file, _ in stored):
+        document = checkpoint.document(file)
+        document.value = substitute(document.value, lambda node: plain.get(id(node), node))
+        yield tidy("store the config as a plain dict", file)
 
 
 def _leave_execution_plan(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
@@ -46,6 +56,12 @@ def _name_estimators(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
                 yield loss(summary, config.file, old=methods.pop(name))
 
 
+PLAIN_CONFIG = Transform(
+    "config-class",
+    _make_plain,
+    why="its class of dict is retired",
+    covers=["ray.rllib.algorithms.*._deprecated_default_config"],
+)
 SHORTEN_EVALUATION_CONFIG = Transform(
     "evaluation_config",
     shorten_evaluation_config,

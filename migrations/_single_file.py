@@ -7,13 +7,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import BULK, Checkpoint
+from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.layout import SINGLE_FILE
 from rlckpt.findings import Finding
 from rlckpt.formats.arrays import scalar
 from rlckpt.formats.blob import Blob
 from rlckpt.formats.documents import PickleFile
 from rlckpt.formats.graph import Call, Global, Pickle, attributes, dig, mapping
+from rlckpt.formats.pickle_reader import read_pickle
+from rlckpt.formats.pickle_writer import dumps
 from rlckpt.formats.values import fresh, show
 from rlckpt.rules import Step, blocker, change, tidy
 
@@ -108,7 +110,7 @@ def split(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
         return
     try:
         for name, stored in worker["state"].items():
-            stored["policy_spec"] = _serialize_spec(specs[name], config, step)
+            stored["policy_spec"] = _serialize_spec(specs[name], config)
     except UnknownSpaceError as error:
         yield blocker(
             f"Ray 2.1 and later cannot store the space {error}",
@@ -137,15 +139,18 @@ def split(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
         plan = new_state.pop("train_exec_impl", None)
         new_state["counters"] = _counters(checkpoint, plan, policies)
 
-    # The old file's pickle is kept for what it holds beside its value, such as a folded buffer.
+    # The document is kept, as it knows which lists of a replay buffer were left unparsed.
     checkpoint.move(file, "algorithm_state.pkl")
+    document = checkpoint.document("algorithm_state.pkl")
+    assert isinstance(document, PickleFile)
+    document.pickle.protocol = max(document.pickle.protocol, 4)  # as the worker's state needs
     checkpoint["algorithm_state.pkl"] = new_state
     label = {"checkpoint_version": "1.0", "ray_version": str(step.source.release)}
     label["ray_commit"] = step.source.release.commit
     checkpoint["rllib_checkpoint.json"] = {"type": "Algorithm", **label}
     for name, stored in policies.items():
         stored["checkpoint_version"] = format_version("1.0")
-        checkpoint.files[f"policies/{name}/policy_state.pkl"] = PickleFile(Pickle(stored), BULK)
+        checkpoint[f"policies/{name}/policy_state.pkl"] = stored
         checkpoint[f"policies/{name}/rllib_checkpoint.json"] = {"type": "Policy", **label}
     checkpoint[_METADATA]["relative_checkpoint_path"] = "."
     yield change(f"split {file} into algorithm_state.pkl and a folder for each policy", file)
@@ -179,14 +184,16 @@ def _obstacles(policies: dict[Any, Any], file: str, step: Step) -> Iterator[Find
             )
 
 
-def _serialize_spec(spec: Any, config: dict[Any, Any], step: Step) -> dict[str, Any]:
+def _serialize_spec(spec: Any, config: dict[Any, Any]) -> Any:
     kind, observations, actions, overrides = (dig(spec, name) for name in SPEC_FIELDS)
     if isinstance(spec, Call):  # with connectors on, Ray 2.0 has serialized it already
         observations, actions = serialize_space(observations), serialize_space(actions)
     if isinstance(kind, Global) and kind.module.startswith("ray.rllib.algorithms."):
         kind = kind.name  # Ray looks its own policies up by name
     own = {**merged(config, mapping(overrides)), "worker_index": 0}
-    return dict(zip(SPEC_FIELDS, (kind, observations, actions, own), strict=True))
+    # Through bytes, so that the policy's file shares no node with the algorithm's.
+    fields = dict(zip(SPEC_FIELDS, (kind, observations, actions, own), strict=True))
+    return read_pickle(dumps(fields)).value
 
 
 def _counters(checkpoint: Checkpoint, plan: Any, policies: dict[Any, Any]) -> Call:

@@ -78,7 +78,7 @@ def shorten_evaluation_config(checkpoint: Checkpoint, step: Step) -> Iterator[Fi
     """Up to 2.1, Ray replaces the overrides by a whole copy, which would undo any later `--set`."""
     copies = {id(config.entries) for config in checkpoint.configs if config.complete}
     for config in checkpoint.configs:
-        if id(stored := config.get("evaluation_config")) not in copies:
+        if id(stored := mapping(config.get("evaluation_config"))) not in copies:
             continue
         ignored = (*_DERIVED_FOR_EVALUATION, "evaluation_config", "multiagent")
         overrides = _differences(stored, config.entries, ignored)

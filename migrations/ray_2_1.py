@@ -11,6 +11,7 @@ from rlckpt.rules import (
     DEFAULT,
     AddKeys,
     DropKey,
+    Harmless,
     KeepDefault,
     Migration,
     RenameKey,
@@ -85,5 +86,15 @@ MIGRATION = Migration(
         "unsaved-weights",
         _complex_input.refuse_unsaved_branches,
         why="up to Ray 2.0, those layers stayed as they were drawn at random, and were not saved",
+    ),
+    Harmless(
+        "ray.rllib.agents.*",
+        "ray.rllib.offline.off_policy_estimator.*",
+        why="aliases: a pickle of Ray 2.0 names each class where it is defined",
+    ),
+    Harmless(
+        "ray.rllib.algorithms.dreamer.dreamer.EpisodicBuffer",
+        "ray.rllib.env.base_env._*",
+        why="parts of a running algorithm, which its state does not hold",
     ),
 )

@@ -16,8 +16,10 @@ from rlckpt.rules import (
     AddKeys,
     ConvertKey,
     DropKey,
+    Harmless,
     KeepDefault,
     Migration,
+    MoveClass,
     Step,
     Transform,
     change,
@@ -25,7 +27,7 @@ from rlckpt.rules import (
 )
 
 from . import _early_replay
-from ._early_settings import NAME_ESTIMATORS, SHORTEN_EVALUATION_CONFIG
+from ._early_settings import NAME_ESTIMATORS, PLAIN_CONFIG, SHORTEN_EVALUATION_CONFIG
 
 _FRAGMENT = "rollout_fragment_length"
 _BATCH_TOLERANCE = 0.1
@@ -80,6 +82,7 @@ def _fit_n_step(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
 
 
 MIGRATION = Migration(
+    PLAIN_CONFIG,
     SHORTEN_EVALUATION_CONFIG,
     ConvertKey(
         "framework_str",
@@ -104,6 +107,7 @@ MIGRATION = Migration(
     KeepDefault(
         "num_rollout_workers",
         _FRAGMENT,
+        "simple_optimizer",
         "train_batch_size",
         "_tf_policy_handles_more_than_one_loss",
         why="the default changed",
@@ -115,6 +119,7 @@ MIGRATION = Migration(
     AddKeys(
         "max_requests_in_flight_per_sampler_worker",
         "offline_sampling",
+        "tf_single_threaded",
         "worker_cls",
         why="new options, whose defaults do as before",
     ),
@@ -122,8 +127,22 @@ MIGRATION = Migration(
         "config-object",
         _make_config_object,
         why="an algorithm now holds an AlgorithmConfig",
-        covers=["_is_frozen"],
+        covers=["_is_frozen", "num_workers"],
     ),
     Transform("retired-keys", _drop_stubs, why="to_dict now leaves them out"),
     Transform("replay", _early_replay.count_gradient_updates, why="sampling now reads it"),
+    MoveClass(
+        "ray.rllib.offline.estimators.feature_importance", to="ray.rllib.offline.feature_importance"
+    ),
+    Harmless(
+        "policies",
+        "policies.default_policy",
+        "policy_mapping_fn",
+        why="a stored config lists its policies, and no mapping function still means the default",
+    ),
+    Harmless(
+        "ray.rllib.algorithms.impala.impala.BroadcastUpdateLearnerWeights",
+        "ray.rllib.execution.*",
+        why="steps of execution plans, which saved only their counters",
+    ),
 )

@@ -7,7 +7,16 @@ from __future__ import annotations
 
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.rules import AddKeys, DropKey, KeepDefault, Migration, Refuse, Transform
+from rlckpt.rules import (
+    AddKeys,
+    DropKey,
+    Harmless,
+    KeepDefault,
+    Migration,
+    MoveClass,
+    Refuse,
+    Transform,
+)
 
 from . import _complex_input, _early_replay
 from ._early_settings import NAME_ESTIMATORS
@@ -28,6 +37,7 @@ MIGRATION = Migration(
         why="Ray 2.3 removed them",
         hint="migrate --to 2.2, the last release that runs it",
         when=_has_native_keras_model,
+        covers=["ray.rllib.models.tf.*.Keras_*"],
     ),
     KeepDefault("enable_connectors", why="connectors change how observations reach the policy"),
     DropKey(
@@ -45,7 +55,8 @@ MIGRATION = Migration(
     ),
     DropKey("policy_map_cache", why="idle policies now wait in the object store, not on disk"),
     DropKey(_NATIVE_MODELS, why="it chose between two TensorFlow models, of which one is left"),
-    DropKey("replay_ratio", why="now derived from replay_proportion").only("IMPALA", "APPO"),
+    DropKey("replay_ratio", why="now derived from replay_proportion"),
+    KeepDefault("simple_optimizer", why="QMix now asks for it"),
     NAME_ESTIMATORS,
     AddKeys(
         "auto_wrap_old_gym_envs",
@@ -74,4 +85,10 @@ MIGRATION = Migration(
         why="ComplexInputNetwork now keeps its branches in groups",
     ),
     Transform("dones", _early_replay.split_dones, why="a sample batch now refuses dones"),
+    MoveClass("ray.rllib.contrib.random_agent", to="ray.rllib.algorithms.random_agent"),
+    Harmless(
+        "ray.rllib.algorithms.algorithm_config._NotProvided",
+        "ray.rllib.utils.framework._ModuleStub",
+        why="stand-ins for a missing argument or library, which are never stored",
+    ),
 )

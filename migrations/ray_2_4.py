@@ -11,6 +11,7 @@ from rlckpt.formats.graph import Global, dig, mapping
 from rlckpt.rules import (
     AddKeys,
     DropKey,
+    Harmless,
     KeepDefault,
     Migration,
     Refuse,
@@ -21,6 +22,7 @@ from rlckpt.rules import (
     tidy,
 )
 
+from ._early_settings import PLAIN_CONFIG
 from ._single_file import format_version
 
 _MAPPING = "policy_mapping_fn"
@@ -77,6 +79,13 @@ MIGRATION = Migration(
         "this agent uses Ray 2.3's experimental RLModules",
         why="Ray 2.4 rebuilt them, with other layers",
         hint="stay on Ray 2.3, or take the weights out with rlckpt export",
+        covers=[
+            "ray.rllib.algorithms.ppo.*ModuleConfig",
+            "ray.rllib.core.rl_module.encoder*",
+            "ray.rllib.core.rl_trainer.*",
+            "ray.rllib.core.testing.*",
+            "ray.rllib.models.specs.*",
+        ],
     ).only(stack="hybrid"),
     Refuse(
         "custom-preprocessor",
@@ -86,6 +95,7 @@ MIGRATION = Migration(
         "restore, and save again",
         when=_has_custom_preprocessor,
     ),
+    PLAIN_CONFIG,
     Transform("policies", _list_policies_once, why="Ray 2.3 stored them twice"),
     KeepDefault("framework_str", why="the weights belong to one framework"),
     RenameKey("num_trainer_workers", to="num_learner_workers"),
@@ -118,4 +128,9 @@ MIGRATION = Migration(
     Transform(_MAPPING, _name_default_mapping, why="it now has a name", covers=[_MAPPING]),
     Transform("multi-callbacks", _combine_callbacks, why="MultiCallbacks is now an empty shell"),
     Transform("checkpoint_version", _describe_format, why="the label now names the state file"),
+    Harmless("exploration_config.type", why="a stored config names its own exploration"),
+    Harmless(
+        "ray.rllib.agents.*",
+        why="aliases: a pickle of Ray 2.3 names each class where it is defined",
+    ),
 )

@@ -1,6 +1,6 @@
 """Ray 2.5: learners take their settings from the config, and are saved in checkpoints."""
 
-from rlckpt.rules import AddKeys, DropKey, KeepDefault, Migration, Refuse
+from rlckpt.rules import AddKeys, DropKey, Harmless, KeepDefault, Migration, Refuse
 
 MIGRATION = Migration(
     Refuse(
@@ -8,6 +8,12 @@ MIGRATION = Migration(
         "this agent uses Ray 2.4's experimental RLModules",
         why="Ray 2.5 rebuilt them, and restores them from a learner's state that 2.4 did not save",
         hint="stay on Ray 2.4, or take the weights out with rlckpt export",
+        covers=[
+            "ray.rllib.algorithms.*WithRLModule",
+            "ray.rllib.algorithms.*BaseLearner",
+            "ray.rllib.algorithms.ppo.ppo_base_rl_module.*",
+            "ray.rllib.core.models.*",
+        ],
     ).only(stack=("hybrid", "new")),
     KeepDefault("vtrace_drop_last_ts", why="it decides which steps the loss counts"),
     DropKey(
@@ -31,4 +37,6 @@ MIGRATION = Migration(
         "lr_schedule",
         why="every algorithm now has them, and by default they do nothing",
     ),
+    Harmless("ray.rllib.*HPs", why="stored only as _learner_hps, which is dropped"),
+    Harmless("ray.rllib.utils.torch_utils.Swish", why="a layer with no weights, chosen by name"),
 )

@@ -7,6 +7,7 @@ from typing import Any
 
 from packaging.version import Version
 
+from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.documents import PickleFile
@@ -32,6 +33,7 @@ def steps() -> list[Rule]:
         Transform("dict-order", _dict_order, why="the order of its keys is that of the inputs"),
         Transform("multi-binary", _multi_binary, why="Ray cannot read the dtype that it wrote"),
         Transform("optimizer-state", _optimizers, why="torch would fail at the first step"),
+        Transform("lstm-input", _lstm_input, why="Ray gives the LSTM its size as a numpy integer"),
         Transform("packaging", _packaging, why="its pickled state differs between releases"),
         # Last, as the steps before it may add arrays.
         Transform("numpy", _numpy, why="numpy's pickles differ between its releases"),
@@ -97,6 +99,24 @@ def _optimizers(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
         yield change("the optimizer's settings become plain numbers again", *files)
     if files := _where(checkpoint, optimizers.float_steps):
         yield change("the optimizer counts its steps in a float", *files)
+
+
+def _lstm_input(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    """No stored value helps: gymnasium turns a space's size into a numpy integer as it is built."""
+    torch, gymnasium = (_version(step.target, name) for name in ("torch", "gymnasium"))
+    if (torch and torch.release < (2, 11)) or agent.framework(checkpoint) != "torch":
+        return
+    keys = ("model.use_lstm", "model.lstm_use_prev_action")
+    if not any(all(map(config.effective, keys)) for config in checkpoint.configs):
+        return
+    kinds = ["MultiDiscrete", *["Discrete"] * bool(gymnasium and gymnasium >= Version("0.27"))]
+    for policy in agent.policies(checkpoint) if agent.stack(checkpoint) == "old" else ():
+        if policy.action_space and spaces.holds(policy.action_space, kinds):
+            yield (blocker if torch else note)(
+                "from torch 2.11 on, Ray cannot build an LSTM that is fed its discrete actions",
+                policy.file,
+                hint="install torch<2.11 beside this Ray",
+            )
 
 
 def _packaging(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:

@@ -5,10 +5,12 @@ gymnasium's `__setstate__` fills in the attributes that it has added since, such
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
 from packaging.version import Version
 
+from rlckpt.checkpoint.spaces import Space
 from rlckpt.formats.graph import Call, Global, attributes, dig, mapping
 
 # gymnasium is a fork of gym, and kept these packages' modules and classes under the same names.
@@ -57,6 +59,10 @@ def unsorted_keys(node: Any) -> list[str] | None:
     else:
         return None
     return keys if all(type(key) is str for key in keys) and keys != sorted(keys) else None
+
+
+def holds(space: Space, kinds: Collection[str]) -> bool:
+    return space.kind in kinds or any(holds(part, kinds) for part in space.parts.values())
 
 
 def current_environment(name: str, gymnasium: Version) -> str:
