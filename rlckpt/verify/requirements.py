@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from packaging.version import Version
 
 from rlckpt.errors import RlckptError
 from rlckpt.releases import Release
+
+# gym 0.18 to 0.21 have metadata that installers now refuse. This one reads their spaces.
+_OLDEST_GYM = Version("0.22.0")
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,8 @@ class Requirements:
         if self._before("2.4"):
             # Ray uses `np.bool`, and holds modules that an old protoc generated.
             pins.update(numpy="<1.24", protobuf="<3.20")
+        if self._before("2.0"):
+            pins["gym"] = f"=={_OLDEST_GYM}"
         for name, version in self.libraries.items():
             pins[name] = f"=={version}.*" if name == "numpy" else f"=={version}"
         return pins
@@ -112,8 +117,9 @@ def dotted(python: tuple[int, int]) -> str:
 
 def _significant(libraries: Mapping[str, str]) -> dict[str, str]:
     """The part of each version that decides what a pickle looks like."""
-    return {
-        name: str(Version(version).major if name == "numpy" else Version(version))
-        for name, version in libraries.items()
-        if name in ("numpy", "gym", "gymnasium")
+    parts: dict[str, Callable[[Version], object]] = {
+        "numpy": lambda version: version.major,
+        "gym": lambda version: max(version, _OLDEST_GYM),
+        "gymnasium": lambda version: version,
     }
+    return {name: str(parts[name](Version(libraries[name]))) for name in parts if name in libraries}
