@@ -97,33 +97,44 @@ def _owner(name: str) -> str:
     return name.split("/")[1]
 
 
+def _content(value: Any) -> Any:
+    """The part of a fingerprint that survives reordering and padding with zeros."""
+    if isinstance(value, dict):
+        return {key: _content(part) for key, part in value.items()}
+    return value.rpartition("/")[2] if is_opaque(value) else value
+
+
 def _weights(original: Portrait, migrated: Portrait) -> Iterator[str]:
-    """A weight may have another name now, but it must be there, in the same policy."""
+    """A weight may have another name or layout now, but it must be there, in the same policy."""
     if (original["stack"] == "old") != (migrated["stack"] == "old"):
         return  # A conversion may cut and join layers. The answers judge it.
     after = _section(migrated, "weights")
-    held = {(_owner(name), value) for name, value in after.items()}
+    held = {(_owner(name), _content(value)) for name, value in after.items()}
     for name, value in _section(original, "weights").items():
         by_name = name in after and not name[-1].isdigit()
-        if by_name and not same(after[name], value):
+        if by_name and not same(_content(after[name]), _content(value)):
             yield f"{name} is not the original's"
         # Ray adds and drops scalar constants, such as the bound on a deviation.
-        elif not by_name and is_opaque(value) and (_owner(name), value) not in held:
+        elif not by_name and is_opaque(value) and (_owner(name), _content(value)) not in held:
             yield f"{name} of the original is gone"
 
 
 def _optimizers(original: Portrait, migrated: Portrait) -> Iterator[str]:
     names = {str(value): name for name, value in _section(original, "weights").items()}
-    kept = set(map(str, _section(migrated, "weights").values()))
+    kept = {_content(str(value)) for value in _section(migrated, "weights").values()}
+    relaid = {_content(weight): states for weight, states in migrated["moments"].items()}
     for weight, states in original["moments"].items():
-        now = migrated["moments"].get(weight, [])
-        if weight in kept and not all(any(same(old, new) for new in now) for old in states):
+        now = migrated["moments"].get(weight)
+        if now is None:
+            now = list(map(_content, relaid.get(_content(weight), [])))
+            states = list(map(_content, states))
+        if _content(weight) in kept and not all(any(same(a, b) for b in now) for a in states):
             how = "differs from the original's" if now else "is gone"
             yield f"the optimizer's state for {names.get(weight, 'a weight')} {how}"
     if not original["moments"]:  # TensorFlow's, which go by no weight
-        held = set(_section(migrated, "optimizer").values())
+        held = set(map(_content, _section(migrated, "optimizer").values()))
         for name, value in _section(original, "optimizer").items():
-            if is_opaque(value) and value not in held:
+            if is_opaque(value) and _content(value) not in held:
                 yield f"{name} of the original is gone"
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from rlckpt.checkpoint import staging
+from rlckpt.checkpoint import agent, staging
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
+from rlckpt.releases import Release
 from rlckpt.rules import DEPRECATED, Step, holders
 from rlckpt.upgrade.overrides import Cpu, Set
 from rlckpt.upgrade.plan import run
@@ -18,6 +19,7 @@ _ACTOR_COUNTS = (
     *("evaluation_num_env_runners", "evaluation_num_workers", "num_offline_eval_runners"),
     *("num_aggregation_workers", "num_aggregator_actors_per_learner"),
 )
+_ASYNCHRONOUS = ("APPO", "IMPALA")
 LOCAL_SETTINGS: dict[str, Any] = {
     **dict.fromkeys(_ACTOR_COUNTS, 0),
     "remote_worker_envs": False,
@@ -28,13 +30,18 @@ LOCAL_SETTINGS: dict[str, Any] = {
 }
 
 
-def localize(checkpoint: Checkpoint, source: Source, folder: Path) -> list[Finding]:
+def localize(
+    checkpoint: Checkpoint, source: Source, target: Release, folder: Path
+) -> list[Finding]:
     """Edit the checkpoint in memory and write it into `folder`, if it needs any edit."""
     needed = [
         Set(key, value, checked=False)
         for key, value in LOCAL_SETTINGS.items()
         if any(each[key] and each[key] != DEPRECATED for each in holders(checkpoint, key))
     ]
+    refuses_local_learner = target.minor in ("2.41", "2.42") and source.algorithm in _ASYNCHRONOUS
+    if refuses_local_learner and agent.stack(checkpoint) == "new":
+        needed.append(Set("_validate_config", False, checked=False))
     own = source.platform
     findings = run([Cpu(), *needed], checkpoint, Step(own.release, own.release, own, own, None))
     if findings:

@@ -190,7 +190,7 @@ class Verifier:
         probe = self._probe(target, framework)
         with tempfile.TemporaryDirectory(prefix="rlckpt-") as scratch:
             subject = _Subject(checkpoint.root, source, target, framework, probe, checkpoint.root)
-            if edits := localize(checkpoint, source, Path(scratch)):
+            if edits := localize(checkpoint, source, target.release, Path(scratch)):
                 done = "; ".join(dict.fromkeys(edit.summary for edit in edits))
                 subject.notes.append(f"verified in one process, on a scratch copy: {done}")
                 subject.loaded_from = Path(scratch)

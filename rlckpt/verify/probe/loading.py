@@ -2,143 +2,126 @@
 
 from __future__ import annotations
 
-import re
 import tempfile
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterator
 
 from . import routes, settings, snapshot
-from .differences import ABSENT, brief, same, some
-from .failures import describe, one_line
+from .arrival import load_fully, mismatches
+from .differences import some
+from .failures import describe
 from .snapshot import Snapshot
 from .stored import DEFAULT, Stored
-
-# The sections, by prefix and infix, that a route for a part of the agent has to bring back.
-_COVERS = {
-    routes.POLICY: lambda name, stored: (
-        name.split("/")[1] in stored.policies
-        and "/worker/" not in name
-        and not name.startswith("replay")
-        and not (stored.modules and name.startswith("weights"))
-    ),
-    # Target networks are the learner's to make.
-    routes.MODULE: lambda name, stored: name.startswith("weights") and not _TARGET.search(name),
-    routes.PIPELINES: lambda name, stored: name.startswith("filter"),
-}
-_RAYS_ROUTES = (routes.FROM_CHECKPOINT, routes.RESTORE, *_COVERS)
-_TARGET = re.compile(r"target|old_")
-_CRITIC = re.compile(r"critic|vf|qf|target|old_")
-_IN_STEP = "acting weights/all"
+from .training import train_until_updated
 
 
-def mismatches(route: str, stored: Stored, held: Snapshot, loaded: Any) -> dict[str, str]:
-    """For each piece of state that did not come back as stored, what happened to it."""
-    if route == routes.POLICY:
-        live = snapshot.of_policies(loaded, beside_a_learner=bool(stored.modules))
-    elif route == routes.MODULE:
-        live = snapshot.of_modules(loaded)
-    elif route == routes.PIPELINES:
-        live = snapshot.of_pipelines(loaded)
-    else:
-        live = snapshot.of_algorithm(loaded)
-    covers = _COVERS.get(route, lambda name, stored: True)
-    pairs = {name: (held.get(name, ABSENT), live.get(name, ABSENT)) for name in {**held, **live}}
-    found = {
-        name: f"{name} is {brief(before)} in the files, but {brief(after)} once loaded"
-        for name, (before, after) in pairs.items()
-        if covers(name, stored) and not same(before, after)
-    }
-    if route not in _COVERS and not acts_with_trained_weights(loaded):
-        found[_IN_STEP] = "the environment runner does not act with the learner's weights"
-    return found
+class _Survey:
+    """Loads a checkpoint by each route, and notes what goes wrong, by route and by piece."""
+
+    def __init__(self, stored: Stored, offered: dict[str, routes.Route], forced: Any) -> None:
+        self.held = snapshot.of_stored(stored)
+        self.loaded: list[str] = []
+        self.faults: dict[str, dict[str, str]] = {}
+        self.traceback: str | None = None
+        self._builds: dict[str, tuple[str, list[str]]] = {}
+        config = settings.entries(stored.config or {})
+        wanted = settings.plain({key: config[key] for key in config if key not in forced})
+        for name, route in offered.items():
+            try:
+                loaded = route(stored)
+            except Exception as error:
+                failure = describe(error)
+                self.traceback = self.traceback or failure.get("traceback")
+                self.faults[name] = {"error": failure["error"]}
+                continue
+            self.loaded.append(name)
+            found = self.faults[name] = mismatches(name, stored, self.held, loaded)
+            if name != routes.PIPELINES:
+                found.update(self._built_otherwise(name, loaded))
+            if name == routes.FROM_CHECKPOINT:
+                lost = settings.not_arrived(wanted, loaded.config)
+                found.update((f"setting/{key}", text) for key, text in lost.items())
+
+    def _built_otherwise(self, route: str, loaded: Any) -> Iterator[tuple[str, str]]:
+        """Routes read different copies of the config and spaces, yet must build the same agent."""
+        parts = loaded if isinstance(loaded, dict) else snapshot.modules_of(loaded)
+        for name, part in (parts or snapshot.policies_of(loaded)).items():
+            build = [*_layers(part), *_key_orders(getattr(part, "observation_space", None))]
+            other, expected = self._builds.setdefault(name, (route, build))
+            odd = [piece for piece in build if piece not in expected]
+            if odd:
+                yield f"build/how {name} is built", f"{name} has {odd[0]}, unlike by {other}"
 
 
-def acts_with_trained_weights(algorithm: Any) -> bool:
-    runner, learner = snapshot.local_runner(algorithm), snapshot.learner_of(algorithm)
-    if learner is None or getattr(runner, "module", None) is None:
-        return True
-    acting = snapshot.of_modules(getattr(runner.module, "_rl_modules", {DEFAULT: runner.module}))
-    trained = snapshot.of_modules(snapshot.modules_of(algorithm))
-    # Some runners keep a critic that they never use, and that Ray never updates.
-    shared = (name for name in acting if name in trained and not _CRITIC.search(name))
-    return all(same(acting[name], trained[name]) for name in shared)
+def _layers(part: Any) -> Iterator[str]:
+    for layer in getattr(getattr(part, "model", part), "modules", list)():
+        if type(layer).__module__.startswith("torch.nn") and not list(layer.children()):
+            yield f"the layer {layer}"
 
 
-def load_fully(stored: Stored, held: Snapshot) -> Any:
-    """The agent with as much of its state as this release can be made to bring back.
-
-    Whether the routes that users take work is for the load step to judge.
-    """
-    if stored.kind == "policy":
-        return routes.load_policies(stored)
-    if stored.kind == "module":
-        return routes.load_modules(stored)
-    errors = []
-    modern = routes.FROM_CHECKPOINT in routes.routes_for(stored) and not stored.single_file
-    for route in (*[routes.from_checkpoint] * modern, routes.restore, routes.restore_by_hand):
-        try:
-            algorithm = route(stored)
-            break
-        except Exception as error:
-            errors.append(error)
-    else:
-        raise errors[0]
-    if modern and not errors and mismatches(routes.RESTORE, stored, held, algorithm):
-        with suppress(Exception):
-            routes.restore(stored, algorithm)
-    if not acts_with_trained_weights(algorithm):
-        group = vars(algorithm).get("env_runner_group") or algorithm.workers
-        group.sync_weights(from_worker_or_learner_group=algorithm.learner_group)
-    return algorithm
+def _key_orders(space: Any) -> Iterator[str]:
+    """The order of a Dict space's keys decides how its observations are flattened."""
+    parts = getattr(getattr(space, "original_space", space), "spaces", ())
+    if isinstance(parts, dict):
+        yield f"observations in the order {', '.join(map(str, parts))}"
+    for part in parts.values() if isinstance(parts, dict) else parts:
+        yield from _key_orders(part)
 
 
 def check(stored: Stored, builder: str | None, forced: dict[str, Any]) -> dict[str, Any]:
-    held = snapshot.of_stored(stored)
-    wanted = {} if stored.config is None else settings.plain(settings.entries(stored.config))
-    wanted = {key: value for key, value in wanted.items() if key not in forced}
-    offered = routes.routes_for(stored, builder)
-    loaded: dict[str, Any] = {}
-    faults: dict[str, dict[str, str]] = {}
-    report: dict[str, Any] = {"problems": [], "notes": [], "settings": []}
-    for name, route in offered.items():
-        try:
-            loaded[name] = route(stored)
-        except Exception as error:
-            failure = describe(error)
-            report.setdefault("traceback", failure.get("traceback"))
-            faults[name] = {"error": failure["error"]}
-            continue
-        faults[name] = mismatches(name, stored, held, loaded[name])
-        if name == routes.FROM_CHECKPOINT:
-            lost = settings.not_arrived(wanted, loaded[name].config)
-            faults[name].update(
-                (
-                    f"setting/{key}",
-                    f"{key} is {brief(before)} in the files, but reads {brief(after)}",
-                )
-                for key, (before, after) in lost.items()
-            )
-    if not loaded:
+    survey = _Survey(stored, routes.routes_for(stored, builder), forced)
+    faults = survey.faults
+    if not survey.loaded:
         first = next(iter(faults))
-        return {**report, "error": f"{first}: {faults[first]['error']}"}
-    report["problems"] += _other_layers(loaded)
-    restores_weights = any(
-        name in loaded and not any(key.startswith("weights") for key in faults[name])
+        return {"error": f"{first}: {faults[first]['error']}", "traceback": survey.traceback}
+    restores_weights = stored.kind != "algorithm" or any(
+        name in survey.loaded and not any(key.startswith("weights") for key in faults[name])
         for name in (routes.FROM_CHECKPOINT, routes.RESTORE)
     )
-    control = _Control(stored, held)
+    suspects = [name for name in routes.routes_for(stored) if faults[name]]
+    own = _faults_of_rays_own(stored, survey.held, suspects, forced) if suspects else {}
+    problems: list[str] = []
+    notes: list[str] = []
     for name, found in faults.items():
-        own = control.faults(name, offered[name]) if found and name in _RAYS_ROUTES else {}
-        excused = [key for key in found if _is_among(key, found[key], own)]
+        excused = [key for key in found if _is_among(key, found[key], own.get(name, {}))]
         if excused:
             what = found["error"] if "error" in excused else f"loses {_sections(excused)}"
             # With no route left that brings the agent back, Ray's fault is the user's problem.
-            verdict = report["notes" if restores_weights else "problems"]
+            verdict = notes if restores_weights else problems
             verdict.append(f"{name}, even on this Ray's own checkpoints: {what}")
         remaining = [text for key, text in found.items() if key not in excused]
-        report["problems"] += [f"{name}: {text}" for text in some(remaining)]
-    return {**report, "summary": f"{', '.join(loaded)}: {_sections(list(held))} as stored"}
+        problems += [f"{name}: {text}" for text in some(remaining)]
+    summary = f"{', '.join(survey.loaded)}: {_sections(list(survey.held))} as stored"
+    return {"summary": summary, "problems": problems, "notes": notes, "traceback": survey.traceback}
+
+
+def _faults_of_rays_own(
+    stored: Stored, held: Snapshot, suspects: list[str], forced: dict[str, Any]
+) -> dict[str, dict[str, str]]:
+    """Tell Ray's limits from a checkpoint's faults, by one that this very Ray has just saved."""
+    try:
+        loaded = load_fully(stored, held)
+        if stored.kind == "algorithm" and mismatches(routes.RESTORE, stored, held, loaded):
+            train_until_updated(loaded)  # or what was lost could not be lost again
+        own = Stored(_save(stored.kind, loaded, tempfile.mkdtemp(dir=Path.cwd())))
+        own.algorithm_class = stored.algorithm_class
+        offered = routes.routes_for(own)
+        needed = (name for name in offered if name in (next(iter(offered)), *suspects))
+        return _Survey(own, {name: offered[name] for name in needed}, forced).faults
+    except Exception:  # Without a control, nothing is excused.
+        return {}
+
+
+def _save(kind: str, loaded: Any, folder: str) -> str:
+    if kind == "policy":
+        loaded[DEFAULT].export_checkpoint(folder)
+    elif kind == "algorithm":
+        saved = loaded.save(folder)
+        path = Path(saved if isinstance(saved, str) else saved.checkpoint.path)
+        return str(path if path.is_dir() else path.parent)
+    else:
+        raise NotImplementedError("a module has only weights, whose loss nothing excuses")
+    return folder
 
 
 def _is_among(key: str, text: str, own: dict[str, str]) -> bool:
@@ -154,63 +137,3 @@ def _sections(names: list[str]) -> str:
         return ", ".join(name.partition("/")[2] for name in names)
     sections = dict.fromkeys(name.partition("/")[0] for name in names)
     return ", ".join(words.get(section, section) for section in sections)
-
-
-def _other_layers(loaded: dict[str, Any]) -> list[str]:
-    """Routes read different copies of the config, and must still build the same networks."""
-    first: dict[str, tuple[str, list[str]]] = {}
-    problems = []
-    for route, subject in loaded.items():
-        if route == routes.PIPELINES:
-            continue
-        parts = subject if isinstance(subject, dict) else snapshot.modules_of(subject)
-        for name, part in (parts or snapshot.policies_of(subject)).items():
-            network = getattr(part, "model", part)
-            layers = [
-                repr(layer)
-                for layer in getattr(network, "modules", list)()
-                if type(layer).__module__.startswith("torch.nn") and not list(layer.children())
-            ]
-            other, expected = first.setdefault(name, (route, layers))
-            odd = sorted(set(layers) - set(expected))
-            if odd:
-                problems.append(f"{route} builds {name} with {odd[0]}, unlike {other}")
-    return problems
-
-
-class _Control:
-    """Tells Ray's own limits from a checkpoint's faults, with one that this Ray has just saved."""
-
-    def __init__(self, stored: Stored, held: Snapshot) -> None:
-        self._source = stored, held
-        self._own: Stored | None = None
-
-    def faults(self, name: str, route: routes.Route) -> dict[str, str]:
-        try:
-            own = self._own = self._own or self._train_and_save()
-        except Exception:  # Without a control, nothing is excused.
-            return {}
-        held = snapshot.of_stored(own)
-        wanted = settings.plain(settings.entries(own.config))
-        try:
-            loaded = route(own)
-        except Exception as error:
-            return {"error": one_line(error)}
-        found = mismatches(name, own, held, loaded)
-        if name == routes.FROM_CHECKPOINT:
-            found.update(
-                (f"setting/{key}", "") for key in settings.not_arrived(wanted, loaded.config)
-            )
-        return found
-
-    def _train_and_save(self) -> Stored:
-        from .training import train_until_updated
-
-        algorithm = load_fully(*self._source)
-        if mismatches(routes.RESTORE, *self._source, algorithm):
-            train_until_updated(algorithm)  # or what was lost could not be lost again
-        saved = algorithm.save(tempfile.mkdtemp(dir=Path.cwd()))
-        path = Path(saved if isinstance(saved, str) else saved.checkpoint.path).absolute()
-        own = Stored(str(path if path.is_dir() else path.parent))
-        own.algorithm_class = self._source[0].algorithm_class
-        return own

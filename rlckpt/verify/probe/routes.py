@@ -31,7 +31,7 @@ def routes_for(stored: Stored, builder: str | None = None) -> dict[str, Route]:
     whole = stored.kind == "algorithm"
     offered = {
         FROM_CHECKPOINT: (from_checkpoint, whole and modern),
-        RESTORE: (restore, whole),
+        RESTORE: (restore, whole and not _lost_functions(stored)),
         f"{builder}, then restore()": (
             lambda it: restore(it, _users_own(builder)),
             whole and builder,
@@ -44,17 +44,21 @@ def routes_for(stored: Stored, builder: str | None = None) -> dict[str, Route]:
 
 
 def from_checkpoint(stored: Stored) -> Any:
-    extras = {}
-    if stored.is_msgpack and stored.policies and list(stored.policies) != [DEFAULT]:
-        # msgpack holds no functions, so Ray has its caller supply this one.
-        extras["policy_mapping_fn"] = lambda agent, *args, **kwargs: (
-            agent if agent in stored.policies else min(stored.policies)
-        )
-    return algorithm_base().from_checkpoint(str(stored.path), **extras)
+    return algorithm_base().from_checkpoint(str(stored.path), **_lost_functions(stored))
+
+
+def _lost_functions(stored: Stored) -> dict[str, Any]:
+    """The old stack's msgpack holds no functions, so Ray has its caller supply this one."""
+    if not (stored.is_msgpack and stored.policies):
+        return {}
+    names = list(stored.policies)
+    return {"policy_mapping_fn": lambda agent, *_, **__: agent if agent in names else names[0]}
 
 
 def build(stored: Stored) -> Any:
     config = settings.replay(stored.algorithm_class, stored.config, by_state=stored.components)
+    if _lost_functions(stored):
+        config.multi_agent(**_lost_functions(stored), policies_to_train=None)
     return stored.algorithm_class(config=config)
 
 
@@ -77,9 +81,10 @@ def restore_by_hand(stored: Stored) -> Any:
         return algorithm
     algorithm._iteration = stored.tune.get("iteration", 0)
     worker = local_runner(algorithm)
-    worker.sync_filters(stored.worker["filters"])
+    worker.sync_filters({**worker.filters, **stored.worker["filters"]})
     for name, state in stored.policies.items():
-        worker.policy_map[name].set_state({**state, "_optimizer_variables": None})
+        kept = {key: value for key, value in state.items() if key != "policy_spec"}
+        worker.policy_map[name].set_state({**kept, "_optimizer_variables": None})
     return algorithm
 
 

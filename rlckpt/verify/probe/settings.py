@@ -9,7 +9,7 @@ from typing import Any, Mapping
 
 import numpy as np
 
-from .differences import ABSENT, changed, is_opaque
+from .differences import ABSENT, brief, changed, is_opaque
 
 _DEPRECATED = -1
 # Bookkeeping in a stored config, which Ray sets afresh.
@@ -66,14 +66,20 @@ def replay(algorithm_class: Any, stored: Any, *, by_state: bool) -> Any:
     return default.from_state(stored if isinstance(stored, dict) else stored.get_state())
 
 
-def not_arrived(stored: dict[str, Any], config: Any) -> dict[str, tuple[Any, Any]]:
-    """The stored (plain) settings for which `config` answers something else."""
+def not_arrived(stored: dict[str, Any], config: Any) -> dict[str, str]:
+    """The stored (plain) settings for which `config` answers something else, and what."""
     live = {key: plain(_read(config, key)) for key in stored}
     return {
-        path: (before, after)
+        path: misread(path, before, after)
         for path, before, after in changed(stored, live)
         if before != _DEPRECATED and not _resolved(before, after)
     }
+
+
+def misread(path: str, before: Any, after: Any) -> str:
+    if "env_config" in path:  # where tokens are kept
+        return f"{path} does not read as it is stored"
+    return f"{path} is {brief(before)} in the files, but reads {brief(after)}"
 
 
 def _resolved(before: Any, after: Any) -> bool:

@@ -23,7 +23,10 @@ _TUNED = ("lr", "betas", "eps", "weight_decay", "momentum")
 
 
 def fingerprint(value: Any) -> Any:
-    """A number as itself, and an array as its size and a digest of its values."""
+    """A number as itself. An array as its size, a digest, and a sum of its bit patterns.
+
+    The sum stays the same when the values are reordered or padded with zeros.
+    """
     array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
     if array.dtype.kind not in "biuf":
         return None
@@ -31,8 +34,9 @@ def fingerprint(value: Any) -> Any:
         return NAN
     if array.size == 1:
         return array.item()
-    digest = hashlib.sha256(np.ascontiguousarray(array, np.float32).data).hexdigest()[:12]
-    return f"<{array.size} values, digest {digest}>"
+    numbers = np.ascontiguousarray(array, np.float32) + np.float32(0)  # -0.0 becomes 0.0
+    digest = hashlib.sha256(numbers.data).hexdigest()[:12]
+    return f"<{array.size} values, {digest}/{numbers.view(np.uint32).sum(dtype=np.uint64):x}>"
 
 
 def leaves(value: Any, name: str) -> Iterator[tuple[str, Any]]:
@@ -129,7 +133,9 @@ def of_modules(modules: dict[str, Any]) -> Snapshot:
 def of_pipelines(pipelines: dict[str, Any]) -> Snapshot:
     found = {}
     for name, pipeline in pipelines.items():
-        parts = {type(part).__name__: part.get_state() for part in pipeline.connectors}
+        # Before it has seen an observation, a filter of the early releases has no state to give.
+        begun = (part for part in pipeline.connectors if getattr(part, "_filters", ()) is not None)
+        parts = {type(part).__name__: part.get_state() for part in begun}
         found.update(_of_filters(parts, name))
     return found
 

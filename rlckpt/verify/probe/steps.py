@@ -1,6 +1,6 @@
 """The jobs that the probe does, each in a fresh fork.
 
-A reply may hold `summary`, `problems` and `notes`; or `error`, or `not_run`, if the job ended early.
+A reply holds `summary`, `problems` and `notes`; or `error` or `not_run`, if the job ended early.
 """
 
 from __future__ import annotations
@@ -9,7 +9,8 @@ import sys
 from typing import Any
 
 from . import acting, loading, routes, settings, snapshot, stand_ins, training, user_code
-from .differences import brief, changed, some
+from .arrival import load_fully
+from .differences import changed, some
 from .failures import MissingCodeError, NotRunError, describe, one_line
 from .stored import DEFAULT, Stored, constructor_arguments
 
@@ -63,10 +64,7 @@ def _config(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
     live = settings.replay(stored.algorithm_class, config, by_state=stored.components)
     if hasattr(live, "validate") and stored.kind == "algorithm":
         live.validate()
-    problems = [
-        f"{key} is {brief(before)} in the files, but reads {brief(after)}"
-        for key, (before, after) in settings.not_arrived(wanted, live).items()
-    ]
+    problems = list(settings.not_arrived(wanted, live).values())
     summary = f"{len(wanted)} settings arrive"
     return {"problems": some(problems), "unread": unread, "summary": summary}
 
@@ -78,7 +76,7 @@ def _module_config(stored: Stored) -> dict[str, Any]:
         wanted = settings.plain(constructor_arguments(folder).get("model_config") or {})
         count += len(wanted)
         for key, before, after in changed(wanted, _model_settings(module)):
-            problems.append(f"{name}: {key} is {brief(before)} in the files, but {brief(after)}")
+            problems.append(f"{name}: {settings.misread(key, before, after)}")
     arrived = f", and its {count} model settings arrive" if count else ""
     return {"problems": some(problems), "summary": f"the module is built as stored{arrived}"}
 
@@ -95,7 +93,7 @@ def _load(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
 def _portrait(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
     """All that makes this agent what it is: its state, its settings and its answers."""
     held = snapshot.of_stored(stored)
-    subject = loading.load_fully(stored, held)
+    subject = load_fully(stored, held)
     if stored.kind == "algorithm":
         live, parts = snapshot.of_algorithm(subject), snapshot.policies_of(subject)
         configs = {"": settings.effective(subject.config)}
@@ -123,7 +121,7 @@ def _train(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
     if stored.kind == "module":
         raise NotRunError("an RLModule checkpoint holds no learner to train it")
     held = snapshot.of_stored(stored)
-    subject = loading.load_fully(stored, held)
+    subject = load_fully(stored, held)
     if stored.kind == "policy":
         return training.check_policy(subject[DEFAULT])
     try:

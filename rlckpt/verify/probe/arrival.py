@@ -1,0 +1,89 @@
+"""What a route brings to life, beside what the files hold."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from typing import Any
+
+from . import routes, snapshot
+from .differences import ABSENT, brief, same
+from .snapshot import Snapshot
+from .stored import DEFAULT, Stored
+
+# The sections, by prefix and infix, that a route for a part of the agent has to bring back.
+_COVERS = {
+    routes.POLICY: lambda name, stored: (
+        name.split("/")[1] in stored.policies
+        and "/worker/" not in name
+        and not name.startswith("replay")
+        and not (stored.modules and name.startswith("weights"))
+    ),
+    # Target networks are the learner's to make.
+    routes.MODULE: lambda name, stored: name.startswith("weights") and not _TARGET.search(name),
+    routes.PIPELINES: lambda name, stored: name.startswith("filter"),
+}
+_TARGET = re.compile(r"target|old_")
+_CRITIC = re.compile(r"critic|vf|qf|target|old_")
+_IN_STEP = "acting weights/the weights that its environment runner acts with"
+
+
+def mismatches(route: str, stored: Stored, held: Snapshot, loaded: Any) -> dict[str, str]:
+    """For each piece of state that did not come back as stored, what happened to it."""
+    if route == routes.POLICY:
+        live = snapshot.of_policies(loaded, beside_a_learner=bool(stored.modules))
+    elif route == routes.MODULE:
+        live = snapshot.of_modules(loaded)
+    elif route == routes.PIPELINES:
+        live = snapshot.of_pipelines(loaded)
+    else:
+        live = snapshot.of_algorithm(loaded)
+    covers = _COVERS.get(route, lambda name, stored: True)
+    pairs = {name: (held.get(name, ABSENT), live.get(name, ABSENT)) for name in {**held, **live}}
+    found = {
+        name: f"{name} is {brief(before)} in the files, but {brief(after)} once loaded"
+        for name, (before, after) in pairs.items()
+        if covers(name, stored) and not same(before, after)
+    }
+    if route not in _COVERS and not acts_with_trained_weights(loaded):
+        found[_IN_STEP] = "the environment runner does not act with the learner's weights"
+    return found
+
+
+def acts_with_trained_weights(algorithm: Any) -> bool:
+    runner, learner = snapshot.local_runner(algorithm), snapshot.learner_of(algorithm)
+    if learner is None or getattr(runner, "module", None) is None:
+        return True
+    acting = snapshot.of_modules(getattr(runner.module, "_rl_modules", {DEFAULT: runner.module}))
+    trained = snapshot.of_modules(snapshot.modules_of(algorithm))
+    # Some runners keep a critic that they never use, and that Ray never updates.
+    shared = (name for name in acting if name in trained and not _CRITIC.search(name))
+    return all(same(acting[name], trained[name]) for name in shared)
+
+
+def load_fully(stored: Stored, held: Snapshot) -> Any:
+    """The agent with as much of its state as this release can be made to bring back.
+
+    Whether the routes that users take work is for the load step to judge.
+    """
+    if stored.kind == "policy":
+        return routes.load_policies(stored)
+    if stored.kind == "module":
+        return routes.load_modules(stored)
+    errors = []
+    modern = routes.FROM_CHECKPOINT in routes.routes_for(stored) and not stored.single_file
+    for route in (*[routes.from_checkpoint] * modern, routes.restore, routes.restore_by_hand):
+        try:
+            algorithm = route(stored)
+            break
+        except Exception as error:
+            errors.append(error)
+    else:
+        raise errors[0]
+    if modern and not errors and mismatches(routes.RESTORE, stored, held, algorithm):
+        with suppress(Exception):
+            routes.restore(stored, algorithm)
+    if not acts_with_trained_weights(algorithm):
+        group = vars(algorithm).get("env_runner_group") or algorithm.workers
+        group.sync_weights(from_worker_or_learner_group=algorithm.learner_group)
+    return algorithm
