@@ -100,7 +100,7 @@ def test_a_patch_turns_one_tree_into_the_other(before, after):
 def test_the_data_survives_being_read_and_written(tmp_path):
     Catalog.shipped().write(tmp_path)
     for file in store.DATA.glob("*.json"):
-        assert same(json.loads((tmp_path / file.name).read_bytes()), store.read(file.stem)), file
+        assert (tmp_path / file.name).read_bytes() == file.read_bytes(), file
 
 
 def test_names_are_followed_through_the_source(tmp_path):

@@ -24,7 +24,7 @@ def difference(before: Tree, after: Tree, marker: str) -> Tree:
                 patch[key] = inner
         elif key not in before or not same(before[key], value):
             patch[key] = value
-    return patch
+    return dict(sorted(patch.items()))
 
 
 def patched(tree: Tree, patch: Tree, marker: str) -> Tree:
