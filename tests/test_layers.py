@@ -30,7 +30,9 @@ def test_imports_keep_to_the_layers(layer):
         if parts[0] != layer:
             continue
         for name in imports(path):
-            if "probe" in parts[:-1]:
+            if "probe" in parts[:-1] and name[:3] == ["rlckpt", "verify", "probe"]:
+                assert "if TYPE_CHECKING:" in path.read_text()
+            elif "probe" in parts[:-1]:
                 assert name[0] != "rlckpt", f"{path} runs where rlckpt is not installed"
             elif name[0] == "rlckpt" and name[1:] and name[1] in LAYERS:
                 assert name[1] in allowed, f"{path} imports upwards: {'.'.join(name)}"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -53,7 +53,8 @@ def migrate(
 ) -> None:
     """Write a copy of a checkpoint that another Ray loads."""
     values = {key: options.literal(text) for key, text in options.pairs("--set", settings).items()}
-    with interaction(trust) if verify else nullcontext({}) as callbacks:
+    with ExitStack() as stack:
+        callbacks = stack.enter_context(interaction(trust)) if verify else {}
         report = rlckpt.migrate(
             path,
             to=to,

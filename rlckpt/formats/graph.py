@@ -122,7 +122,7 @@ def dig(value: Any, *keys: Any) -> Any:
         if isinstance(value, Pickle):
             value = value.value
         if isinstance(value, list | tuple):
-            value = value[key] if isinstance(key, int) and key < len(value) else None
+            value = value[key] if isinstance(key, int) and 0 <= key < len(value) else None
         else:
             value = mapping(value).get(key, attributes(value).get(key))
     return value

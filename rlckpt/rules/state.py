@@ -23,7 +23,7 @@ class MoveClass(Rule):
     def edit(self, checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
         for path, uses in checkpoint.globals.items():
             if self._matches(path):
-                for _, node in uses:
+                for node in {node for _, node in uses}:
                     self._move(node)
                 yield self._moved(path, *(file for file, _ in uses))
         for file, holder, key in checkpoint.names_as_text:

@@ -9,6 +9,7 @@ from types import ModuleType
 
 from packaging.version import Version
 
+from rlckpt.migrations._msgpack import LOADABLE_MSGPACK
 from rlckpt.releases import Release, minors
 from rlckpt.rules import Migration, RenameKey, Rule
 
@@ -26,7 +27,8 @@ def standing_rules(target: Release) -> list[Rule]:
     releases = (
         release for release in minors() if _FIRST_STANDING <= release.version <= target.version
     )
-    return [rule for release in releases for rule in getattr(_module(release), "STANDING", ())]
+    rules = (rule for release in releases for rule in getattr(_module(release), "STANDING", ()))
+    return list(dict.fromkeys([LOADABLE_MSGPACK, *rules]))
 
 
 def hops(source: Release, target: Release) -> Iterator[tuple[Release, Release]]:

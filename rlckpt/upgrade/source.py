@@ -105,24 +105,23 @@ def _algorithm(checkpoint: Checkpoint, release: Release) -> str | None:
     if bare in release.algorithms and ("." not in stored or stored.startswith("ray.")):
         return bare
     config = checkpoint.config
+    # Up to Ray 1.13, APPO's and IMPALA's policies go by other names.
     named = [policy.class_name or "" for policy in agent.policies(checkpoint)[:10]]
     named = [name.replace("AsyncPPO", "APPO").replace("VTrace", "IMPALA") for name in named]
     config_class = config and name_of(config.owner.func if config.owner else config.get("class"))
 
-    def likeness(algorithm: Algorithm) -> tuple[float, ...]:
-        own = algorithm.defaults.keys() - release.base.defaults.keys()
-        held = {key for key in own if config and key in config}
+    stored_settings = dict(config or {})
+    bare_names = [name.rpartition(".")[2].upper() for name in (bare, *named)]
+
+    def likeness(algorithm: Algorithm) -> tuple[int, ...]:
+        defaults = algorithm.defaults
+        own = {key for key in defaults.keys() - release.base.defaults.keys() if defaults[key] != -1}
+        held = own & stored_settings.keys()
         return (
             config_class == algorithm.config_path,
             len(held) - len(own - held) if config else 0,
-            sum(
-                algorithm.name.upper() in name.rpartition(".")[2].upper() for name in (bare, *named)
-            ),
-            sum(
-                bool(config) and same(config[key], algorithm.defaults[key])
-                for key in held
-                if config
-            ),
+            sum(algorithm.name.upper() in name for name in bare_names),
+            sum(same(stored_settings[key], defaults[key]) for key in held),
             len(algorithm.name),
         )
 
