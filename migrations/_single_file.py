@@ -16,7 +16,7 @@ from rlckpt.formats.documents import PickleFile
 from rlckpt.formats.graph import Call, Global, Pickle, attributes, dig, mapping
 from rlckpt.formats.pickle_reader import read_pickle
 from rlckpt.formats.pickle_writer import dumps
-from rlckpt.formats.values import fresh, show
+from rlckpt.formats.values import fresh, same, show
 from rlckpt.rules import Step, blocker, change, tidy
 
 from ._serialized_spaces import UnknownSpaceError, serialize_space
@@ -67,8 +67,8 @@ def merged(base: dict[Any, Any], overrides: dict[Any, Any]) -> dict[Any, Any]:
     result: dict[Any, Any] = fresh(base)
     for key, value in overrides.items():
         held = result.get(key)
-        nested = isinstance(held, dict) and isinstance(value, dict)
-        if nested and show(value.get("type", held.get("type"))) == show(held.get("type")):
+        same_type = same(mapping(value).get("type", kind := dig(held, "type")), kind)
+        if isinstance(held, dict) and isinstance(value, dict) and same_type:
             result[key] = merged(held, value)
         else:
             result[key] = fresh(value)

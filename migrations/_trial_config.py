@@ -65,8 +65,10 @@ def gather(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
         )
         return
     config = complete or merged(_defaults(step.old), given)
-    if isinstance(given.get("env"), Global):
-        config["env"] = given["env"]  # Ray 1.13 registers a class, and keeps only its name
+    # Ray 1.13 registers an environment's class, and from then on keeps only its name.
+    for each in (config, mapping(config.get("evaluation_config"))):
+        if isinstance(env := given.get("env"), Global) and each.get("env") == env.name:
+            each["env"] = env
     _list_policies(config, worker["policy_specs"])
     worker["policy_config"] = config
     for name in PARAMS:
@@ -115,14 +117,14 @@ def _list_policies(config: dict[Any, Any], built: dict[Any, Any]) -> None:
     multi_agent = config.setdefault("multiagent", {})
     listed = mapping(multi_agent.get("policies"))
     for policy_id, stored in built.items():
-        if isinstance(stored, Call):
-            built[policy_id] = stored = make_spec(stored)
-        if isinstance(given := listed.get(policy_id), Call | tuple):
-            listed[policy_id] = make_spec(given)
-        elif isinstance(stored, Call):
-            kind, observations, actions, overrides = map(attributes(stored).get, SPEC_FIELDS)
-            observations = dig(observations, "original_space") or observations
-            listed[policy_id] = make_spec((kind, observations, actions, fresh(overrides)))
+        if not isinstance(stored, Call):
+            continue  # with connectors on, Ray 2.0 stores it serialized
+        built[policy_id] = stored = make_spec(stored)
+        kind, observations, actions, overrides = map(attributes(stored).get, SPEC_FIELDS)
+        if not isinstance(given := listed.get(policy_id), Call | tuple):
+            given = (kind, dig(observations, "original_space") or observations, actions)
+        listed[policy_id] = make_spec(given)
+        listed[policy_id].state["config"] = overrides  # shared, so that rules reach both
     multi_agent["policies"] = listed
 
 

@@ -149,6 +149,7 @@ MIGRATION = Migration(
         "adam_epsilon",
         "in_evaluation",
         "lr_schedule",
+        "replay_sequence_length",
         "simple_optimizer",
         "store_buffer_in_checkpoints",
         "vf_share_layers",

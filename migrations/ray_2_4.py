@@ -49,7 +49,7 @@ def _name_default_mapping(checkpoint: Checkpoint, step: Step) -> Iterator[Findin
 def _combine_callbacks(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     combine = Global("ray.rllib.algorithms.callbacks", "make_multi_callbacks")
     for file, stored in checkpoint.instances("MultiCallbacks"):
-        if stored.path.startswith("ray."):
+        if stored.path == f"{combine.module}.MultiCallbacks":
             classes = dig(stored, "_callback_class_list")
             stored.func, stored.args, stored.new, stored.state = combine, (classes,), False, None
             yield change("MultiCallbacks becomes make_multi_callbacks", file)

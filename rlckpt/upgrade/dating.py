@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from rlckpt.checkpoint import agent
@@ -14,6 +15,7 @@ from rlckpt.releases import Algorithm, Release, algorithm_name, known, minors
 from rlckpt.rules import DEPRECATED, facts_of
 
 _Minor = tuple[int, int]
+_POLICY_SUFFIX = re.compile(r"(Torch|TF[12]?)Policy$")
 _FIRST, _LAST = (0, 0), (99, 0)
 
 
@@ -29,9 +31,7 @@ def infer_release(checkpoint: Checkpoint) -> tuple[Release, str]:
         return built, "inferred from its commit"
     first, last = _layout_span(checkpoint)
     candidates = [each for each in minors() if first <= each.version.release[:2] <= last]
-    misfits = dict.fromkeys(candidates, 0)
-    for release in candidates:
-        misfits[release] += _missing_names(checkpoint, release)
+    misfits = {release: _missing_names(checkpoint, release) for release in candidates}
     if config := checkpoint.config:
         for release, count in _misfit_keys(config, _algorithm(checkpoint), candidates):
             misfits[release] += count
@@ -63,8 +63,9 @@ def _missing_names(checkpoint: Checkpoint, release: Release) -> int:
 def _algorithm(checkpoint: Checkpoint) -> str:
     stored = agent.algorithm_state(checkpoint).get("algorithm_class")
     stored = stored or dig(checkpoint.get(CONSTRUCTOR), "class")
+    stored = stored or next((policy.class_name for policy in agent.policies(checkpoint)), None)
     name = stored if isinstance(stored, str) else name_of(stored) or ""
-    return algorithm_name(name.rpartition(".")[2])
+    return algorithm_name(_POLICY_SUFFIX.sub("", name.rpartition(".")[2]))
 
 
 def _misfit_keys(
@@ -77,11 +78,13 @@ def _misfit_keys(
     rays = stored & {key for each in keys.values() for key in each}
     for release, own in keys.items():
         # `to_dict` leaves out the config's bookkeeping, and some retired keys.
-        optional = {"algo_class", "_is_frozen"}
+        optional = {"algo_class", "trainer_class", "_is_frozen"}
         optional |= {key for key, value in own.items() if same(value, DEPRECATED)}
         yield release, len(own.keys() - stored - optional) + len(rays - own.keys())
 
 
 def _keys(facts: Algorithm) -> dict[str, object]:
     model = mapping(facts.defaults.get("model"))
-    return {**facts.defaults, **{f"model.{key}": value for key, value in model.items()}}
+    # Seen as a stored config is, which calls `num_workers` by its later name.
+    top = dict(zip(Config(dict(facts.defaults), ""), facts.defaults.values(), strict=True))
+    return top | {f"model.{key}": value for key, value in model.items()}

@@ -1,0 +1,402 @@
+"""Ray 1.13 up to 2.5, on checkpoints that real Ray wrote. Rare cases are edits of those."""
+
+import json
+
+import pytest
+from conftest import FIXTURES
+from rlckpt.migrations._serialized_spaces import serialize_space
+
+import rlckpt
+from rlckpt.checkpoint import agent
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.spaces import decode_array, read_space
+from rlckpt.formats.arrays import as_array
+from rlckpt.formats.graph import Call, Global, attributes, dig, walk
+from rlckpt.formats.values import name_of, same
+from rlckpt.upgrade.plan import Options, plan
+
+STATE = "algorithm_state.pkl"
+POLICY = "policies/default_policy/policy_state.pkl"
+TRIAL = "checkpoint_000002"
+
+
+def opened(fixture, settings=None):
+    checkpoint = Checkpoint.open(FIXTURES / fixture)
+    for config in checkpoint.configs:
+        if config.complete:
+            config.update(settings or {})
+    checkpoint.refresh()
+    return checkpoint
+
+
+def obstacles(checkpoint, to="2.5", **options):
+    findings = plan(checkpoint, Options(to=to, **options)).findings
+    return {each.name: each for each in findings if each.blocks}
+
+
+def migrated(source, settings=None, to="2.5", **options):
+    checkpoint = opened(source, settings) if isinstance(source, str) else source
+    assert obstacles(checkpoint, to, **options) == {}
+    return checkpoint
+
+
+def everywhere(checkpoint, key):
+    """The one value that all complete copies of the config have."""
+    first, *others = (config[key] for config in checkpoint.configs if config.complete)
+    assert all(same(first, other) for other in others)
+    return first
+
+
+def numbers(stored):
+    return (decode_array(stored) if isinstance(stored, str) else as_array(stored)).flat()
+
+
+def old_worker(checkpoint):
+    return checkpoint["checkpoint-2"]["worker"].value
+
+
+def without(copy_of, fixture, *patterns):
+    trial = copy_of(fixture)
+    for pattern in patterns:
+        for file in trial.glob(pattern):
+            file.unlink()
+    return trial
+
+
+def batches(checkpoint):
+    state = agent.algorithm_state(checkpoint)
+    return dig(state, "local_replay_buffer", "replay_buffers", "default_policy", "_storage")
+
+
+# The single file
+
+
+@pytest.mark.parametrize("source", ["1.13.0", "2.0.0"])
+@pytest.mark.parametrize("native", ["2.2.0", "2.3.0", "2.4.0", "2.5.1"])
+def test_a_single_file_takes_the_form_of_a_native_checkpoint(source, native):
+    ours, rays = migrated(f"{source}/ppo-filter", to=native), opened(f"{native}/ppo-filter")
+    assert set(ours.files) == set(rays.files)
+    assert ours[STATE].keys() == rays[STATE].keys()
+    assert ours[STATE]["worker"].keys() == rays[STATE]["worker"].keys()
+    assert same(ours[STATE]["algorithm_class"], rays[STATE]["algorithm_class"])
+    assert ours.config.owner.path == rays.config.owner.path
+    assert ours.config.entries.keys() == rays.config.entries.keys()
+    assert ours["rllib_checkpoint.json"].keys() == rays["rllib_checkpoint.json"].keys()
+    spec, native_spec = (each[POLICY]["policy_spec"] for each in (ours, rays))
+    assert spec["policy_class"] == native_spec["policy_class"] == "PPOTorchPolicy"
+    assert set(native_spec["config"]) - set(spec["config"]) <= {"policies", "__policy_id"}
+
+
+@pytest.mark.parametrize("source", ["1.13.0/ppo-filter", "2.0.0/ppo-filter"])
+def test_weights_optimizer_filter_and_counters_survive_the_split(source, tmp_path):
+    before = old_worker(opened(source))
+    output = rlckpt.migrate(FIXTURES / source, to="2.5", output=tmp_path / "out").output
+    after = Checkpoint.open(output)
+    policy = before["state"]["default_policy"]
+    assert same(after[POLICY]["weights"], policy["weights"])
+    moments = (dig(each, "_optimizer_variables", 0, "state") for each in (after[POLICY], policy))
+    assert same(*moments)
+    old = dig(before, "filters", "default_policy", "rs")
+    new = dig(after[STATE], "worker", "filters", "default_policy", "running_stats")
+    assert dig(new, "num_pushes") == dig(old, "_n") > 100
+    assert numbers(dig(new, "mean_array")) == numbers(dig(old, "_M"))
+    assert numbers(dig(new, "std_array")) == numbers(dig(old, "_S"))
+    assert after[STATE]["counters"].entries["num_env_steps_sampled"] == 128
+    assert after[".tune_metadata"]["iteration"] == 2
+    assert after[".tune_metadata"]["relative_checkpoint_path"] == "."
+
+
+def test_the_files_of_a_split_share_nothing_that_a_later_rule_could_edit_twice():
+    checkpoint = migrated("2.0.0/dqn-replay", to="2.1")
+    state, spec = (
+        {id(node) for node in walk(each) if isinstance(node, Call | Global | dict)}
+        for each in (checkpoint[STATE], checkpoint[POLICY]["policy_spec"])
+    )
+    assert not state & spec
+
+
+def test_ray_2_0_gets_the_single_file_that_its_restore_reads():
+    checkpoint = migrated("1.13.0/ppo-filter", to="2.0")
+    assert set(checkpoint.files) == {"checkpoint-2", ".tune_metadata", ".is_checkpoint"}
+    assert checkpoint[".tune_metadata"]["relative_checkpoint_path"] == "checkpoint-2"
+    spec = old_worker(checkpoint)["policy_specs"]["default_policy"]
+    assert dig(spec, "policy_class").module == "ray.rllib.algorithms.ppo.ppo_torch_policy"
+    assert not any(".agents." in path for path in checkpoint.globals)
+
+
+@pytest.mark.parametrize("absent", [(), ("params.pkl",)])
+@pytest.mark.parametrize("fixture", ["ppo-filter", "sac"])
+def test_params_alone_give_the_same_settings_as_the_last_result(copy_of, fixture, absent):
+    trial = without(copy_of, f"1.13.0/{fixture}", "*/*.tune_metadata", *absent)
+    ours = migrated(Checkpoint.open(trial), from_release="1.13")
+    whole = migrated(f"1.13.0/{fixture}")
+    assert ours.config.keys() == whole.config.keys()
+    # Ray works out the first two as it starts, and the rest only shape the buffer's arguments.
+    derived = {"simple_optimizer", "rollout_fragment_length", "replay_buffer_config"}
+    differing = {key for key in whole.config if not same(ours.config[key], whole.config[key])}
+    assert differing <= derived
+    assert agent.iteration(ours) == 2
+    assert (
+        ours[STATE]["counters"].entries["num_env_steps_sampled"] == ours[POLICY]["global_timestep"]
+    )
+
+
+def test_a_function_that_params_json_only_describes_blocks(copy_of):
+    trial = without(copy_of, "1.13.0/ppo-multi-agent", "*/*.tune_metadata", "params.pkl")
+    blocker = obstacles(Checkpoint.open(trial))["config"]
+    assert "multiagent.policy_mapping_fn" in blocker.summary
+
+    params = json.loads((trial / "params.json").read_text())
+    params["multiagent"] |= {"policy_mapping_fn": "<class 'teams.pick'>"}
+    params["multiagent"] |= {"policies_to_train": "{'scout'}"}
+    (trial / "params.json").write_text(json.dumps(params))
+    checkpoint = migrated(Checkpoint.open(trial))
+    assert checkpoint.config["policy_mapping_fn"].path == "teams.pick"
+    assert checkpoint.config["env"].path == "user_code.Team"
+    assert set(checkpoint.config["policies"]) == {"guard", "scout"}
+    assert checkpoint[STATE]["worker"]["is_policy_to_train"] == ["scout"]
+
+
+def test_no_config_at_all_blocks(copy_of):
+    trial = without(copy_of, "1.13.0/ppo-filter", "*/*.tune_metadata", "params.*")
+    assert "params.pkl" in obstacles(Checkpoint.open(trial))["config"].hint
+
+
+def test_a_file_from_before_policy_specs_blocks():
+    checkpoint = opened("1.13.0/ppo-filter")
+    del old_worker(checkpoint)["policy_specs"]
+    assert "does not describe its policies" in obstacles(checkpoint)["config"].summary
+
+
+def test_each_policy_gets_a_folder_and_its_own_overrides():
+    checkpoint = opened("1.13.0/ppo-multi-agent", {"policies_to_train": ["scout"]})
+    old_worker(checkpoint)["policy_specs"]["scout"].args[3].update(
+        model={"fcnet_activation": "relu"}, timesteps_per_iteration=7
+    )
+    migrated(checkpoint)
+    guard, scout = (
+        checkpoint[f"policies/{name}/policy_state.pkl"]["policy_spec"]["config"]
+        for name in ("guard", "scout")
+    )
+    assert (guard["model"]["fcnet_activation"], scout["model"]["fcnet_activation"]) == (
+        "tanh",
+        "relu",
+    )
+    assert scout["model"]["fcnet_hiddens"] == [8, 8]
+    assert scout["min_sample_timesteps_per_iteration"] == 7
+    assert checkpoint[STATE]["worker"]["is_policy_to_train"] == ["scout"]
+    assert checkpoint.config["env"].path == "user_code.Team"
+
+
+@pytest.mark.parametrize("name", ["../outside", "..", 3, ""])
+def test_a_policy_id_that_is_no_folder_name_blocks(name):
+    checkpoint = opened("2.0.0/ppo-filter")
+    for held in map(old_worker(checkpoint).get, ("state", "policy_specs")):
+        held[name] = held.pop("default_policy")
+    assert "policy-id" in obstacles(checkpoint)
+    assert not checkpoint.glob("policies/*")
+
+
+def test_a_space_that_ray_cannot_serialize_blocks():
+    checkpoint = opened("2.0.0/ppo-filter")
+    spec = old_worker(checkpoint)["policy_specs"]["default_policy"]
+    attributes(spec)["action_space"] = Call.instance("mine.Board", {"cells": 9})
+    assert "Board" in obstacles(checkpoint)["layout"].summary
+
+
+def test_spaces_are_serialized_as_ray_does():
+    spec = old_worker(opened("2.0.0/ppo-mixed"))["policy_specs"]["default_policy"]
+    native = opened("2.2.0/ppo-mixed")[POLICY]["policy_spec"]
+    for key in ("observation_space", "action_space"):
+        assert str(read_space(serialize_space(dig(spec, key)))) == str(read_space(native[key]))
+    ours, rays = serialize_space(dig(spec, "observation_space")), native["observation_space"]
+    assert ours["space"].keys() == rays["space"].keys()
+    bounds = (numbers(each["space"]["spaces"][0]["high"]) for each in (ours, rays))
+    assert same(*bounds)
+    flat = dig(spec, "observation_space", "spaces", 0)
+    attributes(flat)["original_space"] = dig(spec, "action_space")
+    assert serialize_space(flat)["original_space"] == native["action_space"]["space"]
+
+
+def test_an_execution_plans_counters_go_on():
+    checkpoint = migrated("1.13.0/impala")
+    planned = opened("1.13.0/impala")["checkpoint-2"]["train_exec_impl"]["counters"]
+    counters = checkpoint[STATE]["counters"].entries
+    assert counters["num_env_steps_sampled"] == planned["num_steps_sampled"] > 0
+    assert "train_exec_impl" not in checkpoint[STATE]
+    assert everywhere(checkpoint, "_disable_execution_plan_api") is True
+    assert name_of(checkpoint[POLICY]["policy_spec"]["policy_class"]).endswith("ImpalaTorchPolicy")
+
+
+# Settings
+
+
+@pytest.mark.parametrize(
+    ("fixture", "old", "new"),
+    [
+        ("1.13.0/sac", {"min_iter_time_s": 7}, {"min_time_s_per_iteration": 7}),
+        ("1.13.0/sac", {"timesteps_per_iteration": 9}, {"min_sample_timesteps_per_iteration": 9}),
+        ("1.13.0/sac", {"evaluation_interval": 0}, {"evaluation_interval": None}),
+        ("1.13.0/sac", {"learning_starts": 77}, {"num_steps_sampled_before_learning_starts": 77}),
+        ("1.13.0/sac", {"buffer_size": 55}, {"replay_buffer_config.capacity": 55}),
+        ("1.13.0/sac", {"Q_model.fcnet_hiddens": [5]}, {"q_model_config.fcnet_hiddens": [5]}),
+        ("1.13.0/sac", {"n_step": 9}, {"rollout_fragment_length": 9}),
+        ("1.13.0/sac", {}, {"metrics_episode_collection_timeout_s": 180}),
+        ("1.13.0/dqn-replay", {"train_batch_size": 64}, {"train_batch_size": 16}),
+        ("1.13.0/impala", {}, {"vtrace_drop_last_ts": True}),
+        (
+            "1.13.0/impala",
+            {"max_sample_requests_in_flight_per_worker": 5},
+            {"max_requests_in_flight_per_sampler_worker": 5},
+        ),
+        ("2.0.0/dqn-replay", {}, {"num_steps_sampled_before_learning_starts": 24}),
+        ("2.0.0/ppo-filter", {"framework_str": "tfe"}, {"framework_str": "tf2"}),
+        ("2.0.0/ppo-filter", {"rollout_fragment_length": 50}, {"rollout_fragment_length": "auto"}),
+        ("2.0.0/ppo-filter", {"rollout_fragment_length": 33}, {"rollout_fragment_length": 33}),
+        ("2.2.0/ppo-filter", {}, {"enable_connectors": False}),
+        ("2.2.0/ppo-policy", {}, {"enable_connectors": False}),
+        ("2.2.0/ppo-filter", {"framework_str": "tf"}, {"framework_str": "tf"}),
+        ("2.3.0/ppo-filter", {}, {"enable_connectors": True}),
+        ("2.3.0/ppo-filter", {"num_trainer_workers": 3}, {"num_learner_workers": 3}),
+    ],
+)
+def test_a_setting_keeps_its_meaning(fixture, old, new):
+    checkpoint = migrated(fixture, old)
+    assert {key: everywhere(checkpoint, key) for key in new} == new
+
+
+@pytest.mark.parametrize(
+    ("prioritized", "kind"),
+    [(True, "MultiAgentPrioritizedReplayBuffer"), (False, "MultiAgentReplayBuffer")],
+)
+def test_the_flag_for_prioritized_replay_becomes_a_class(prioritized, kind):
+    checkpoint = migrated("1.13.0/sac", {"prioritized_replay": prioritized})
+    assert everywhere(checkpoint, "replay_buffer_config.type").name == kind
+    assert checkpoint.config["prioritized_replay"] == -1
+    assert "replay_batch_size" not in checkpoint.config["replay_buffer_config"]
+
+
+@pytest.mark.parametrize(
+    ("fixture", "settings", "name"),
+    [
+        ("1.13.0/ppo-filter", {"record_env": True}, "record_env"),
+        ("2.2.0/ppo-filter", {"horizon": 100}, "horizon"),
+        ("2.2.0/ppo-filter", {"no_done_at_end": True}, "no_done_at_end"),
+    ],
+)
+def test_a_setting_that_is_gone_is_a_loss_by_its_name(fixture, settings, name):
+    assert list(obstacles(opened(fixture, settings))) == [name]
+    assert migrated(fixture, settings, accept=[name]).config.get(name, -1) == -1
+
+
+@pytest.mark.parametrize(
+    ("fixture", "settings", "name"),
+    [
+        (
+            "2.2.0/ppo-filter",
+            {"framework_str": "tf", "model._use_default_native_models": True},
+            "native-keras-model",
+        ),
+        ("2.3.0/ppo-filter", {"model.custom_preprocessor": "mine"}, "custom-preprocessor"),
+        ("2.3.0/ppo-filter", {"_enable_rl_module_api": True}, "early-rl-module"),
+        ("2.4.0/ppo-filter", {"_enable_rl_module_api": True}, "early-rl-module"),
+    ],
+)
+def test_what_ray_removed_blocks(fixture, settings, name):
+    assert list(obstacles(opened(fixture, settings), accept=[name])) == [name]
+
+
+def test_evaluation_config_keeps_only_the_overrides():
+    assert everywhere(migrated("1.13.0/dqn-replay"), "evaluation_config") == {"explore": False}
+    assert everywhere(migrated("2.0.0/dqn-replay"), "evaluation_config") == {"explore": False}
+
+
+def test_estimators_get_their_types_back_or_are_a_loss():
+    def offline(methods):
+        return {"input_": "data.json", "off_policy_estimation_methods": methods}
+
+    checkpoint = migrated("2.2.0/ppo-filter", offline({"wis": {"epsilon_greedy": 0.1}}))
+    method = checkpoint.config["off_policy_estimation_methods.wis"]
+    assert (method["type"].name, method["epsilon_greedy"]) == ("WeightedImportanceSampling", 0.1)
+    assert "off_policy_estimation_methods" in obstacles(
+        opened("2.2.0/ppo-filter", offline({"mine": {}}))
+    )
+    online = migrated("2.2.0/ppo-filter", {"off_policy_estimation_methods": {"is": {}}})
+    assert everywhere(online, "off_policy_estimation_methods") == {}
+
+
+def test_a_config_of_rays_own_dict_class_becomes_a_plain_one():
+    checkpoint = opened("2.3.0/ppo-filter")
+    spec = checkpoint[POLICY]["policy_spec"]
+    kind = Global("ray.rllib.algorithms.ppo.ppo", "_deprecated_default_config")
+    spec["config"] = Call(kind, new=True, entries=spec["config"])
+    checkpoint.refresh()
+    assert migrated(checkpoint)[POLICY]["policy_spec"]["config"]["gamma"] == 0.95
+
+
+def test_policies_are_listed_once_and_the_default_mapping_has_its_name():
+    config = migrated("2.3.0/ppo-filter")[POLICY]["policy_spec"]["config"]
+    assert "policies" not in config
+    assert list(config["multiagent"]["policies"]) == ["default_policy"]
+    mapping_function = everywhere(migrated("2.0.0/ppo-filter"), "policy_mapping_fn")
+    assert mapping_function.name == "AlgorithmConfig.DEFAULT_POLICY_MAPPING_FN"
+
+
+def test_multi_callbacks_become_a_call_that_combines_the_same_classes():
+    classes = [Global("mine", "First"), Global("mine", "Second")]
+    stored = Call.instance(
+        "ray.rllib.algorithms.callbacks.MultiCallbacks",
+        {"_callback_class_list": classes, "_callback_list": []},
+    )
+    combined = migrated("2.3.0/ppo-filter", {"callbacks_class": stored}).config["callbacks_class"]
+    assert combined.path == "ray.rllib.algorithms.callbacks.make_multi_callbacks"
+    assert (combined.args, combined.new, combined.state) == ((classes,), False, None)
+
+
+# State
+
+
+@pytest.mark.parametrize("fixture", ["1.13.0/dqn-replay", "2.0.0/dqn-replay"])
+def test_replayed_steps_have_the_columns_of_new_ones(fixture):
+    dones = [numbers(batch.entries["dones"]) for batch in batches(opened(fixture))]
+    stored = batches(migrated(fixture))
+    assert [numbers(batch.entries["terminateds"]) for batch in stored] == dones
+    assert [True] in dones
+    for batch in stored:
+        assert batch.entries.keys() == {
+            *("obs", "new_obs", "actions", "rewards", "terminateds", "truncateds", "infos"),
+            *("eps_id", "unroll_id", "agent_index", "t", "weights"),
+        }
+        assert numbers(batch.entries["truncateds"]) == [False]
+        assert "num_grad_updates" in attributes(batch)
+
+
+def test_input_branches_that_ray_2_0_never_saved_block():
+    assert list(obstacles(opened("2.0.0/ppo-mixed"))) == ["unsaved-weights"]
+
+
+def test_input_branches_get_both_names_and_keep_their_own_moments():
+    before = opened("2.2.0/ppo-mixed")[POLICY]
+    after = migrated("2.2.0/ppo-mixed")[POLICY]
+    names = list(before["weights"])
+    groups = {"cnn_2.": "cnns.2.", "one_hot_1.": "one_hot.1.", "flatten_0.": "flatten.0."}
+    order = [name for prefix in groups for name in names if name.startswith(prefix)]
+    assert len(after["weights"]) == len(names) + len(order)
+    for name in order:
+        branch, _, rest = name.partition(".")
+        assert same(after["weights"][groups[f"{branch}."] + rest], before["weights"][name])
+    order += [name for name in names if name not in order]
+    assert order != names
+    old, new = (each["_optimizer_variables"][0]["state"] for each in (before, after))
+    assert same({order[slot]: new[slot] for slot in new}, {names[slot]: old[slot] for slot in old})
+
+
+def test_an_optimizer_whose_parameters_are_unclear_is_a_loss():
+    checkpoint = opened("2.2.0/ppo-mixed")
+    checkpoint[POLICY]["_optimizer_variables"][0]["param_groups"][0]["params"].pop()
+    assert list(obstacles(checkpoint)) == ["optimizer-order"]
+
+
+def test_a_custom_model_keeps_the_names_of_its_weights():
+    checkpoint = migrated("2.2.0/ppo-mixed", {"model.custom_model": "mine"})
+    assert list(checkpoint[POLICY]["weights"]) == list(opened("2.2.0/ppo-mixed")[POLICY]["weights"])
