@@ -90,6 +90,12 @@ def test_a_library_on_request_overrides_rays_pin(wheels):
     assert packages(interpreter)["gymnasium"] == "1.0.0"
 
 
+def test_other_packages_are_chosen_to_fit_the_numpy(wheels):
+    wheel(wheels, "pillow", "11", "numpy>=2")
+    found = packages(environments.ensure(RAY))
+    assert (found["numpy"], found["pillow"]) == ("1.26", "10")
+
+
 def test_indexes_from_pips_config_file_are_weighed_together(wheels, tmp_path, monkeypatch):
     main = index(tmp_path / "main", *wheels.iterdir())
     extra = index(tmp_path / "extra", wheel(tmp_path / "few", "ray", "2.61.0"))

@@ -127,32 +127,33 @@ def _locked(folder: Path, progress: Progress) -> Iterator[None]:
 def _build(folder: Path, needs: Requirements, progress: Progress) -> None:
     _delete(folder)
     uv = Uv(folder)
-    pins = [name + version for name, version in needs.pins.items()]
     try:
         progress(f"Creating a Python {dotted(needs.python)} environment for Ray {needs.release}")
         uv.create(dotted(needs.python))
         progress(f"Installing Ray {needs.release}")
-        _install_ray(uv, needs, pins)
+        _install_ray(uv, needs)
         progress(f"Installing {needs.framework}, a large download the first time")
         with suppress(UvError):  # A build in find-links beats a download: it is often CPU-only.
             uv.install(needs.frameworks, "--no-index", "--no-deps")
-        uv.install([*needs.ray, *needs.frameworks], pins=pins)
+        uv.install([*needs.ray, *needs.frameworks], overrides=needs.overrides)
     except UvError as error:
         _delete(folder)
         raise _explained(error, needs) from error
     (folder / _DONE).write_text(json.dumps({"requirements": needs.ray + needs.frameworks}))
 
 
-def _install_ray(uv: Uv, needs: Requirements, pins: list[str]) -> None:
+def _install_ray(uv: Uv, needs: Requirements) -> None:
     # A library that was asked for may be younger than Ray.
     undated = [f"--exclude-newer-package={name}=2999-01-01" for name in needs.libraries]
     try:
-        uv.install(needs.ray, f"--exclude-newer={needs.cutoff}", *undated, pins=pins)
+        uv.install(
+            needs.ray, f"--exclude-newer={needs.cutoff}", *undated, overrides=needs.overrides
+        )
     except UvError as error:
         if not error.is_unsolvable:
             raise
         # Some mirrors give no upload dates, and uv then counts every file as too new.
-        uv.install(needs.ray, pins=pins)
+        uv.install(needs.ray, overrides=needs.overrides)
 
 
 def _explained(error: UvError, needs: Requirements) -> RlckptError:

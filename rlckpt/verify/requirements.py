@@ -68,7 +68,6 @@ class Requirements:
 
     @property
     def pins(self) -> dict[str, str]:
-        """Versions that hold whatever Ray or the framework asks for."""
         pins = {}
         if self._before("2.20"):
             pins["setuptools"] = "<70"  # Ray imports `pkg_resources._vendor`.
@@ -79,9 +78,17 @@ class Requirements:
             pins.update(numpy="<1.24", protobuf="<3.20")
         if self._before("2.0"):
             pins["gym"] = f"=={_OLDEST_GYM}"
+        if self.libraries.get("numpy") == "1":
+            pins["pyarrow"] = "<26"  # Later ones need numpy 2, and do not declare it.
         for name, version in self.libraries.items():
             pins[name] = f"=={version}.*" if name == "numpy" else f"=={version}"
         return pins
+
+    @property
+    def overrides(self) -> list[str]:
+        """The pins that hold against Ray's or torch's word. Other packages must fit the rest."""
+        forced = ("setuptools", "gym", "gymnasium")
+        return [name + version for name, version in self.pins.items() if name in forced]
 
     @property
     def ray(self) -> list[str]:
@@ -89,7 +96,8 @@ class Requirements:
         undeclared = ["pygame" if self._before("2.4") else "pillow"]
         if not self._before("2.51"):
             undeclared.append("pydantic")
-        return [f"ray[rllib]=={self.release}", "msgpack-numpy", *undeclared, *self.pins]
+        pins = [name + version for name, version in self.pins.items()]
+        return [f"ray[rllib]=={self.release}", "msgpack-numpy", *undeclared, *pins]
 
     @property
     def frameworks(self) -> list[str]:

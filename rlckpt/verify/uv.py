@@ -69,13 +69,13 @@ class Uv:
     def create(self, python: str) -> None:
         self._run("venv", "--no-project", "--python", python, str(self.folder))
 
-    def install(self, wanted: Sequence[str], *options: str, pins: Sequence[str] = ()) -> None:
-        """Install `wanted`. A pin overrides whatever any package asks for."""
+    def install(self, wanted: Sequence[str], *options: str, overrides: Sequence[str] = ()) -> None:
+        """Install `wanted`. An override replaces whatever any package asks for."""
         with TemporaryDirectory() as scratch:
-            requirements, overrides = Path(scratch, "wanted.txt"), Path(scratch, "pins.txt")
+            requirements, forced = Path(scratch, "wanted.txt"), Path(scratch, "forced.txt")
             requirements.write_text("\n".join([*self._sources, *wanted]), encoding="utf-8")
-            overrides.write_text("\n".join(pins), encoding="utf-8")
-            files = ["--requirements", str(requirements), "--overrides", str(overrides)]
+            forced.write_text("\n".join(overrides), encoding="utf-8")
+            files = ["--requirements", str(requirements), "--overrides", str(forced)]
             self._run("pip", "install", "--python", str(self.folder), *files, *options)
 
     def has_wheel(self, requirement: str, python: str) -> bool:

@@ -24,6 +24,7 @@ else:
     import no_cluster
 
 BUILD_SECONDS = 60
+ABSTRACT = {"GenericOffPolicyTrainer"}
 
 # These cannot be built here, so they count unless Ray itself says that they are gone.
 NEEDS_MORE = {
@@ -99,6 +100,7 @@ def algorithm_classes() -> tuple[type, type, list[Any]]:
                 if isinstance(member, type)
                 and issubclass(member, base)
                 and member.__module__ == path
+                and member.__name__ not in ABSTRACT
             ]
     return base, getattr(configs, f"{name}Config"), found
 
