@@ -32,11 +32,11 @@ def answers(subject: Any, questions: dict[str, Any] | None = None) -> dict[str, 
 
     `questions` are the answers of another agent, whose observations are then used again.
     """
-    runner = _local_runner(subject)
+    runner = local_runner(subject)
     agents: list[Any] = []
     if _is_multi_agent(subject):
         asked = [agent for agent, _ in questions["agents"]] if questions else _agents_of(runner)
-        agents = [[agent, _policies_of(agent, subject, runner)] for agent in map(_agent_id, asked)]
+        agents = [[agent, policies_of(agent, subject, runner)] for agent in map(_agent_id, asked)]
     earlier = questions["policies"] if questions else {}
     return {
         "policies": {
@@ -47,7 +47,7 @@ def answers(subject: Any, questions: dict[str, Any] | None = None) -> dict[str, 
     }
 
 
-def _local_runner(subject: Any) -> Any:
+def local_runner(subject: Any) -> Any:
     # The former name still exists in later releases, but raises.
     attributes = vars(subject)
     group = attributes.get("env_runner_group") or attributes.get("workers")
@@ -121,7 +121,7 @@ class _EpisodeId(str):
         return int(self)
 
 
-def _policies_of(agent: Any, algorithm: Any, runner: Any) -> list[str]:
+def policies_of(agent: Any, algorithm: Any, runner: Any) -> list[str]:
     """Call the mapping function with the arguments that this stack gives it."""
     old_stack = hasattr(runner, "policy_map")
     mapping = runner.policy_mapping_fn if old_stack else algorithm.config.policy_mapping_fn
