@@ -103,7 +103,8 @@ def _keep_old_stack_batch(checkpoint: Checkpoint, step: Step) -> Iterator[Findin
         old = config.get(_PER_LEARNER)
         if old is not None or (config.complete and _PER_LEARNER not in config):
             config[_PER_LEARNER] = None
-            yield change("train_batch_size stays in force", config.file, old=old, new=None)
+            summary = f"set {_PER_LEARNER} to None, so that train_batch_size stays in force"
+            yield change(summary, config.file, old=old, new=None)
 
 
 def _rename_bc_layers(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
