@@ -105,7 +105,7 @@ def split(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     state, worker = agent.algorithm_state(checkpoint), worker_state(checkpoint)
     config, specs = worker["policy_config"], worker["policy_specs"]
     policies = {scalar(name): mapping(stored) for name, stored in worker["state"].items()}
-    if reasons := list(_obstacles(policies, file, step)):
+    if reasons := list(_obstacles(checkpoint, policies, file, step)):
         yield from reasons
         return
     try:
@@ -164,7 +164,9 @@ def format_version(text: str) -> Call:
     return Call(Global("packaging.version", "Version"), (text,))
 
 
-def _obstacles(policies: dict[Any, Any], file: str, step: Step) -> Iterator[Finding]:
+def _obstacles(
+    checkpoint: Checkpoint, policies: dict[Any, Any], file: str, step: Step
+) -> Iterator[Finding]:
     if step.algorithm not in step.after.algorithms:
         yield blocker(
             "it is not clear which of Ray's algorithms this is",
@@ -173,6 +175,15 @@ def _obstacles(policies: dict[Any, Any], file: str, step: Step) -> Iterator[Find
             why="from_checkpoint needs the class, which a single file does not name",
             hint="restore it with your class under Ray 2.1, save it again, and migrate that",
         )
+    for other in checkpoint.files:
+        if other != file and "/" not in other and SINGLE_FILE.match(other):
+            yield blocker(
+                f"{other} lies beside {file}",
+                other,
+                name="stray-checkpoint",
+                why="Ray takes any folder with such a file for a single-file checkpoint",
+                hint="give each checkpoint a folder of its own",
+            )
     for name in policies:
         if not isinstance(name, str) or _UNFIT_FOR_A_FOLDER.search(name):
             yield blocker(
@@ -190,7 +201,8 @@ def _serialize_spec(spec: Any, config: dict[Any, Any]) -> Any:
         observations, actions = serialize_space(observations), serialize_space(actions)
     if isinstance(kind, Global) and kind.module.startswith("ray.rllib.algorithms."):
         kind = kind.name  # Ray looks its own policies up by name
-    own = {**merged(config, mapping(overrides)), "worker_index": 0}
+    local = {"worker_index": 0, "tf_session_args": config.get("local_tf_session_args", {})}
+    own = merged(merged(config, local), mapping(overrides))
     # Through bytes, so that the policy's file shares no node with the algorithm's.
     fields = dict(zip(SPEC_FIELDS, (kind, observations, actions, own), strict=True))
     return read_pickle(dumps(fields)).value

@@ -41,7 +41,9 @@ def gather(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
         yield blocker(
             f"{file} does not describe its policies, as Ray 1.13 and 2.0 do",
             file,
-            hint="restore it under Ray 1.13, save it again, and migrate that",
+            hint="restore it under Ray 1.13, save it again, and migrate that"
+            if worker
+            else "ES and ARS save only weights: restore it under its own Ray, and use get_weights",
         )
         return
     # The last result holds the config as validated, and params only what the user gave.

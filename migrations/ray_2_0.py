@@ -169,6 +169,7 @@ MIGRATION = Migration(
         *("num_atoms", "sigma0", "v_max", "v_min"),
         why="this base class has no agents of its own",
     ).only("GenericOffPolicy"),
+    MoveClass("ray.tune.sample", to="ray.tune.search.sample"),
     MoveClass(
         "ray.rllib.utils.replay_buffers.reservoir_buffer.ReservoirBuffer",
         to="ray.rllib.utils.replay_buffers.reservoir_replay_buffer.ReservoirReplayBuffer",

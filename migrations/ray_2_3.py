@@ -5,8 +5,13 @@ The library steps turn gym's spaces into gymnasium's.
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator
+
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.secrets import display
+from rlckpt.findings import Finding
 from rlckpt.rules import (
     AddKeys,
     DropKey,
@@ -15,13 +20,25 @@ from rlckpt.rules import (
     Migration,
     MoveClass,
     Refuse,
+    Step,
     Transform,
+    note,
 )
 
 from . import _complex_input, _early_replay
 from ._early_settings import NAME_ESTIMATORS
 
+_VERSIONED_ID = re.compile(r"[\w/-]+-v\d+")
 _NATIVE_MODELS = "model._use_default_native_models"
+
+
+def _note_environment(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    env = checkpoint.config.get("env") if checkpoint.config else None
+    if checkpoint.kind == "algorithm" and env and not _VERSIONED_ID.fullmatch(str(env)):
+        yield note(
+            f"the environment {display('env', env, 60)} must now follow gymnasium's API",
+            hint="have reset() take a seed and return (obs, info), and step() return five values",
+        )
 
 
 def _has_native_keras_model(checkpoint: Checkpoint) -> bool:
@@ -39,6 +56,7 @@ MIGRATION = Migration(
         when=_has_native_keras_model,
         covers=["ray.rllib.models.tf.*.Keras_*"],
     ),
+    Transform("gym-api", _note_environment, why="gymnasium replaces gym"),
     KeepDefault("enable_connectors", why="connectors change how observations reach the policy"),
     DropKey(
         "horizon",

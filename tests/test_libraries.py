@@ -234,6 +234,22 @@ def test_an_optimizers_settings_and_steps_become_plain_numbers():
     assert type(stored["state"][0]["step"]) is float
 
 
+@pytest.mark.parametrize(
+    ("versions", "verdict"),
+    [
+        ({"torch": "2.13.0+cpu"}, Kind.BLOCKER),
+        ({}, Kind.NOTE),
+        ({"torch": "2.10.0"}, None),
+        ({"torch": "2.13.0", "gymnasium": "0.26.3"}, None),
+    ],
+)
+def test_an_lstm_that_is_fed_discrete_actions_needs_an_older_torch(versions, verdict):
+    checkpoint = Checkpoint.open(FIXTURES / "2.5.1/ppo-lstm")
+    checkpoint.config["model.lstm_use_prev_action"] = True
+    findings = apply(checkpoint, OLD, platform("2.9", **versions))
+    assert {each.name: each.kind for each in findings}.get("lstm-input") is verdict
+
+
 @pytest.mark.ray
 def test_numpy_1_loads_what_numpy_2_wrote():
     stored, _ = carried(graph(awkward_for_numpy_1()), NEW, platform("2.5.1"))

@@ -1,6 +1,7 @@
 """Ray 1.13 up to 2.5, on checkpoints that real Ray wrote. Rare cases are edits of those."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from conftest import FIXTURES
@@ -14,6 +15,7 @@ from rlckpt.formats.arrays import as_array
 from rlckpt.formats.graph import Call, Global, attributes, dig, walk
 from rlckpt.formats.values import name_of, same
 from rlckpt.upgrade.plan import Options, plan
+from rlckpt.upgrade.source import identify
 
 STATE = "algorithm_state.pkl"
 POLICY = "policies/default_policy/policy_state.pkl"
@@ -195,6 +197,25 @@ def test_a_policy_id_that_is_no_folder_name_blocks(name):
         held[name] = held.pop("default_policy")
     assert "policy-id" in obstacles(checkpoint)
     assert not checkpoint.glob("policies/*")
+
+
+def test_a_second_single_file_in_the_folder_blocks(copy_of):
+    trial = copy_of("2.0.0/ppo-filter")
+    (trial / TRIAL / "checkpoint-2.bak").touch()
+    assert list(obstacles(Checkpoint.open(trial))) == ["stray-checkpoint"]
+
+
+def test_an_agent_of_no_known_algorithm_blocks():
+    checkpoint = opened("2.0.0/ppo-filter")
+    unknown = replace(identify(checkpoint), algorithm=None)
+    findings = plan(checkpoint, Options(to="2.5"), unknown).findings
+    assert [each.name for each in findings if each.blocks] == ["unknown-algorithm"]
+
+
+@pytest.mark.parametrize(("env", "noted"), [("CartPole-v1", False), ("my_maze", True)])
+def test_the_users_own_environment_gets_a_note_on_gymnasium(env, noted):
+    findings = plan(opened("2.2.0/ppo-filter", {"env": env}), Options(to="2.3")).findings
+    assert ("gym-api" in [each.name for each in findings]) is noted
 
 
 def test_a_space_that_ray_cannot_serialize_blocks():
