@@ -22,6 +22,8 @@ from ._rl_modules import SINGLE
 from ._space_objects import can_build, space_object
 from ._torch_archives import unpacked, unpacked_weights
 
+SPECS = ("SingleAgentRLModuleSpec", "MultiAgentRLModuleSpec")
+
 _MULTI = "ray.rllib.core.rl_module.marl_module"
 _METADATA = "rl_module_metadata.json"
 _OLD_MODULES = "learner/module_state/"
@@ -201,8 +203,7 @@ class _Tree:
 
     def _class(self, path: str) -> Any:
         """The class that JSON names. One from a script is at hand only in the config, by value."""
-        specs = ("SingleAgentRLModuleSpec", "MultiAgentRLModuleSpec")
-        for _, spec in (each for name in specs for each in self.checkpoint.instances(name)):
+        for _, spec in (each for name in SPECS for each in self.checkpoint.instances(name)):
             for value in attributes(spec).values():
                 if isinstance(value, Call) and name_of(value) == path.rpartition(".")[2]:
                     return value

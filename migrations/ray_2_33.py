@@ -3,17 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from copy import deepcopy
 
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.layout import CONSTRUCTOR
 from rlckpt.findings import Finding
-from rlckpt.formats.graph import Call, dig, mapping
-from rlckpt.rules import AddKeys, Harmless, Migration, MoveClass, Step, Transform, change, tidy
+from rlckpt.formats.graph import Call, attributes, dig, mapping
+from rlckpt.formats.values import show
+from rlckpt.rules import (
+    AddKeys,
+    Harmless,
+    Migration,
+    MoveClass,
+    Step,
+    Transform,
+    change,
+    note,
+    tidy,
+)
 
-from ._checkpointable import build_tree
+from ._checkpointable import SPECS, build_tree
 from ._loading_faults import LEARNER_SKIPPED, OLD_STACK_BC_UNLOADABLE
-from ._new_stack import optimizers
+from ._new_stack import keywords, optimizers
 from ._rl_modules import DQN_LEARNER_MISSING, AddFields, model_configs, rename_parts, state_dicts
 
 ALGORITHMS = "ray.rllib.algorithms"
@@ -52,12 +64,38 @@ def give_policies_specs(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]
     for config in checkpoint.configs:
         if config.owner and isinstance(ids := config.get("policies"), set | list | tuple):
             config["policies"] = {
-                each: Call.instance(
-                    "ray.rllib.policy.policy.PolicySpec", dict.fromkeys(POLICY_SPEC)
-                )
+                each: _policy_spec()
                 for each in (sorted(ids, key=str) if isinstance(ids, set) else ids)
             }
             yield tidy("store policies as a dict of PolicySpecs", config.file)
+
+
+def declare_added_modules(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    """Do to the config what `Algorithm.add_module` does from this release on."""
+    spec = keywords(checkpoint.get(f"learner_group/{CONSTRUCTOR}")).get("module_spec")
+    for config in checkpoint.configs:
+        policies = mapping(config.get("policies"))
+        added = [name for name in mapping(dig(spec, "module_specs")) if name not in policies]
+        if config.complete and added:
+            policies.update({name: _policy_spec() for name in added})
+            config["_rl_module_spec"] = deepcopy(spec)
+            yield change(f"add {show(added)} to policies and _rl_module_spec", config.file)
+            yield note(
+                "agents map to modules as they did when training began",
+                why="earlier releases did not save the mapping that add_module was given",
+            )
+
+
+def forget_initial_weights(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    for kind in SPECS:
+        for file, spec in checkpoint.instances(kind):
+            if path := dig(spec, "load_state_path"):
+                attributes(spec)["load_state_path"] = None
+                yield change("unset load_state_path in _rl_module_spec", file, old=path, new=None)
+
+
+def _policy_spec() -> Call:
+    return Call.instance("ray.rllib.policy.policy.PolicySpec", dict.fromkeys(POLICY_SPEC))
 
 
 MIGRATION = Migration(
@@ -78,14 +116,21 @@ MIGRATION = Migration(
     AddKeys("learner_config_dict", why="only the user's own learners read it"),
     Transform("policies", give_policies_specs, why="multi_agent() now makes them so"),
     AddFields(
-        "SingleAgentRLModuleSpec",
-        "MultiAgentRLModuleSpec",
+        *SPECS,
         fields={"inference_only": False},
         why="it was a key of the model config",
     ),
     Transform(
         "component-tree", build_tree, why="each component now loads from a folder of its own"
     ).only(stack=("hybrid", "new")),
+    Transform(
+        "added-modules", declare_added_modules, why="only modules that the config names now load"
+    ).only(stack="new"),
+    Transform(
+        "load_state_path",
+        forget_initial_weights,
+        why="it names weights in the former layout, which the checkpoint's own replace",
+    ),
     Transform("_inference_only", drop_inference_flag, why="specs now carry it"),
     Transform(
         "actor-encoder",

@@ -48,7 +48,7 @@ MIGRATION = Migration(
         "SAC", stack="new"
     ),
     AddKeys(*RATES, "deterministic_backup", why="only the new API stack reads them"),
-    KeepDefault("lr", PER_LEARNER, why="the agent trained with it"),
+    KeepDefault("lr", PER_LEARNER, why="the agent trained with it").only(stack="new"),
     Transform(PER_LEARNER, keep_total_batch, why="it would now replace train_batch_size").only(
         "DQN", "SAC", stack="new"
     ),

@@ -271,6 +271,20 @@ def test_a_class_from_the_users_script_is_taken_from_the_config():
     assert same(checkpoint[f"{agent.MODULES}default_policy/{CONSTRUCTOR}"]["class"], own)
 
 
+def test_a_module_added_in_training_joins_the_config():
+    config = migrated(opened(TEAM, policies={"scout"}), "2.33").config
+    assert list(config["policies"]) == ["scout", "guard"]
+    spec = dig(config["_rl_module_spec"], "module_specs", "guard")
+    assert dig(spec, "model_config_dict", "fcnet_hiddens") == [8, 8]
+
+
+def test_initial_weights_in_the_former_layout_are_not_loaded_again():
+    path = "ray.rllib.core.rl_module.rl_module.SingleAgentRLModuleSpec"
+    checkpoint = opened(NEW, _rl_module_spec=Call.instance(path, {"load_state_path": "pretrained"}))
+    spec = everywhere(migrated(checkpoint, "2.33"), "_rl_module_spec")
+    assert attributes(spec)["load_state_path"] is None
+
+
 def test_connectors_that_were_never_saved_are_noted():
     checkpoint = opened(NEW, _env_to_module_connector=Global("user_code", "connectors"))
     assert findings(checkpoint, "2.33")["connector-state"].kind is Kind.NOTE
