@@ -74,6 +74,7 @@ def _inner_differences(
         "filter": _filters,
         "counter": _counters,
         "replay": _replay,
+        "space": _key_orders,
     }
     for part, differences in parts.items():
         lines = some(list(differences(original, migrated)))
@@ -160,9 +161,17 @@ def _counters(original: Portrait, migrated: Portrait) -> Iterator[str]:
     # The new stack's metrics move about between releases, and so did the first counters.
     stable = "new" not in (original["stack"], migrated["stack"])
     for name, count in _section(original, "counter").items():
-        owed = name in _EVERY_STACK or name in after or (stable and "/num_steps_" not in name)
+        owed = name in _EVERY_STACK or (stable and "/num_steps_" not in name)
+        owed = owed or (name in after and "runner" not in name)
         if owed and not same(count, after.get(name, 0)):
             yield f"{name} was {count:g}, and is {after.get(name, 0):g}"
+
+
+def _key_orders(original: Portrait, migrated: Portrait) -> Iterator[str]:
+    for name, before in original["orders"].items():
+        for old, new in zip(before, migrated["orders"].get(name, ()), strict=False):
+            if old != new:
+                yield f"policy {name} had {old}, and has {new}"
 
 
 def _replay(original: Portrait, migrated: Portrait) -> Iterator[str]:

@@ -46,11 +46,11 @@ class _Survey:
         """Routes read different copies of the config and spaces, yet must build the same agent."""
         parts = loaded if isinstance(loaded, dict) else snapshot.modules_of(loaded)
         for name, part in (parts or snapshot.policies_of(loaded)).items():
-            build = [*_layers(part), *_key_orders(getattr(part, "observation_space", None))]
+            build = [*_layers(part), *key_orders(getattr(part, "observation_space", None))]
             other, expected = self._builds.setdefault(name, (route, build))
             odd = [piece for piece in build if piece not in expected]
             if odd:
-                yield f"build/how {name} is built", f"{name} has {odd[0]}, unlike by {other}"
+                yield f"build/{name}", f"{name} has {odd[0]}, unlike by {other}"
 
 
 def _layers(part: Any) -> Iterator[str]:
@@ -59,13 +59,13 @@ def _layers(part: Any) -> Iterator[str]:
             yield f"the layer {layer}"
 
 
-def _key_orders(space: Any) -> Iterator[str]:
+def key_orders(space: Any) -> Iterator[str]:
     """The order of a Dict space's keys decides how its observations are flattened."""
     parts = getattr(getattr(space, "original_space", space), "spaces", ())
     if isinstance(parts, dict):
         yield f"observations in the order {', '.join(map(str, parts))}"
     for part in parts.values() if isinstance(parts, dict) else parts:
-        yield from _key_orders(part)
+        yield from key_orders(part)
 
 
 def check(stored: Stored, builder: str | None, forced: dict[str, Any]) -> dict[str, Any]:
@@ -85,7 +85,8 @@ def check(stored: Stored, builder: str | None, forced: dict[str, Any]) -> dict[s
     for name, found in faults.items():
         excused = [key for key in found if _is_among(key, found[key], own.get(name, {}))]
         if excused:
-            what = found["error"] if "error" in excused else f"loses {_sections(excused)}"
+            told = [found[key] for key in excused if key.startswith(("error", "build"))]
+            what = told[0] if told else f"loses {_sections(excused)}"
             # With no route left that brings the agent back, Ray's fault is the user's problem.
             verdict = notes if restores_weights else problems
             verdict.append(f"{name}, even on this Ray's own checkpoints: {what}")

@@ -9,12 +9,14 @@ import hashlib
 from typing import Any, Dict, Iterator, Mapping
 
 import numpy as np
+import ray
 
-from .acting import _local_runner as local_runner
+from .acting import local_runner as local_runner
 from .stored import Stored, folders, read
 
 Snapshot = Dict[str, Any]
 
+RELEASE = tuple(map(int, ray.__version__.split(".")[:2]))
 NAN = "<values that include NaN>"
 ITERATION = "counter/iteration"
 STEPS = "counter/environment steps"
@@ -42,7 +44,8 @@ def fingerprint(value: Any) -> Any:
 def leaves(value: Any, name: str) -> Iterator[tuple[str, Any]]:
     if isinstance(value, (Mapping, list, tuple)):
         for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from leaves(part, f"{name}/{key}")
+            steps = key if isinstance(key, tuple) else [key]
+            yield from leaves(part, "/".join(map(str, [name, *steps])))
     else:
         yield name, value
 
@@ -206,6 +209,8 @@ def _of_progress(iteration: Any, counters: Any, metrics: Any, runner: Any) -> Sn
             if "lifetime" in name and "throughput" not in name:
                 found[name] = statistic.peek()
         places = (f"counter/env_runners/{_LIFETIME_STEPS}", f"counter/{_LIFETIME_STEPS}")
+        # Before 2.40 the first of these counts steps twice, and Ray goes by the other.
+        places = places[:: 1 if RELEASE >= (2, 40) else -1]
         found[STEPS] = next(filter(None, map(found.get, places)), found[STEPS])
     # Ray makes a counter when it first reads it, so zero and absent are alike.
     counts = {name: fingerprint(count) for name, count in found.items() if count is not None}

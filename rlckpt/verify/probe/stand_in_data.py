@@ -49,16 +49,17 @@ def _reader(context: Any) -> Any:
     class Reader(InputReader):  # type: ignore[misc]
         def next(self) -> Any:
             policy = context.worker.get_policy()
-            seen = np.array(_some(policy.observation_space, _LENGTH + 1))
-            ended = np.arange(_LENGTH) == _LENGTH - 1
+            rows = policy.config["train_batch_size"]  # CQL learns from no other number.
+            seen = np.array(_some(policy.observation_space, rows + 1))
+            ended = np.arange(rows) == rows - 1
             columns = {
                 "obs": seen[:-1],
                 "new_obs": seen[1:],
-                "actions": np.array(_some(policy.action_space, _LENGTH)),
-                "rewards": np.linspace(0, 1, _LENGTH, dtype=np.float32),
+                "actions": np.array(_some(policy.action_space, rows)),
+                "rewards": np.linspace(0, 1, rows, dtype=np.float32),
                 getattr(SampleBatch, "TERMINATEDS", "dones"): ended,
                 "truncateds": np.zeros_like(ended),
-                **dict.fromkeys(("eps_id", "agent_index", "unroll_id"), np.zeros(_LENGTH, int)),
+                **dict.fromkeys(("eps_id", "agent_index", "unroll_id"), np.zeros(rows, int)),
             }
             return policy.postprocess_trajectory(SampleBatch(columns))
 

@@ -8,15 +8,14 @@ import random
 from types import CodeType, SimpleNamespace
 from typing import Any, Callable, Iterator
 
-import ray
-
 from . import acting
 from .acting_spaces import draw, for_space, kind_of
 from .failures import MissingCodeError
 from .settings import entries
+from .snapshot import RELEASE
 from .stored import DEFAULT, Stored, constructor_arguments
 
-_USES_GYM = tuple(map(int, ray.__version__.split(".")[:2])) < (2, 3)
+_USES_GYM = RELEASE < (2, 3)
 gym: Any = importlib.import_module("gym" if _USES_GYM else "gymnasium")
 _EPISODE_LENGTH = 20
 
@@ -38,14 +37,7 @@ def make_stand_in(stored: Stored, known_agents: list[Any]) -> Callable[[Any], An
 
 
 def _policy_spaces(stored: Stored) -> dict[str, tuple[Any, Any]]:
-    from ray.rllib.policy.policy import PolicySpec
-
-    found = {}
-    for name, state in stored.policies.items():
-        spec = state.get("policy_spec") or stored.worker["policy_specs"][name]
-        spec = PolicySpec.deserialize(spec) if isinstance(spec, dict) else spec
-        seen = spec.observation_space
-        found[name] = getattr(seen, "original_space", seen), spec.action_space
+    found = stored.policy_spaces()
     if not found and stored.module_root:
         from .routes import load_modules
 
@@ -78,7 +70,7 @@ def _find_agents(stored: Stored, policies: list[str], known: list[Any]) -> dict[
     for candidates in (known, words + numbered, list(numbers)):
         found: dict[Any, str] = {}
         for agent in candidates:
-            chosen = set(acting._policies_of(agent, subject, runner))
+            chosen = set(acting.policies_of(agent, subject, runner))
             if chosen <= set(policies) and (candidates is known or chosen - set(found.values())):
                 found[agent] = min(chosen - set(found.values()) or chosen)
         best = max(best, found, key=lambda seats: len(set(seats.values())))

@@ -49,24 +49,32 @@ def arrange(stored: Stored, agents: list[Any]) -> tuple[list[str], dict[str, Any
     return list(dict.fromkeys(notes)), forced
 
 
-def force(settings: dict[str, Any]) -> None:
+def force(settings: dict[str, Any], algorithm_class: Any) -> None:
     """Have every algorithm that is built from now on use those of `settings` that it knows."""
     base = algorithm_base()
-    construct = base.__init__
+    # A deprecated class keeps its parent's constructor, and would never see the new one.
+    for owner in {base, *getattr(algorithm_class, "__mro__", ())}:
+        is_rays = issubclass(owner, base) and owner.__module__.startswith("ray.")
+        if is_rays and "__init__" in vars(owner):
+            owner.__init__ = _forcing(owner.__init__, settings)
 
+
+def _forcing(construct: Any, settings: dict[str, Any]) -> Any:
     @functools.wraps(construct)
     def construct_with_settings(self: Any, config: Any = None, *args: Any, **kwargs: Any) -> None:
-        config = copy.copy(config)
+        config = copy.copy(config) or {}
         held = config if isinstance(config, dict) else vars(config)
+        # A retired setting holds -1, and raises on any other value.
         held.update({key: value for key, value in settings.items() if held.get(key, -1) != -1})
         if "env" in settings:
             kwargs.pop("env", None)
             held["env"] = settings["env"]
-            if held.get("evaluation_config") and "env" in entries(held["evaluation_config"]):
-                held["evaluation_config"] = {**held["evaluation_config"], "env": settings["env"]}
+            evaluation = entries(held.get("evaluation_config") or {})
+            if "env" in evaluation:
+                held["evaluation_config"] = {**evaluation, "env": settings["env"]}
         construct(self, config, *args, **kwargs)
 
-    base.__init__ = construct_with_settings
+    return construct_with_settings
 
 
 def _with_evaluation(settings: dict[str, Any]) -> Iterator[tuple[str, Any]]:

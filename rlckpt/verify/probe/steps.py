@@ -24,7 +24,9 @@ def run(request: dict[str, Any]) -> dict[str, Any]:
         stored = Stored(request["path"], request.get("algorithm"))
         agents = [agent for agent, _ in (request.get("questions") or {}).get("agents", [])]
         notes, forced = stand_ins.arrange(stored, agents)
-        stand_ins.force({**request.get("local", {}), **forced})
+        if user_code.missing:  # Its classes have been replaced since.
+            stored = Stored(request["path"], request.get("algorithm"))
+        stand_ins.force({**request.get("local", {}), **forced}, stored.algorithm_class)
         request = {**request, "forced": forced, "synthetic": stand_ins.SYNTHETIC_DATA in notes}
         reply = _JOBS[request["job"]](stored, request)
     except (Exception, SystemExit) as error:
@@ -100,11 +102,13 @@ def _portrait(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
     else:
         live, parts, configs = {}, subject if stored.kind == "policy" else {}, {}
     configs.update((name, settings.effective(policy.config)) for name, policy in parts.items())
+    spaces = stored.policy_spaces()
     portrait = {
         # What Ray does not bring back of its own files still counts as the agent's.
         "state": {**live, **held},
         "moments": {} if stored.kind == "module" else snapshot.moments(subject),
         "settings": configs,
+        "orders": {name: [*loading.key_orders(seen)] for name, (seen, _) in spaces.items()},
         "stack": "new" if not parts else "hybrid" if stored.modules else "old",
     }
     questions = request.get("questions")
@@ -127,7 +131,7 @@ def _train(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
     try:
         return training.check_algorithm(subject)
     except Exception as error:
-        if not request["synthetic"]:
+        if isinstance(error, NotRunError) or not request["synthetic"]:
             raise
         reason = f"its data cannot be read here, and random episodes will not do: {one_line(error)}"
         raise NotRunError(reason) from error

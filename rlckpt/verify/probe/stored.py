@@ -6,6 +6,7 @@ import importlib
 import io
 import json
 import re
+from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
@@ -144,6 +145,22 @@ class Stored:
         for name, folder in {part.name: part for part in parts}.items() or [(DEFAULT, root)]:
             self.modules[name] = read(next(folder.glob(_STATE_FOLDER), folder) / "module_state")
 
+    def policy_spaces(self) -> dict[str, tuple[Any, Any]]:
+        """Each policy's spaces of observations, before preprocessing, and of actions."""
+        from ray.rllib.policy.policy import PolicySpec
+
+        found = {}
+        for name, state in self.policies.items():
+            stored = state.get("policy_spec") or self.worker["policy_specs"][name]
+            spec = PolicySpec.deserialize(stored) if isinstance(stored, dict) else stored
+            seen = getattr(spec.observation_space, "original_space", spec.observation_space)
+            if isinstance(stored, dict):
+                written = stored["observation_space"]
+                written = written.get("original_space", written)
+                seen = _in_stored_order(seen, written.get("space", written))
+            found[name] = seen, spec.action_space
+        return found
+
     def config_copies(self) -> dict[str, Any]:
         """Every whole config that Ray reads when it loads this, by its place."""
         copies = {"the algorithm": self.config}
@@ -179,3 +196,15 @@ def _algorithm_named(name: str) -> Any:
         )
     except (ImportError, StopIteration):
         return get_trainable_cls(name)
+
+
+def _in_stored_order(space: Any, stored: dict[str, Any]) -> Any:
+    """Ray sorts a Dict space's keys as it reads them, which no environment does to its own."""
+    parts = stored.get("spaces")
+    if isinstance(parts, dict):
+        space.spaces = OrderedDict(
+            (key, _in_stored_order(space.spaces[key], part)) for key, part in parts.items()
+        )
+    elif parts:
+        space.spaces = tuple(map(_in_stored_order, space.spaces, parts))
+    return space
