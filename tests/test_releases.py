@@ -156,13 +156,17 @@ print(json.dumps([offered(*each) for each in json.load(sys.stdin)]))
 def test_has_agrees_with_real_imports():
     release = resolve("2.40")
     areas = ("ray.rllib.connectors", "ray.rllib.utils.f", "ray.rllib.algorithms.algorithm")
-    names = [
-        (module, name)
-        for table in ("names", "members")
-        for module, listed in store.read(table).items()
-        if module.startswith(areas)
-        for name in " ".join(listed.values()).split()
-    ]
+    # Whatever a checkpoint from an earlier release may name.
+    names = sorted(
+        {
+            (module, name)
+            for table in ("names", "members")
+            for module in store.read(table)
+            if module.startswith(areas)
+            for earlier in map(resolve, ("2.2", "2.5", "2.9", "2.24", "2.39"))
+            for name in store.names(table, module, earlier.version)
+        }
+    )
     command = [ensure(release), "-c", REALLY_OFFERED]
     answer = subprocess.run(command, input=json.dumps(names), capture_output=True, text=True)
     real = json.loads(answer.stdout.splitlines()[-1])

@@ -138,6 +138,8 @@ def _class(node: ast.ClassDef) -> _Class:
     body = list(_run_on_import(node.body))
     definitions = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
     routines = {member.name for member in body if isinstance(member, definitions)}
+    # Python mangles a private name, so it cannot be reached as it is written.
+    routines = {name for name in routines if not name.startswith("__") or name.endswith("__")}
     members = routines.union(*map(_assigned, body))
     bases = [base.value if isinstance(base, ast.Subscript) else base for base in node.bases]
     return _Class([base.id for base in bases if isinstance(base, ast.Name)], members, routines)
