@@ -11,7 +11,6 @@ from rlckpt.formats.graph import mapping
 from rlckpt.rules import (
     AddKeys,
     DropKey,
-    Harmless,
     Migration,
     Refuse,
     RenameKey,
@@ -70,7 +69,7 @@ MIGRATION = Migration(
     RenameKey("worker_restore_timeout_s", to="env_runner_restore_timeout_s"),
     Transform("num_workers", spell_num_workers, why="exploration still reads it by that name"),
     DropKey("auto_wrap_old_gym_envs", why="environments must now follow gymnasium's API"),
-    Harmless("disable_env_checking", why="ignored for now, and honoured again by later releases"),
+    DropKey("disable_env_checking", why="environments are no longer checked"),
     AddKeys("_evaluation_parallel_to_training_wo_thread", why="its default changes nothing"),
     SetKey(
         "_model_config_dict.uses_new_env_runners",
