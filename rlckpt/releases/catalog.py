@@ -68,8 +68,15 @@ class Catalog:
         ordered = {str(version): self.releases[version] for version in sorted(self.releases)}
         entries = {version: facts.entry for version, facts in ordered.items()}
         _write(folder / "releases.json", entries, depth=1)
-        for name in {name for facts in ordered.values() for name in facts.configs}:
-            _write(folder / f"config.{name}.json", _timeline(name, ordered), depth=3)
+        configs = {
+            folder / f"config.{name}.json": name
+            for facts in ordered.values()
+            for name in facts.configs
+        }
+        for file, name in configs.items():
+            _write(file, _timeline(name, ordered), depth=3)
+        for file in set(folder.glob("config.*.json")) - configs.keys():
+            file.unlink()
         names = {version: facts.names for version, facts in ordered.items()}
         listed = set[Name]().union(*names.values())
         members = {name for name in listed if "." in name[1]}
