@@ -27,6 +27,7 @@ from rlckpt.rules import (
 from . import _counters
 from . import _new_stack as tree
 from ._msgpack import LOADABLE_MSGPACK
+from ._parameter_numbers import WRAP_NUMBERS
 from ._previous_action import PLAIN_ACTION_SIZE
 from ._reset import ResetKeys
 
@@ -279,6 +280,7 @@ MIGRATION = Migration(
 STANDING = Migration(
     LOADABLE_MSGPACK,
     PLAIN_ACTION_SIZE,
+    WRAP_NUMBERS,
     Transform(
         "offline-restore",
         _refuse_offline,

@@ -12,6 +12,7 @@ from rlckpt.rules import DropKey, Harmless, Migration, Step, Transform, change, 
 
 from . import _joint_critic
 from ._new_stack import model_configs
+from ._parameter_numbers import UNWRAP_NUMBERS
 
 
 def _extend_model_configs(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
@@ -32,6 +33,7 @@ def _uses_rays_modules(checkpoint: Checkpoint) -> bool:
 
 
 MIGRATION = Migration(
+    UNWRAP_NUMBERS,
     DropKey(
         "logger_creator",
         "logger_config",

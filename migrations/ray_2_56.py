@@ -1,8 +1,11 @@
-"""Ray 2.56: custom resources for learners and for the main process."""
+"""Ray 2.56: optimizers are restored whole again, and learners get custom resources."""
 
 from rlckpt.rules import AddKeys, Harmless, Migration
 
+from ._parameter_numbers import UNWRAP_NUMBERS
+
 MIGRATION = Migration(
+    UNWRAP_NUMBERS,
     AddKeys(
         "custom_resources_per_learner",
         "custom_resources_for_main_process",

@@ -1,5 +1,7 @@
 """Ray 2.40 to 2.61, on checkpoints that real Ray wrote. Rare cases are edits of those."""
 
+import pickle
+
 import numpy as np
 import pytest
 from conftest import FIXTURES
@@ -12,6 +14,7 @@ from rlckpt.checkpoint.spaces import decode_array
 from rlckpt.findings import Kind
 from rlckpt.formats.arrays import as_array, scalar
 from rlckpt.formats.graph import Call, Global, attributes, dig, mapping
+from rlckpt.formats.pickle_writer import dumps
 from rlckpt.formats.values import name_of, same
 from rlckpt.upgrade.plan import Options, plan
 
@@ -275,6 +278,21 @@ def test_each_optimizer_is_labelled_with_its_module():
         for name, each in optimizers(migrated("2.40.0/ppo-multi-agent-new")).items()
     }
     assert labels == {"scout_default_optimizer": "scout", "guard_default_optimizer": "guard"}
+
+
+def test_parameter_numbers_are_out_of_rays_reach_until_2_56():
+    def group(checkpoint):
+        return dig(optimizers(checkpoint), "default_policy_default_optimizer", "state")[
+            "param_groups"
+        ][0]
+
+    checkpoint = migrated("2.41.0/ppo-msgpack-new", "2.55")
+    assert checkpoint.state_file("learner_group/learner/state").endswith(".pkl")
+    loaded = pickle.loads(dumps(group(checkpoint)))
+    assert loaded["params"].dtype == object
+    assert list(loaded["params"]) == list(range(8))
+    unwrapped = group(migrated(checkpoint))
+    assert (unwrapped["params"], unwrapped["betas"]) == (list(range(8)), (0.9, 0.999))
 
 
 def test_superseded_state_is_gone():
