@@ -196,11 +196,10 @@ def _obstacles(
 
 
 def _serialize_spec(spec: Any, config: dict[Any, Any]) -> Any:
+    """The class stays a class, which Ray takes as readily as the name that it would write."""
     kind, observations, actions, overrides = (dig(spec, name) for name in SPEC_FIELDS)
     if isinstance(spec, Call):  # with connectors on, Ray 2.0 has serialized it already
         observations, actions = serialize_space(observations), serialize_space(actions)
-    if isinstance(kind, Global) and kind.module.startswith("ray.rllib.algorithms."):
-        kind = kind.name  # Ray looks its own policies up by name
     local = {"worker_index": 0, "tf_session_args": config.get("local_tf_session_args", {})}
     own = merged(merged(config, local), mapping(overrides))
     # Through bytes, so that the policy's file shares no node with the algorithm's.

@@ -12,7 +12,9 @@ from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.spaces import decode_array, read_space
 from rlckpt.formats.arrays import as_array
-from rlckpt.formats.graph import Call, Global, attributes, dig, walk
+from rlckpt.formats.graph import Call, Fold, Global, attributes, dig, walk
+from rlckpt.formats.pickle_reader import unfold
+from rlckpt.formats.pickle_writer import dumps
 from rlckpt.formats.values import name_of, same
 from rlckpt.upgrade.plan import Options, plan
 from rlckpt.upgrade.source import identify
@@ -85,7 +87,7 @@ def test_a_single_file_takes_the_form_of_a_native_checkpoint(source, native):
     assert ours.config.entries.keys() == rays.config.entries.keys()
     assert ours["rllib_checkpoint.json"].keys() == rays["rllib_checkpoint.json"].keys()
     spec, native_spec = (each[POLICY]["policy_spec"] for each in (ours, rays))
-    assert spec["policy_class"] == native_spec["policy_class"] == "PPOTorchPolicy"
+    assert spec["policy_class"].name == native_spec["policy_class"] == "PPOTorchPolicy"
     assert set(native_spec["config"]) - set(spec["config"]) <= {"policies", "__policy_id"}
 
 
@@ -115,6 +117,15 @@ def test_the_files_of_a_split_share_nothing_that_a_later_rule_could_edit_twice()
         for each in (checkpoint[STATE], checkpoint[POLICY]["policy_spec"])
     )
     assert not state & spec
+
+
+@pytest.mark.parametrize("stop", ["2.0", "2.1", "2.2", "2.3", "2.4"])
+@pytest.mark.parametrize("fixture", ["1.13.0/dqn-replay", "1.13.0/ppo-multi-agent"])
+def test_a_stop_on_the_way_changes_nothing(fixture, stop, tmp_path):
+    halfway = rlckpt.migrate(FIXTURES / fixture, to=stop, output=tmp_path / "halfway").output
+    resumed = migrated(Checkpoint.open(halfway), python="3.11")
+    direct = migrated(fixture, python="3.11")
+    assert [name for name in direct.nodes if not same(direct[name], resumed[name])] == []
 
 
 def test_ray_2_0_gets_the_single_file_that_its_restore_reads():
@@ -390,6 +401,18 @@ def test_replayed_steps_have_the_columns_of_new_ones(fixture):
         }
         assert numbers(batch.entries["truncateds"]) == [False]
         assert "num_grad_updates" in attributes(batch)
+
+
+def test_every_step_of_a_long_buffer_is_converted(copy_of, tmp_path):
+    trial = copy_of("2.0.0/dqn-replay")
+    checkpoint = Checkpoint.open(trial)
+    stored = batches(checkpoint)
+    stored[:] = [replace(batch, entries=dict(batch.entries)) for batch in stored * 40]
+    (trial / TRIAL / "checkpoint-2").write_bytes(dumps(checkpoint["checkpoint-2"]))
+    assert isinstance(batches(Checkpoint.open(trial))[-1], Fold)
+    output = rlckpt.migrate(trial, to="2.5", output=tmp_path / "out").output
+    converted = unfold(batches(Checkpoint.open(output)))
+    assert ["terminateds" in batch.entries for batch in converted] == [True] * len(stored)
 
 
 def test_input_branches_that_ray_2_0_never_saved_block():
