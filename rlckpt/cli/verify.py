@@ -5,8 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Exit, Option, confirm
 
@@ -16,20 +15,24 @@ from rlckpt.cli.output import line, paragraph, print_json, progress, table
 
 if TYPE_CHECKING:
     from rlckpt.commands.verify import VerifyReport
+    from rlckpt.verify.report import Level
 
 _STYLES = {"passed": "green", "failed": "bold red", "not run": "yellow"}
 
 
 def verify(
-    path: options.CheckpointPath = Path(),
+    path: options.CheckpointPath = ".",
     to: options.To = None,
     against: Annotated[
-        Path | None, Option(metavar="ORIGINAL", help="The checkpoint that it must act like.")
+        str | None, Option(metavar="ORIGINAL", help="The checkpoint that it must act like.")
     ] = None,
     level: Annotated[
         str, Option(metavar="STEP", help="The last step to run: config, load, act or train.")
     ] = "train",
     python: options.Python = None,
+    against_python: Annotated[
+        str | None, Option(metavar="VERSION|PATH", help="The Python that runs the original.")
+    ] = None,
     from_release: options.From = None,
     imports: options.Imports = None,
     config: Annotated[
@@ -49,8 +52,9 @@ def verify(
             path,
             to=to,
             against=against,
-            level=level,
+            level=cast("Level", level),
             python=python,
+            against_python=against_python,
             imports=imports or (),
             config=config,
             from_release=from_release,
@@ -73,7 +77,7 @@ def interaction(trusted: bool) -> Iterator[dict[str, Any]]:
     with ExitStack() as spinner:
         say = spinner.enter_context(progress())
 
-        def ask(root: Path, code: list[str]) -> bool:
+        def ask(root: object, code: list[str]) -> bool:
             nonlocal say
             spinner.close()
             line(f"Loading {root} runs this code, with your rights:", stderr=True)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
+from rlckpt.checkpoint.storage import PathLike
 from rlckpt.verify.report import Level, StepResult, VerifyReport
-from rlckpt.verify.verifier import DEFAULT_TIMEOUT, PathLike, Trust, Verifier
+from rlckpt.verify.verifier import DEFAULT_TIMEOUT, Trust, Verifier
 
 __all__ = ["StepResult", "Verifier", "VerifyReport", "verify"]
 
@@ -17,6 +18,7 @@ def verify(
     against: PathLike | None = None,
     level: Level = "train",
     python: str | None = None,
+    against_python: str | None = None,
     imports: Iterable[str] = (),
     config: str | None = None,
     from_release: str | None = None,
@@ -35,6 +37,7 @@ def verify(
             against=against,
             level=level,
             python=python,
+            against_python=against_python,
             config=config,
             from_release=from_release,
         )

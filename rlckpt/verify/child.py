@@ -39,18 +39,19 @@ class Probe:
         self.interpreter = interpreter
         self._versions: Reply | None = None
         self._scratch = tempfile.TemporaryDirectory(prefix="rlckpt-", ignore_cleanup_errors=True)
-        self._log = Path(self._scratch.name, "output.log")
+        self.scratch = Path(self._scratch.name).resolve()
+        self._log = self.scratch / "output.log"
         reading, writing = os.pipe()
         self._replies = os.fdopen(reading)
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
-                [interpreter, _PROBE, str(writing)],
+                [interpreter, _PROBE, str(writing), self.scratch],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
                 pass_fds=[writing],
-                cwd=self._scratch.name,
-                env=_environment(self._scratch.name),
+                cwd=self.scratch,
+                env=_environment(str(self.scratch)),
                 start_new_session=True,
                 text=True,
             )

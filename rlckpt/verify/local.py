@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
-from rlckpt.checkpoint import agent, staging
+from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.releases import Release
@@ -30,10 +29,8 @@ LOCAL_SETTINGS: dict[str, Any] = {
 }
 
 
-def localize(
-    checkpoint: Checkpoint, source: Source, target: Release, folder: Path
-) -> list[Finding]:
-    """Edit the checkpoint in memory and write it into `folder`, if it needs any edit."""
+def localize(checkpoint: Checkpoint, source: Source, target: Release) -> list[Finding]:
+    """Edit the checkpoint in memory, if it needs that to run here."""
     needed = [
         Set(key, value, checked=False)
         for key, value in LOCAL_SETTINGS.items()
@@ -43,7 +40,4 @@ def localize(
     if refuses_local_learner and agent.stack(checkpoint) == "new":
         needed.append(Set("_validate_config", False, checked=False))
     own = source.platform
-    findings = run([Cpu(), *needed], checkpoint, Step(own.release, own.release, own, own, None))
-    if findings:
-        staging.write_files(checkpoint, folder)
-    return findings
+    return run([Cpu(), *needed], checkpoint, Step(own.release, own.release, own, own, None))

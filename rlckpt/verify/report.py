@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Literal
 
+from rlckpt.checkpoint.storage import Location
 from rlckpt.rules import Platform
 
 Level = Literal["config", "load", "act", "train"]
@@ -31,9 +31,9 @@ class StepResult:
 
 @dataclass(frozen=True)
 class VerifyReport:
-    path: Path
+    path: Location
     target: Platform
-    against: Path | None
+    against: Location | None
     level: Level
     steps: list[StepResult]
     """All four, in order."""

@@ -11,16 +11,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from rlckpt.checkpoint import agent
+from rlckpt.checkpoint import agent, staging
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.config import DICT_SPELLINGS
+from rlckpt.checkpoint.layout import SINGLE_FILE
 from rlckpt.checkpoint.locate import locate
 from rlckpt.checkpoint.record import read_history
+from rlckpt.checkpoint.storage import Location, PathLike
 from rlckpt.errors import RlckptError
-from rlckpt.formats.values import same
-from rlckpt.releases import Release, minors
-from rlckpt.rules import DEPRECATED, Platform
-from rlckpt.rules.step import facts_of
+from rlckpt.rules import Platform
 from rlckpt.upgrade.plan import require_whole
 from rlckpt.upgrade.registry import renames
 from rlckpt.upgrade.source import Source, identify
@@ -32,10 +31,10 @@ from rlckpt.verify.local import LOCAL_SETTINGS, localize
 from rlckpt.verify.probe.acting_compare import compare
 from rlckpt.verify.probe.differences import some
 from rlckpt.verify.report import LEVELS, Level, StepResult, VerifyReport
+from rlckpt.verify.stale_keys import with_stale_keys
 from rlckpt.verify.trust import code_to_trust
 
-PathLike = str | os.PathLike[str]
-Trust = bool | Callable[[Path, list[str]], bool]
+Trust = bool | Callable[[Location, list[str]], bool]
 """Whether to run a checkpoint's code, or a function that decides given the list of it."""
 
 DEFAULT_TIMEOUT = 600.0
@@ -46,7 +45,7 @@ _OPEN_PROBES = 3  # Each holds Ray and torch in memory.
 class _Subject:
     """A checkpoint, ready for the probe."""
 
-    root: Path
+    root: Location
     source: Source
     target: Platform
     framework: str
@@ -67,9 +66,10 @@ class Verifier:
         progress: Callable[[str], None] = lambda message: None,
     ) -> None:
         self._imports = [_absolute(name) for name in imports]
-        self._trust, self._timeout, self._progress = trust, timeout, progress
+        self._trust, self._progress = trust, progress
+        self.timeout = timeout
         self._probes: dict[Path, Probe] = {}
-        self._portraits: dict[tuple[Path, str | None], Portrait] = {}
+        self._portraits: dict[tuple[object, ...], Portrait] = {}
 
     def __enter__(self) -> Verifier:
         return self
@@ -86,6 +86,7 @@ class Verifier:
         against: PathLike | None = None,
         level: Level = "train",
         python: str | None = None,
+        against_python: str | None = None,
         config: str | None = None,
         from_release: str | None = None,
     ) -> VerifyReport:
@@ -94,12 +95,19 @@ class Verifier:
             raise RlckptError(f"there is no level {level}", hint=f"use {', '.join(LEVELS)}")
         if config and ":" not in config:
             raise RlckptError(f"--config {config} names no function", hint="write module:function")
+        builder = config and _absolute(config)
         wanted = LEVELS[: LEVELS.index(level) + 1]
-        original = None if against is None else _original(against)
+        original = None
+        if against is not None:
+            original = Path(str(against)) if _is_answers(against) else locate(against)
+        checkpoint = Checkpoint.open(path)
+        source = identify(checkpoint, None if original else from_release)
         steps: list[StepResult] = []
-        with self._subject(path, to, python, None if original else from_release) as subject:
+        with self._subject(checkpoint, source, _target(source, to, python)) as subject:
             # The two releases start up side by side.
-            drawn = self.portrait(original, from_release) if original and "act" in wanted else None
+            drawn = None
+            if original and "act" in wanted:
+                drawn = self.portrait(original, from_release, against_python)
             stopped = None
             for name in LEVELS:
                 if stopped or name not in wanted:
@@ -109,30 +117,36 @@ class Verifier:
                 if name == "act":
                     steps.append(self._act(subject, drawn))
                     continue
-                reply = self._ask(subject, name, drawn, builder=config and _absolute(config))
-                steps.append(_result(name, _with_stale_keys(reply, subject)))
+                reply = self._ask(subject, name, drawn, builder=builder)
+                reply = with_stale_keys(reply, source.algorithm, subject.target.release)
+                steps.append(_result(name, reply))
                 if "error" in reply:
                     stopped = f"{name} failed"
         notes = list(dict.fromkeys(subject.notes))
         return VerifyReport(subject.root, subject.target, original, level, steps, notes)
 
-    def portrait(self, path: PathLike, from_release: str | None = None) -> Portrait:
+    def portrait(
+        self, path: PathLike, from_release: str | None = None, python: str | None = None
+    ) -> Portrait:
         """An agent's `answers`, state and settings under the Ray and Python that wrote it.
 
         If that Ray cannot load it, there is an `error` instead. Each is drawn only once.
         """
-        root = _original(path)
-        if root.is_file():
-            return _recorded(root)
-        if (root, from_release) not in self._portraits:
-            with self._subject(root, None, None, from_release, own=True) as subject:
-                self._progress(f"act: {root.name} under Ray {subject.target.release}")
-                self._portraits[root, from_release] = {
+        if _is_answers(path):
+            return _recorded(Path(str(path)))
+        checkpoint = Checkpoint.open(path)
+        key = (staging.digest(checkpoint), from_release, python)
+        if key not in self._portraits:
+            source = identify(checkpoint, from_release)
+            own = resolve_target(source.platform, str(source.platform.release), python)
+            with self._subject(checkpoint, source, own) as subject:
+                self._progress(f"act: {checkpoint.root.name} under Ray {own.release}")
+                self._portraits[key] = {
                     **self._ask(subject, "portrait"),
-                    "release": subject.target.release,
-                    "migrations": len(read_history(root)),
+                    "release": own.release,
+                    "migrations": len(read_history(checkpoint.root)),
                 }
-        return self._portraits[root, from_release]
+        return self._portraits[key]
 
     def _act(self, subject: _Subject, original: Portrait | None) -> StepResult:
         if original is None:
@@ -158,7 +172,7 @@ class Verifier:
         spelled = {DICT_SPELLINGS.get(key, key): value for key, value in LOCAL_SETTINGS.items()}
         reply = subject.probe.ask(
             job,
-            timeout=self._timeout,
+            timeout=self.timeout,
             path=str(subject.loaded_from),
             algorithm=subject.source.algorithm,
             framework=subject.framework,
@@ -174,26 +188,23 @@ class Verifier:
 
     @contextmanager
     def _subject(
-        self,
-        path: PathLike,
-        to: str | None,
-        python: str | None,
-        from_release: str | None,
-        own: bool = False,
+        self, checkpoint: Checkpoint, source: Source, target: Platform
     ) -> Iterator[_Subject]:
-        checkpoint = Checkpoint.open(path)
         require_whole(checkpoint)
-        source = identify(checkpoint, from_release)
-        target = _target(source, str(source.platform.release) if own else to, python)
         self._require_trust(checkpoint)
-        framework = agent.framework(checkpoint)
+        root, framework = checkpoint.root, agent.framework(checkpoint)
         probe = self._probe(target, framework)
-        with tempfile.TemporaryDirectory(prefix="rlckpt-") as scratch:
-            subject = _Subject(checkpoint.root, source, target, framework, probe, checkpoint.root)
-            if edits := localize(checkpoint, source, target.release, Path(scratch)):
-                done = "; ".join(dict.fromkeys(edit.summary for edit in edits))
+        with tempfile.TemporaryDirectory(dir=probe.scratch, ignore_cleanup_errors=True) as scratch:
+            subject = _Subject(root, source, target, framework, probe, Path(scratch))
+            edits = localize(checkpoint, source, target.release)
+            if done := "; ".join(dict.fromkeys(edit.summary for edit in edits)):
                 subject.notes.append(f"verified in one process, on a scratch copy: {done}")
-                subject.loaded_from = Path(scratch)
+            # The config of a single-file checkpoint may lie outside its folder.
+            whole = not any(map(SINGLE_FILE.fullmatch, checkpoint.files))
+            if isinstance(root, Path) and whole and not edits:
+                subject.loaded_from = root
+            else:
+                staging.write_files(checkpoint, subject.loaded_from)
             yield subject
 
     def _require_trust(self, checkpoint: Checkpoint) -> None:
@@ -215,9 +226,8 @@ class Verifier:
         return probe
 
 
-def _original(path: PathLike) -> Path:
-    is_answers = str(path).endswith(".answers.json") and os.path.isfile(path)
-    return Path(path).resolve() if is_answers else locate(path)
+def _is_answers(path: PathLike) -> bool:
+    return str(path).endswith(".answers.json") and os.path.isfile(str(path))
 
 
 def _recorded(file: Path) -> Portrait:
@@ -233,7 +243,12 @@ def _recorded(file: Path) -> Portrait:
 
 def _absolute(name: str) -> str:
     """`module` or `file.py`, with any `:function`, for a child that runs in another folder."""
-    return os.path.abspath(name) if name.endswith(".py") or ".py:" in name else name
+    module = name if name.endswith(".py") else name.rpartition(":")[0]
+    if not module.endswith(".py"):
+        return name
+    if not os.path.isfile(module):
+        raise RlckptError(f"{module} does not exist", hint="give a source file, or a module's name")
+    return os.path.abspath(name)
 
 
 def _target(source: Source, to: str | None, python: str | None) -> Platform:
@@ -255,31 +270,3 @@ def _result(name: Level, reply: Reply) -> StepResult:
     if "not_run" in reply:
         return StepResult(name, "not run", reply["not_run"], notes=notes)
     return StepResult(name, "passed", reply["summary"], notes=notes)
-
-
-def _with_stale_keys(reply: Reply, subject: _Subject) -> Reply:
-    """A key that Ray ignores is a fault if it once read it. Any other may be the user's own."""
-    release, algorithm = subject.target.release, subject.source.algorithm
-    places: dict[str, str] = {}
-    for place, keys in reply.get("unread", {}).items():
-        places = {**dict.fromkeys(keys, place), **places}
-    stale = {key: last for key in places if (last := _last_reader(key, algorithm, release))}
-    problems = [
-        f"{places[key]} holds {key}, which Ray ignores: {last.minor} last read it"
-        for key, last in stale.items()
-    ]
-    others = ", ".join(some([key for key in places if key not in stale]))
-    notes = [f"settings that Ray itself does not know: {others}"] if others else []
-    return {
-        **reply,
-        "problems": reply.get("problems", []) + some(problems),
-        "notes": reply.get("notes", []) + notes,
-    }
-
-
-def _last_reader(key: str, algorithm: str | None, target: Release) -> Release | None:
-    for release in reversed([each for each in minors() if each.minor != target.minor]):
-        facts = facts_of(release, algorithm) if release < target else None
-        if facts and key in facts.facts["defaults"] and not same(facts.default(key), DEPRECATED):
-            return release
-    return None

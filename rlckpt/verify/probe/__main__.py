@@ -1,4 +1,4 @@
-"""Start the probe under Ray's interpreter: `python path/to/probe REPLY_FD`.
+"""Start the probe under Ray's interpreter: `python path/to/probe REPLY_FD SCRATCH`.
 
 That interpreter has no rlckpt, and must not see the packages beside it. So this folder is loaded
 as a package of its own, and taken off the path, where its modules would hide the user's.
@@ -14,4 +14,4 @@ if __name__ == "__main__":
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != folder]
     package = sys.modules["rlckpt_probe"] = ModuleType("rlckpt_probe")
     package.__path__ = [folder]
-    importlib.import_module("rlckpt_probe.server").serve(int(sys.argv[1]))
+    importlib.import_module("rlckpt_probe.server").serve(int(sys.argv[1]), sys.argv[2])

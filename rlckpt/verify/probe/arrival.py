@@ -11,18 +11,7 @@ from .differences import ABSENT, brief, same
 from .snapshot import Snapshot
 from .stored import DEFAULT, Stored
 
-# The sections, by prefix and infix, that a route for a part of the agent has to bring back.
-_COVERS = {
-    routes.POLICY: lambda name, stored: (
-        name.split("/")[1] in stored.policies
-        and "/worker/" not in name
-        and not name.startswith("replay")
-        and not (stored.modules and name.startswith("weights"))
-    ),
-    # Target networks are the learner's to make.
-    routes.MODULE: lambda name, stored: name.startswith("weights") and not _TARGET.search(name),
-    routes.PIPELINES: lambda name, stored: name.startswith("filter"),
-}
+_PARTIAL = (routes.POLICY, routes.MODULE, routes.PIPELINES)
 _TARGET = re.compile(r"target|old_")
 _CRITIC = re.compile(r"critic|vf|qf|target|old_")
 _IN_STEP = "acting weights/the weights that its environment runner acts with"
@@ -38,16 +27,27 @@ def mismatches(route: str, stored: Stored, held: Snapshot, loaded: Any) -> dict[
         live = snapshot.of_pipelines(loaded)
     else:
         live = snapshot.of_algorithm(loaded)
-    covers = _COVERS.get(route, lambda name, stored: True)
     pairs = {name: (held.get(name, ABSENT), live.get(name, ABSENT)) for name in {**held, **live}}
     found = {
         name: f"{name} is {brief(before)} in the files, but {brief(after)} once loaded"
         for name, (before, after) in pairs.items()
-        if covers(name, stored) and not same(before, after)
+        if _covers(route, name, stored) and not same(before, after)
     }
-    if route not in _COVERS and not acts_with_trained_weights(loaded):
+    if route not in _PARTIAL and not acts_with_trained_weights(loaded):
         found[_IN_STEP] = "the environment runner does not act with the learner's weights"
     return found
+
+
+def _covers(route: str, name: str, stored: Stored) -> bool:
+    """Whether a route has to bring this piece back. Some load only a part of the agent."""
+    section, owner = name.split("/")[:2]
+    if route == routes.POLICY:
+        others = section == "replay" or "/worker/" in name
+        learners = bool(stored.modules) and section == "weights"
+        return owner in stored.policies and not (others or learners)
+    if route == routes.MODULE:  # Target networks are the learner's to make.
+        return section == "weights" and not _TARGET.search(name.split("/")[-1])
+    return route != routes.PIPELINES or section == "filter"
 
 
 def acts_with_trained_weights(algorithm: Any) -> bool:
@@ -57,7 +57,9 @@ def acts_with_trained_weights(algorithm: Any) -> bool:
     acting = snapshot.of_modules(getattr(runner.module, "_rl_modules", {DEFAULT: runner.module}))
     trained = snapshot.of_modules(snapshot.modules_of(algorithm))
     # Some runners keep a critic that they never use, and that Ray never updates.
-    shared = (name for name in acting if name in trained and not _CRITIC.search(name))
+    shared = (
+        name for name in acting if name in trained and not _CRITIC.search(name.split("/")[-1])
+    )
     return all(same(acting[name], trained[name]) for name in shared)
 
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Iterator
 
 from . import routes, settings, snapshot
-from .arrival import load_fully, mismatches
+from .arrival import mismatches
 from .differences import some
-from .failures import describe
-from .snapshot import Snapshot
+from .failures import NotRunError, describe
 from .stored import DEFAULT, Stored
-from .training import train_until_updated
+from .training import check_policy, train_until_updated
 
 
 class _Survey:
@@ -78,8 +78,8 @@ def check(stored: Stored, builder: str | None, forced: dict[str, Any]) -> dict[s
         name in survey.loaded and not any(key.startswith("weights") for key in faults[name])
         for name in (routes.FROM_CHECKPOINT, routes.RESTORE)
     )
-    suspects = [name for name in routes.routes_for(stored) if faults[name]]
-    own = _faults_of_rays_own(stored, survey.held, suspects, forced) if suspects else {}
+    suspects = {name: faults[name] for name in routes.routes_for(stored) if faults[name]}
+    own = _faults_of_rays_own(stored, suspects, forced)
     problems: list[str] = []
     notes: list[str] = []
     for name, found in faults.items():
@@ -97,14 +97,15 @@ def check(stored: Stored, builder: str | None, forced: dict[str, Any]) -> dict[s
 
 
 def _faults_of_rays_own(
-    stored: Stored, held: Snapshot, suspects: list[str], forced: dict[str, Any]
+    stored: Stored, suspects: dict[str, dict[str, str]], forced: dict[str, Any]
 ) -> dict[str, dict[str, str]]:
     """Tell Ray's limits from a checkpoint's faults, by one that this very Ray has just saved."""
+    if not suspects or stored.kind == "module":
+        return {}
+    keys = (key for found in suspects.values() for key in found if key != snapshot.ITERATION)
+    needs_training = not all(key.startswith(("build", "setting")) for key in keys)
     try:
-        loaded = load_fully(stored, held)
-        if stored.kind == "algorithm" and mismatches(routes.RESTORE, stored, held, loaded):
-            train_until_updated(loaded)  # or what was lost could not be lost again
-        own = Stored(_save(stored.kind, loaded, tempfile.mkdtemp(dir=Path.cwd())))
+        own = Stored(_save_afresh(stored, needs_training))
         own.algorithm_class = stored.algorithm_class
         offered = routes.routes_for(own)
         needed = (name for name in offered if name in (next(iter(offered)), *suspects))
@@ -113,16 +114,22 @@ def _faults_of_rays_own(
         return {}
 
 
-def _save(kind: str, loaded: Any, folder: str) -> str:
-    if kind == "policy":
-        loaded[DEFAULT].export_checkpoint(folder)
-    elif kind == "algorithm":
-        saved = loaded.save(folder)
-        path = Path(saved if isinstance(saved, str) else saved.checkpoint.path)
-        return str(path if path.is_dir() else path.parent)
-    else:
-        raise NotImplementedError("a module has only weights, whose loss nothing excuses")
-    return folder
+def _save_afresh(stored: Stored, trained: bool) -> str:
+    folder = tempfile.mkdtemp(dir=Path.cwd())
+    if stored.kind == "policy":
+        policy = routes.load_policies(stored)[DEFAULT]
+        with suppress(NotRunError):
+            check_policy(policy)
+        policy.export_checkpoint(folder)
+        return folder
+    # Not restored: a restored policy takes on the stored config, and would pass on its faults.
+    algorithm = routes.build(stored)
+    algorithm._iteration = 1
+    if trained:
+        train_until_updated(algorithm)
+    saved = algorithm.save(folder)
+    path = Path(saved if isinstance(saved, str) else saved.checkpoint.path)
+    return str(path if path.is_dir() else path.parent)
 
 
 def _is_among(key: str, text: str, own: dict[str, str]) -> bool:

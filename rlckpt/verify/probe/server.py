@@ -12,6 +12,7 @@ import json
 import os
 import platform
 import select
+import shutil
 import signal
 import sys
 import tempfile
@@ -26,17 +27,19 @@ from .no_cluster import disable_cluster
 _PRELOADED = ("torch", "torch._dynamo", "ray.rllib.algorithms", "ray.rllib.algorithms.ppo")
 
 
-def serve(reply_descriptor: int) -> NoReturn:
+def serve(reply_descriptor: int, scratch: str) -> NoReturn:
     def reply(message: dict[str, Any]) -> None:
         print(json.dumps(message), file=replies, flush=True)
 
     replies = os.fdopen(reply_descriptor, "w")
-    try:
-        reply(_start_ray())
-    except Exception as error:
-        reply(describe(error))
-    for line in sys.stdin:
-        reply(_in_a_fork(json.loads(line), reply_descriptor))
+    with suppress(BrokenPipeError):
+        try:
+            reply(_start_ray())
+        except Exception as error:
+            reply(describe(error))
+        for line in sys.stdin:
+            reply(_in_a_fork(json.loads(line), reply_descriptor))
+    shutil.rmtree(scratch, ignore_errors=True)  # The parent may have been killed.
     os._exit(0)  # Unloading torch takes longer than a step.
 
 

@@ -95,7 +95,7 @@ def of_algorithm(algorithm: Any) -> Snapshot:
         for name, optimizer in learner._named_optimizers.items():
             if hasattr(optimizer, "state_dict"):
                 found.update(_of_optimizer(optimizer.state_dict(), name))
-    runner_state = {}
+    runner_state: dict[str, Any] = {}
     if hasattr(runner, "_env_to_module"):
         pipelines = {"env_to_module_connector": runner._env_to_module}
         found.update(of_pipelines({**pipelines, "module_to_env_connector": runner._module_to_env}))
@@ -208,7 +208,7 @@ def _of_progress(iteration: Any, counters: Any, metrics: Any, runner: Any) -> Sn
         for name, statistic in leaves(metrics.stats, "counter"):
             if "lifetime" in name and "throughput" not in name:
                 found[name] = statistic.peek()
-        places = (f"counter/env_runners/{_LIFETIME_STEPS}", f"counter/{_LIFETIME_STEPS}")
+        places = [f"counter/env_runners/{_LIFETIME_STEPS}", f"counter/{_LIFETIME_STEPS}"]
         # Before 2.40 the first of these counts steps twice, and Ray goes by the other.
         places = places[:: 1 if RELEASE >= (2, 40) else -1]
         found[STEPS] = next(filter(None, map(found.get, places)), found[STEPS])

@@ -13,15 +13,18 @@ from typing import Any
 from .user_code import LenientUnpickler
 
 DEFAULT = "default_policy"
-_FORMATS = (".msgpack", ".msgpck", ".pkl", ".pt")
+_FORMATS = (".msgpack", ".pkl", ".msgpck", ".pt")  # as Ray prefers them
 _STATE_FOLDER = "module_state_*"
 _CONSTRUCTOR = "class_and_ctor_args"
 
 
 def read(stem: Path) -> Any:
     """The content of the file with this name in any of Ray's formats, or None."""
-    paths = (stem.with_name(stem.name + suffix) for suffix in (*_FORMATS, ""))
-    path = next((path for path in paths if path.is_file()), None)
+    paths = (stem.with_name(stem.name + suffix) for suffix in _FORMATS)
+    return _read_file(next((path for path in paths if path.is_file()), None))
+
+
+def _read_file(path: Path | None) -> Any:
     if path is None:
         return None
     with path.open("rb") as file:
@@ -59,7 +62,7 @@ class Stored:
             None,
         )
         self.state: dict[str, Any] = {}
-        self.tune: dict[str, Any] = {}
+        self.tune = _read_file(next(self.path.glob("*.tune_metadata"), None)) or {}
         self.config: Any = None
         self.algorithm_class: Any = algorithm_name
         self.worker: dict[str, Any] = {}
@@ -75,7 +78,7 @@ class Stored:
 
     @property
     def is_msgpack(self) -> bool:
-        return any(self.path.glob("*.msgp*"))
+        return any(self.path.glob("*.msgp*")) and not any(self.path.glob("*_state.pkl"))
 
     def _read(self) -> None:
         if self.single_file:
@@ -95,21 +98,18 @@ class Stored:
                 self._read_policies()
 
     def _read_single_file(self, file: Path) -> None:
-        self.state = read(file)
-        self.tune = read(file.with_name(f"{file.name}.tune_metadata")) or {}
-        self.tune = self.tune or read(self.path / ".tune_metadata") or {}
+        self.state = _read_file(file)
         self.worker = LenientUnpickler(io.BytesIO(self.state["worker"])).load()
         self.policies = self.worker["state"]
         self.config = (
             read(self.path / "params")
+            or (self.tune.get("last_result") or {}).get("config")
             or self.worker.get("policy_config")
-            or read(self.path.parent / "params")
-            or _read_json(self.path / "params.json", self.path.parent / "params.json")
+            or _read_params(self.path / "params.json")
         )
 
     def _read_policies(self) -> None:
         self.config, self.algorithm_class = self.state["config"], self.state["algorithm_class"]
-        self.tune = read(self.path / ".tune_metadata") or {}
         self.worker = self.state.get("worker") or {}
         for folder in folders(self.path / "policies"):
             self.policies[folder.name] = read(folder / "policy_state")
@@ -134,7 +134,7 @@ class Stored:
             self._read_modules(learner / "rl_module")
         else:
             files = sorted((group / "optimizer_state").glob("*.pt"))
-            self.optimizers = {file.stem: read(file) for file in files}
+            self.optimizers = {file.stem: _read_file(file) for file in files}
             self._read_modules(group / "module_state")
 
     def _read_modules(self, root: Path) -> None:
@@ -171,12 +171,11 @@ class Stored:
         return {place: config for place, config in copies.items() if config is not None}
 
 
-def _read_json(*paths: Path) -> Any:
+def _read_params(path: Path) -> Any:
     """Tune's params.json, without the values that it could only print."""
-    for path in paths:
-        if path.is_file():
-            return json.loads(path.read_bytes(), object_hook=_without_reprs)
-    raise FileNotFoundError("this layout keeps its config in params.pkl or params.json: none found")
+    if not path.is_file():
+        raise FileNotFoundError("this layout keeps its config in params.pkl, and there is none")
+    return json.loads(path.read_bytes(), object_hook=_without_reprs)
 
 
 def _without_reprs(settings: dict[str, Any]) -> dict[str, Any]:
