@@ -120,16 +120,19 @@ MIGRATION = Migration(
     RenameKey("learn_wait_timeout", to="timeout_s_learner_manager").only("AlphaStar"),
     DropKey("return_proc_mode", why="Ray 1.13 ran only with its default").only("ES"),
     KeepDefault(
+        "clip_rewards",
         "eval_prob",
         "lr",
         "metrics_episode_collection_timeout_s",
         "num_workers",
+        "smooth_target_policy",
         "target_network_update_freq",
         "train_batch_size",
         "training_intensity",
         why="the defaults changed as config objects replaced the dicts",
     ),
     AddKeys(
+        "enable_async_evaluation",
         "enable_connectors",
         "enable_tf1_exec_eagerly",
         "evaluation_sample_timeout_s",
@@ -164,11 +167,6 @@ MIGRATION = Migration(
         "exploration_config.epsilon_timesteps",
         why="the exploration still takes the stored values",
     ).only("ApexDQN"),
-    Harmless(
-        *("before_learn_on_batch", "double_q", "dueling", "hiddens", "n_step", "noisy"),
-        *("num_atoms", "sigma0", "v_max", "v_min"),
-        why="this base class has no agents of its own",
-    ).only("GenericOffPolicy"),
     MoveClass("ray.tune.sample", to="ray.tune.search.sample"),
     MoveClass(
         "ray.rllib.utils.replay_buffers.reservoir_buffer.ReservoirBuffer",

@@ -173,9 +173,16 @@ def test_a_space_samples_with_a_generator_whatever_gym_gave_it():
         state=np.random.PCG64(1).state,
     )
     stored, _ = carried(spaces, platform("1.13"), NEW)
+
     legacy, gyms = (pickle.loads(dumps(dig(space, "_np_random"))) for space in stored)
     assert 0 <= legacy.integers(3) < 3
     assert gyms.random() == np.random.default_rng(1).random()
+
+
+def test_gyms_generator_leaves_no_note_behind():
+    checkpoint = Checkpoint.open(FIXTURES / "1.13.0/ppo-filter")
+    assert any("RandomNumberGenerator" in path for path in checkpoint.globals)
+    assert Kind.NOTE not in [each.kind for each in apply(checkpoint, platform("1.13"), NEW)]
 
 
 def test_other_parts_of_gym_stay_and_are_noted():

@@ -44,6 +44,7 @@ def _gym(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     if not _version(step.target, "gymnasium") or not _where(checkpoint, spaces.is_from_gym):
         return
     if files := _where(checkpoint, generators.leave_gym):
+        checkpoint.refresh(configs=False)
         yield change("gym's random generators become numpy's", *files)
     if files := _where(checkpoint, spaces.move_to_gymnasium):
         yield change("gym's classes become gymnasium's", *files)
