@@ -11,13 +11,14 @@ from rlckpt.checkpoint.config import Config
 from rlckpt.checkpoint.layout import CONSTRUCTOR
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import Global, dig, mapping
-from rlckpt.rules import Step, change, note
+from rlckpt.rules import Step, change, note, tidy
 
 from ._new_stack import is_multi_agent, keywords, model_configs, module_ids
 
 TIME_AXIS = (
     "ray.rllib.connectors.common.add_time_dim_to_batch_and_zero_pad.AddTimeDimToBatchAndZeroPad"
 )
+_PIECE = "*env_runner/*_connector/*/"
 _FILTER_OPTIONS = ("de_mean_to_zero", "de_std_to_one", "clip_by_value")
 _NEVER_STORED = ("_FrameStacking", "PrevActionsPrevRewards")
 
@@ -57,6 +58,14 @@ def add_time_axis(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     by_hand = any(config.get(f"add_default_connectors_to_{n}_pipeline") is False for n in defaults)
     if by_hand and any(model.get("use_lstm") for _, model in model_configs(checkpoint)):
         yield note("a pipeline that your code builds in full needs AddTimeDimToBatchAndZeroPad too")
+
+
+def remove_stateless_pieces(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    folders = (name.removesuffix(CONSTRUCTOR) for name in checkpoint.glob(_PIECE + CONSTRUCTOR))
+    for folder in [each for each in folders if checkpoint.state(f"{each}state") == {}]:
+        for file in [name for name in checkpoint.files if name.startswith(folder)]:
+            del checkpoint[file]
+            yield tidy("remove the folders of connectors that have no state", file)
 
 
 def _pipelines(checkpoint: Checkpoint) -> Iterator[tuple[str, list[Any]]]:

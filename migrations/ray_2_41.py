@@ -26,7 +26,6 @@ from rlckpt.rules import (
 
 from . import _counters
 from . import _new_stack as tree
-from ._msgpack import LOADABLE_MSGPACK
 from ._parameter_numbers import WRAP_NUMBERS
 from ._previous_action import PLAIN_ACTION_SIZE
 from ._reset import ResetKeys
@@ -278,7 +277,6 @@ MIGRATION = Migration(
 )
 
 STANDING = Migration(
-    LOADABLE_MSGPACK,
     PLAIN_ACTION_SIZE,
     WRAP_NUMBERS,
     Transform(

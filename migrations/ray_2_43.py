@@ -12,7 +12,7 @@ from rlckpt.findings import Finding
 from rlckpt.formats.graph import mapping
 from rlckpt.rules import Harmless, KeepDefault, Migration, Step, Transform, blocker, change
 
-from . import _buffer_type, _counters, _new_stack
+from . import _buffer_type, _counters, _new_stack, _pipelines
 
 _CHANNELS_FOR_64 = (32, 64, 128, 256)
 _OLD_STACK_MODELS = ("model", "policy_model_config", "q_model_config")
@@ -89,6 +89,9 @@ MIGRATION = Migration(
         "episode-windows",
         _counters.forget_episode_windows,
         why="the window of episodes is now divided among the environment runners",
+    ).only(stack="new"),
+    Transform(
+        "stateless-connectors", _pipelines.remove_stateless_pieces, why="Ray no longer saves them"
     ).only(stack="new"),
     Harmless("ray.rllib.algorithms.algorithm.AlgorithmBase", why="it held one static method"),
 )

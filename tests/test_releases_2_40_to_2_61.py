@@ -87,7 +87,7 @@ def connectors(checkpoint):
 def test_config_gets_the_keys_of_a_native_checkpoint(source, native):
     ours, rays = migrated(source, native.partition("/")[0]), opened(native)
     assert set(ours.config) == set(rays.config)
-    assert module_of(ours).file == module_of(rays).file
+    assert set(ours.files) == set(rays.files)
     assert module_of(ours).class_name == module_of(rays).class_name
 
 
