@@ -248,6 +248,27 @@ def test_rays_own_checkpoints_pass_on_both_stacks(verifier, name):
     assert report.complete, report.steps
 
 
+def test_connectors_of_remote_runners_reach_the_local_one(verifier, copy_of):
+    def as_saved_with_no_local_runner(checkpoint):
+        checkpoint.config.update(num_env_runners=8, create_local_env_runner=False)
+        for name in checkpoint.glob("env_runner/*"):
+            if "connector/" in name:
+                checkpoint.move(name, name.removeprefix("env_runner/"))
+            else:
+                del checkpoint[name]
+
+    folder = planted(copy_of("2.61.0/ppo-filter-new"), as_saved_with_no_local_runner)
+    report = verifier.verify(folder, against=FIXTURES / "2.61.0/ppo-filter-new.answers.json")
+    assert report.complete, report.steps
+
+
+def test_a_stale_key_among_overrides_is_caught(verifier, copy_of):
+    stale = {"evaluation_config": {"num_envs_per_worker": 2}}
+    folder = planted(copy_of("2.61.0/ppo-filter"), lambda it: it.config.update(stale))
+    report = verifier.verify(folder, level="config")
+    assert "evaluation_config holds num_envs_per_worker" in report["config"].summary
+
+
 def test_a_renamed_key_left_stale_is_caught(verifier, copy_of):
     report = verifier.verify(planted(copy_of("2.61.0/ppo-filter"), leave_key_stale), level="config")
     assert report["config"].status == "failed"

@@ -39,5 +39,18 @@ def localize(checkpoint: Checkpoint, source: Source, target: Release) -> list[Fi
     refuses_local_learner = target.minor in ("2.41", "2.42") and source.algorithm in _ASYNCHRONOUS
     if refuses_local_learner and agent.stack(checkpoint) == "new":
         needed.append(Set("_validate_config", False, checked=False))
+    if any(rule.name == "num_env_runners" for rule in needed):
+        _give_connectors_to_the_local_runner(checkpoint)
     own = source.platform
     return run([Cpu(), *needed], checkpoint, Step(own.release, own.release, own, own, None))
+
+
+def _give_connectors_to_the_local_runner(checkpoint: Checkpoint) -> None:
+    """With only remote runners, Ray saves connectors where a local runner would not look."""
+    if checkpoint.glob("env_runner/*"):
+        return
+    for name in checkpoint.glob("env_to_module_connector/*") + checkpoint.glob(
+        "module_to_env_connector/*"
+    ):
+        checkpoint.move(name, f"env_runner/{name}")
+        checkpoint["env_runner/state.pkl"] = {}

@@ -25,6 +25,7 @@ from .no_cluster import disable_cluster
 
 # What the first algorithm or optimizer would import in every fork. Not every release has each.
 _PRELOADED = ("torch", "torch._dynamo", "ray.rllib.algorithms", "ray.rllib.algorithms.ppo")
+_PRELOADED += ("numpy.testing", "ray.rllib.core.learner.torch.torch_learner")
 
 
 def serve(reply_descriptor: int, scratch: str) -> NoReturn:

@@ -46,6 +46,23 @@ def entries(config: Any) -> dict[str, Any]:
     return {name: held[name] for name in names}
 
 
+def overrides_in(config: Any) -> dict[str, Any]:
+    """The few settings that apply only to evaluation, or to one policy, by their place."""
+    held = (
+        {**entries(config), **(config.get("multiagent") or {})}
+        if isinstance(config, dict)
+        else entries(config)
+    )
+    found = {"evaluation_config": held.get("evaluation_config")}
+    policies = held.get("policies")
+    for name, spec in policies.items() if isinstance(policies, dict) else ():
+        given = spec[3] if isinstance(spec, (tuple, list)) else getattr(spec, "config", None)
+        found[f"the overrides of {name}"] = given
+    for name, given in (held.get("algorithm_config_overrides_per_module") or {}).items():
+        found[f"the overrides of {name}"] = given
+    return {place: given for place, given in found.items() if isinstance(given, dict)}
+
+
 def effective(config: Any) -> dict[str, Any]:
     """What a live algorithm or policy reads, by the names of the config's attributes."""
     if isinstance(config, dict):

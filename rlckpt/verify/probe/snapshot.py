@@ -147,8 +147,8 @@ def _of_policy_states(states: dict[str, Any], *, beside_a_learner: bool) -> Snap
     found = {}
     for name, state in states.items():
         weights = f"acting weights/{name}" if beside_a_learner else f"weights/{name}"
-        found.update(prints(state["weights"], weights))
-        optimizers = state.get("_optimizer_variables") or []
+        found.update(prints(_unscoped(state["weights"]), weights))
+        optimizers = _unscoped(state.get("_optimizer_variables") or [])
         for key, part in (
             optimizers.items() if isinstance(optimizers, dict) else enumerate(optimizers)
         ):
@@ -158,6 +158,16 @@ def _of_policy_states(states: dict[str, Any], *, beside_a_learner: bool) -> Snap
         counters["exploration"] = (state.get("_exploration_state") or {}).get("last_timestep")
         found.update(prints(counters, f"counter/{name}"))
     return found
+
+
+def _unscoped(variables: Any) -> Any:
+    """A TensorFlow graph names its variables after a scope, which differs from route to route."""
+    if not isinstance(variables, dict) or not all("/" in str(name) for name in variables):
+        return variables
+    return {
+        "/".join(part for part in name.split("/") if part != name.partition("/")[0]): value
+        for name, value in variables.items()
+    }
 
 
 def _of_optimizer(state: Any, name: str) -> Snapshot:

@@ -60,8 +60,9 @@ def _config(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
         raise NotRunError("the checkpoint does not tell which algorithm's config it holds")
     default = stored.algorithm_class.get_default_config()
     copies = stored.config_copies()
-    unread = {place: settings.unread(config, default) for place, config in copies.items()}
     config = next(iter(copies.values()))
+    copies.update(settings.overrides_in(config))
+    unread = {place: settings.unread(each, default) for place, each in copies.items()}
     wanted = settings.plain(settings.entries(config))
     live = settings.replay(stored.algorithm_class, config, by_state=stored.components)
     if hasattr(live, "validate") and stored.kind == "algorithm":
