@@ -55,7 +55,9 @@ def carried(stored, source=NEW, target=OLD, kind="algorithm"):
     checkpoint[POLICY]["sample"] = stored
     checkpoint.refresh()
     findings = apply(checkpoint, source, target)
-    return checkpoint[POLICY]["sample"], {each.name: each for each in reversed(findings)}
+    # Of several findings with one name, any other kind says more than a change does.
+    findings.sort(key=lambda each: each.kind not in (Kind.CHANGE, Kind.TIDY))
+    return checkpoint[POLICY]["sample"], {each.name: each for each in findings}
 
 
 def gym_spaces():
@@ -172,17 +174,12 @@ def test_a_space_samples_with_a_generator_whatever_gym_gave_it():
         ("PCG64", Global("numpy.random._pickle", "__bit_generator_ctor")),
         state=np.random.PCG64(1).state,
     )
-    stored, _ = carried(spaces, platform("1.13"), NEW)
+    stored, findings = carried(spaces, platform("1.13"), NEW)
+    assert findings["gym"].kind is Kind.CHANGE
 
     legacy, gyms = (pickle.loads(dumps(dig(space, "_np_random"))) for space in stored)
     assert 0 <= legacy.integers(3) < 3
     assert gyms.random() == np.random.default_rng(1).random()
-
-
-def test_gyms_generator_leaves_no_note_behind():
-    checkpoint = Checkpoint.open(FIXTURES / "1.13.0/ppo-filter")
-    assert any("RandomNumberGenerator" in path for path in checkpoint.globals)
-    assert Kind.NOTE not in [each.kind for each in apply(checkpoint, platform("1.13"), NEW)]
 
 
 def test_other_parts_of_gym_stay_and_are_noted():
