@@ -24,8 +24,7 @@ class _Survey:
         self.faults: dict[str, dict[str, str]] = {}
         self.traceback: str | None = None
         self._builds: dict[str, tuple[str, list[str]]] = {}
-        config = settings.entries(stored.config or {})
-        wanted = settings.plain({key: config[key] for key in config if key not in forced})
+        wanted = settings.plain(settings.entries(stored.config or {}))
         for name, route in offered.items():
             try:
                 loaded = route(stored)
@@ -40,7 +39,8 @@ class _Survey:
                 found.update(self._built_otherwise(name, loaded))
             if name == routes.FROM_CHECKPOINT:
                 lost = settings.not_arrived(wanted, loaded.config)
-                found.update((f"setting/{key}", text) for key, text in lost.items())
+                free = (key for key in lost if forced.keys().isdisjoint(key.split(".")))
+                found.update((f"setting/{key}", lost[key]) for key in free)
 
     def _built_otherwise(self, route: str, loaded: Any) -> Iterator[tuple[str, str]]:
         """Routes read different copies of the config and spaces, yet must build the same agent."""
