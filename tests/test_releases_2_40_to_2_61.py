@@ -395,6 +395,16 @@ def test_sacs_critic_keeps_its_moments():
     assert name_of(dig(spec, "catalog_class")) == "JointCriticCatalog"
 
 
+def test_tqcs_critics_share_one_optimizer():
+    checkpoint = migrated("2.54.0/tqc-new")
+    weights = module_of(checkpoint).weights
+    trained = [name for name in weights if name.startswith("qf_") and "const" not in name]
+    moments = optimizers(checkpoint)["default_policy_qf"]["state"]["state"]
+    assert {index: as_array(each["exp_avg"]).shape for index, each in moments.items()} == {
+        index: weights[name].shape for index, name in enumerate(trained) if "base_" not in name
+    }
+
+
 def test_a_critic_from_the_users_catalog_ends_at_2_54():
     checkpoint = opened("2.40.0/sac-new")
     module_keywords(checkpoint, module_of(checkpoint))["catalog_class"] = Global("mine", "Catalog")
