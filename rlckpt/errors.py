@@ -1,4 +1,4 @@
-"""The one error that rlckpt raises on purpose."""
+"""The errors that rlckpt raises on purpose."""
 
 
 class RlckptError(Exception):
@@ -7,3 +7,7 @@ class RlckptError(Exception):
     def __init__(self, message: str, hint: str | None = None) -> None:
         super().__init__(message)
         self.hint = hint
+
+
+class UnsupportedError(RlckptError):
+    """The checkpoint is sound, but there is no way from its release to the target."""

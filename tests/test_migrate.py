@@ -149,7 +149,7 @@ def test_a_kill_at_any_write_harms_nothing_and_a_rerun_finishes(copy_of, in_plac
     for survived in range(100):
         root = copy_of("2.5.1/dqn", f"{survived}/agent")
         run = subprocess.run([sys.executable, "-c", KILLED, root, str(survived), str(in_place)])
-        found = [contents(folder) for folder in find_all(root.parent)]
+        found = [contents(folder) for folder in {*find_all(root.parent), *root.parent.glob("a*")}]
         assert original in found
         assert all(each in (original, expected) for each in found)
         assert contents(rlckpt.migrate(root, to="2.6", in_place=in_place).output) == expected

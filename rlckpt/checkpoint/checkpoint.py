@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import os
-import shlex
 from collections import defaultdict
-from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from rlckpt.checkpoint import layout
 from rlckpt.checkpoint.config import Config, find_configs
+from rlckpt.checkpoint.listing import list_files
 from rlckpt.checkpoint.locate import locate
+from rlckpt.checkpoint.storage import Location, PathLike
 from rlckpt.errors import RlckptError
 from rlckpt.formats.blob import Blob, FormatError, LimitError
 from rlckpt.formats.documents import Document, new_document, read_document
@@ -28,27 +26,24 @@ _LFS_POINTER = b"version https://git-lfs"
 class Checkpoint:
     """Files go by their relative names, with forward slashes: `checkpoint["state.pkl"]`."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Location, without: tuple[str, ...] = ()) -> None:
+        """`without` names folders in it to leave out, each ending in a slash."""
         self.root = root
-        self.links: dict[str, str] = {}
+        listing = list_files(root, without)
+        self.sources = listing.sources
+        """The files as they are stored."""
+        self.links = listing.links
         """Symbolic links among the user's own files. They are never followed."""
-        self.sources = dict(self._list(root, ""))
-        """The files as they lie on disk."""
-        kind = layout.kind_of([*self.sources, *self.links])
-        if kind is None:
-            raise RlckptError(f"{root} is not an RLlib checkpoint")
-        self.kind: layout.Kind = kind
-        self._follow_links()
-        self._adopt_params()
+        self.kind: layout.Kind = listing.kind
         self.files: dict[str, Blob | Document] = {
             name: source for name, source in self.sources.items() if not layout.is_litter(name)
         }
         """The files as they would be written."""
-        for name in layout.ray_files(self.files, kind):
+        for name in layout.ray_files(self.files, self.kind):
             self.document(name)
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> Checkpoint:
+    def open(cls, path: PathLike) -> Checkpoint:
         """Read the checkpoint that `path` is, lies in, or has below it."""
         return cls(locate(path))
 
@@ -155,40 +150,6 @@ class Checkpoint:
                 if type(node) is Call and type(node.func) is Global:
                     found[node.func.name].append((name, node))
         return found
-
-    def _list(self, folder: Path, prefix: str) -> Iterator[tuple[str, Blob]]:
-        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-            # Some Windows tools make archives whose paths unpack as names with backslashes.
-            name = prefix + "/".join(part for part in entry.name.split("\\") if part.strip("."))
-            if entry.is_symlink():
-                self.links[prefix + entry.name] = os.readlink(entry)
-            elif entry.is_file():
-                yield name, Blob(Path(entry), 0, entry.stat().st_size)
-            elif entry.is_dir() and entry.name != ".git":
-                yield from self._list(Path(entry), name + "/")
-
-    def _follow_links(self) -> None:
-        """A link in the place of Ray's state is read if it leads to a file in the checkpoint."""
-        needed = layout.ray_files([*self.sources, *self.links], self.kind)
-        for name in list(self.links):
-            target = Path(os.path.realpath(self.root / name))
-            if name not in needed and name.partition("/")[0] not in layout.COMPONENTS:
-                continue
-            if not (target.is_relative_to(self.root) and target.is_file()):
-                raise RlckptError(
-                    f"{self.root / name} is a link, and not to a file of the checkpoint",
-                    hint=f"if you trust it, use a copy: cp -rL {shlex.quote(str(self.root))} NEW",
-                )
-            del self.links[name]
-            self.sources[name] = Blob.of(target)
-
-    def _adopt_params(self) -> None:
-        """Tune keeps the config of a single-file checkpoint one folder up, with the trial."""
-        if any(map(layout.SINGLE_FILE.fullmatch, self.sources)):
-            for name in ("params.pkl", "params.json"):
-                beside = self.root.parent / name
-                if name not in self.sources and beside.is_file() and not beside.is_symlink():
-                    self.sources[name] = Blob.of(beside)
 
     def _read(self, name: str, source: Blob) -> Document:
         try:

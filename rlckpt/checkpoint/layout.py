@@ -13,6 +13,10 @@ CONSTRUCTOR = "class_and_ctor_args.pkl"
 RECORD = "rlckpt_migration.json"
 UNFINISHED = ".rlckpt-"
 """In the name of a folder that a migration is still writing, or was when it was killed."""
+UPLOADING = UNFINISHED + "uploading"
+"""Does that job as a file, in an object store."""
+BACKUP = re.compile(r"-backup-ray\d[\d.]*(-\d+)?$")
+"""Ends the name of an original that `--in-place` moved aside."""
 
 SINGLE_FILE = re.compile(r"checkpoint-\d+")
 COMPONENTS = frozenset(

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import json
-from pathlib import Path
 from typing import Any
 
 from rlckpt.checkpoint.layout import RECORD
+from rlckpt.checkpoint.storage import Location
 from rlckpt.errors import RlckptError
 
 FORMAT = 1
 
 
-def read_history(folder: Path) -> list[dict[str, Any]]:
+def read_history(folder: Location) -> list[dict[str, Any]]:
     """The migrations that led to the checkpoint in `folder`, oldest first."""
     path = folder / RECORD
     if not path.is_file() or path.is_symlink():

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.layout import RECORD, UNFINISHED
+from rlckpt.checkpoint.layout import BACKUP, RECORD, UNFINISHED
 from rlckpt.errors import RlckptError
 from rlckpt.formats.blob import Blob
 
@@ -105,6 +105,14 @@ def resume_swap(original: Path) -> None:
         if not original.exists():
             ready.rename(original)
         _finish(original)
+
+
+def resume_swaps(top: Path) -> None:
+    """The same for a whole store, where the backup beside it tells what a swap was for."""
+    for parent, folders, _ in os.walk(top):
+        if any(name.startswith(UNFINISHED) for name in folders):
+            for original in {BACKUP.sub("", name) for name in folders}:
+                resume_swap(Path(parent, original))
 
 
 def _finish(destination: Path) -> None:

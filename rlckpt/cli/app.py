@@ -10,6 +10,8 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 import rlckpt
+from rlckpt.cli.check import check
+from rlckpt.cli.diff import diff
 from rlckpt.cli.envs import envs
 from rlckpt.cli.facts import facts
 from rlckpt.cli.inspect import inspect
@@ -22,7 +24,7 @@ app = Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (inspect, migrate, verify):
+for command in (inspect, diff, migrate, verify, check):
     app.command()(command)
 app.add_typer(envs, name="envs")
 app.command(hidden=True)(facts)

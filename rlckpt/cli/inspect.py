@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
@@ -20,12 +19,15 @@ _MOST_POLICIES = 8
 
 
 def inspect(
-    path: options.CheckpointPath = Path(),
+    path: options.CheckpointPath = ".",
     to: Annotated[
         str | None, Option(metavar="V", help="Also show what this Ray would change or break.")
     ] = None,
     python: options.Python = None,
     from_release: options.From = None,
+    code: Annotated[
+        bool, Option("--code", help="Print the config as the target's builder calls.")
+    ] = False,
     show_secrets: Annotated[
         bool, Option("--show-secrets", help="Do not mask tokens and passwords in settings.")
     ] = False,
@@ -34,10 +36,13 @@ def inspect(
 ) -> None:
     """Show what a checkpoint is and what it needs. Runs none of its code."""
     report = rlckpt.inspect(
-        path, to=to, python=python, from_release=from_release, show_secrets=show_secrets
+        path, to=to, python=python, from_release=from_release, show_secrets=show_secrets, code=code
     )
     if json:
         print_json(report)
+    elif report.script:
+        for row in report.script.splitlines():
+            line(row)
     else:
         _print(report, verbose)
     raise Exit(int(report.blocked))
@@ -99,6 +104,8 @@ def _overview(report: InspectReport) -> Iterator[tuple[str, str]]:
     counts = ((report.iteration, "iteration"), (report.env_steps, "environment step"))
     if progress := [count(number, noun) for number, noun in counts if number is not None]:
         yield "Progress", ", ".join(progress)
+    if report.batch_size:
+        yield "Batch size", report.batch_size
     yield "Size", f"{report.size / 1e6:,.2f} MB"
     if report.missing:
         yield "Missing", ", ".join(report.missing)

@@ -3,32 +3,39 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
 import rlckpt
 from rlckpt.cli import options
 from rlckpt.cli.findings import print_findings
-from rlckpt.cli.output import heading, line, print_json, table
+from rlckpt.cli.migrate_tree import print_tree
+from rlckpt.cli.output import heading, line, print_json, progress_bar, table
 from rlckpt.cli.verify import interaction, print_proof
 
 if TYPE_CHECKING:
     from rlckpt.commands.migrate import MigrateReport
+    from rlckpt.commands.migrate_tree import TreeReport
 
 
 def migrate(
-    path: options.CheckpointPath = Path(),
+    path: options.CheckpointPath = ".",
     to: options.To = None,
     output: Annotated[
-        Path | None,
+        str | None,
         Option(
-            "--output", "-o", help="Where to write it. Default: NAME-rayV, beside the original."
+            "--output",
+            "-o",
+            metavar="OUT",
+            help="Where to write it. Default: NAME-rayV, beside the original.",
         ),
     ] = None,
     in_place: Annotated[
         bool, Option("--in-place", help="Replace the original, and keep it as a backup.")
+    ] = False,
+    tree: Annotated[
+        bool, Option("--tree", help="Mirror PATH's layout even if it holds only one checkpoint.")
     ] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, and write nothing.")] = False,
     python: options.Python = None,
@@ -51,30 +58,39 @@ def migrate(
     verbose: options.Verbose = False,
     json: options.Json = False,
 ) -> None:
-    """Write a copy of a checkpoint that another Ray loads."""
+    """Write a copy of a checkpoint, or of a whole store, that another Ray loads."""
     values = {key: options.literal(text) for key, text in options.pairs("--set", settings).items()}
+    from rlckpt.checkpoint.locate import holds_many
+    from rlckpt.commands.migrate import MigrateReport
+
     with ExitStack() as stack:
-        callbacks = stack.enter_context(interaction(trust)) if verify else {}
-        report = rlckpt.migrate(
-            path,
-            to=to,
-            output=output,
-            python=python,
-            from_release=from_release,
-            settings=values,
-            cpu=cpu,
-            replace=options.pairs("--replace", replace),
-            accept=accept or (),
-            in_place=in_place,
-            dry_run=dry_run,
-            verify=verify,
-            imports=imports or (),
-            **callbacks,
-        )
+        arguments: dict[str, Any] = {
+            "to": to,
+            "output": output,
+            "python": python,
+            "from_release": from_release,
+            "settings": values,
+            "cpu": cpu,
+            "replace": options.pairs("--replace", replace),
+            "accept": accept or (),
+            "in_place": in_place,
+            "dry_run": dry_run,
+            "verify": verify,
+            "imports": imports or (),
+            **(stack.enter_context(interaction(trust)) if verify else {}),
+        }
+        report: MigrateReport | TreeReport
+        if tree or holds_many(path):
+            advance = stack.enter_context(progress_bar("Migrating"))
+            report = rlckpt.migrate_tree(path, advance=advance, **arguments)
+        else:
+            report = rlckpt.migrate(path, **arguments)
     if json:
         print_json(report)
-    else:
+    elif isinstance(report, MigrateReport):
         _print(report, verbose)
+    else:
+        print_tree(report, dry_run, verbose)
     raise Exit(int(not report.succeeded))
 
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from rlckpt.errors import RlckptError
 
+# Text and not a Path, which would turn s3:// into s3:/.
 CheckpointPath = Annotated[
-    Path, Argument(help="A checkpoint, a file inside one, or a folder above.", show_default=False)
+    str, Argument(help="A checkpoint, a file inside one, or a folder above.", show_default=False)
 ]
 To = Annotated[
     str | None,

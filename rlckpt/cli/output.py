@@ -6,6 +6,7 @@ import dataclasses
 import json
 import sys
 import textwrap
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -97,3 +98,31 @@ def progress() -> Iterator[Callable[[str], None]]:
 
     with console(stderr=True).status("") as status:
         yield lambda text: status.update(Text(printable(text)))
+
+
+@contextmanager
+def progress_bar(what: str) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function that takes how many are done, of how many. It is silent in a log."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    # Refreshing by itself takes a thread, and the work is done in forks.
+    bar = Progress(*columns, console=console(stderr=True), transient=True, auto_refresh=False)
+    task, shown = bar.add_task(what), 0.0
+
+    def advance(done: int, total: int) -> None:
+        nonlocal shown
+        if done == total:
+            bar.stop()
+        elif time.monotonic() > shown + 0.1:
+            bar.start()
+            bar.update(task, completed=done, total=total, refresh=True)
+            shown = time.monotonic()
+
+    try:
+        yield advance
+    finally:
+        bar.stop()

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.record import read_history
-from rlckpt.commands.settings import Setting, changed_settings
+from rlckpt.checkpoint.storage import Location, PathLike
+from rlckpt.commands.settings import Setting, batch_size, changed_settings
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import dig
 from rlckpt.rules import Platform
@@ -41,7 +40,7 @@ class CarriedCode:
 
 @dataclass(frozen=True)
 class InspectReport:
-    path: Path
+    path: Location
     kind: str
     """`algorithm`, `policy` or `module`."""
     size: int
@@ -57,6 +56,8 @@ class InspectReport:
     stack: str
     iteration: int | None
     env_steps: int | None
+    batch_size: str | None
+    """The steps in one update, whichever settings decide that."""
     policies: list[PolicySummary]
     needs: list[Need]
     code: list[CarriedCode]
@@ -65,6 +66,8 @@ class InspectReport:
     missing: list[str]
     target: Platform | None = None
     findings: list[Finding] | None = None
+    script: str | None = None
+    """The config as the builder calls of the target, if asked for."""
 
     @property
     def blocked(self) -> bool:
@@ -72,12 +75,13 @@ class InspectReport:
 
 
 def inspect(
-    path: str | os.PathLike[str] = ".",
+    path: PathLike = ".",
     *,
     to: str | None = None,
     python: str | None = None,
     from_release: str | None = None,
     show_secrets: bool = False,
+    code: bool = False,
 ) -> InspectReport:
     """Describe a checkpoint without running any of it. With a target, plan its migration too."""
     checkpoint = Checkpoint.open(path)
@@ -100,19 +104,25 @@ def inspect(
         stack=agent.stack(checkpoint),
         iteration=agent.iteration(checkpoint),
         env_steps=agent.env_steps(checkpoint),
+        batch_size=batch_size(checkpoint),
         policies=[_summary(policy) for policy in agent.policies(checkpoint)],
         needs=needs(checkpoint),
         code=[
             CarriedCode(each.kind, each.name, each.place, each.source())
             for each in stored_code(checkpoint)
         ],
-        settings=changed_settings(checkpoint, source, show_secrets),
+        settings=changed_settings(checkpoint, source.nearest, source.algorithm, show_secrets),
         missing=missing,
     )
-    if to is None and python is None:
+    if to is None and python is None and not code:
         return report
-    planned = plan(checkpoint, Options(to, python), source)
-    return replace(report, target=planned.target, findings=planned.findings)
+    planned = plan(checkpoint, Options(to or (None if python else source.ray), python), source)
+    report = replace(report, target=planned.target, findings=planned.findings)
+    if code and not planned.stuck:
+        from rlckpt.commands.script import builder_script
+
+        report = replace(report, script=builder_script(checkpoint, planned, show_secrets))
+    return report
 
 
 def _summary(policy: agent.Policy) -> PolicySummary:

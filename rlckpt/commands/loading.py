@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.storage import Location
 from rlckpt.formats.values import show
 from rlckpt.upgrade.needs import needs
 
@@ -16,7 +15,7 @@ _LOADERS = {
 }
 
 
-def loading_code(checkpoint: Checkpoint, folder: Path) -> str:
+def loading_code(checkpoint: Checkpoint, folder: Location) -> str:
     """For `checkpoint` as migrated, once it lies in `folder`. Ray wants an absolute path."""
     module, loader, variable = _LOADERS[checkpoint.kind]
     if "marl_module_meta.json" in checkpoint:

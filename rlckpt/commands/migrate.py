@@ -3,36 +3,33 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
-import rlckpt
 from rlckpt.checkpoint import staging
 from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.storage import Location, PathLike, location
 from rlckpt.commands.loading import loading_code
-from rlckpt.commands.output import free_name, is_done, write
+from rlckpt.commands.output import Delivery, Outcome
 from rlckpt.errors import RlckptError
 from rlckpt.findings import Finding
 from rlckpt.rules import Platform
-from rlckpt.upgrade.plan import Options, Plan, plan
+from rlckpt.upgrade.plan import Options, plan
 
 if TYPE_CHECKING:
     from rlckpt.verify.report import VerifyReport
-    from rlckpt.verify.verifier import Trust
-
-Outcome = Literal["migrated", "already migrated", "already fit", "planned", "blocked"]
+    from rlckpt.verify.verifier import Trust, Verifier
 
 
 @dataclasses.dataclass(frozen=True)
 class MigrateReport:
     outcome: Outcome
-    path: Path
+    path: Location
     source: Platform
     target: Platform
     findings: list[Finding]
-    output: Path | None = None
+    output: Location | None = None
     """The checkpoint to load, or in a dry run where it would be. None if blocked."""
     backup: Path | None = None
     code: str | None = None
@@ -49,10 +46,10 @@ class MigrateReport:
 
 
 def migrate(
-    path: str | os.PathLike[str] = ".",
+    path: PathLike = ".",
     *,
     to: str | None = None,
-    output: str | os.PathLike[str] | None = None,
+    output: PathLike | None = None,
     python: str | None = None,
     from_release: str | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -71,69 +68,63 @@ def migrate(
     `verify` then proves the output against the original; `imports`, `trust` and `progress` are as
     for `rlckpt.verify`.
     """
+    prepare(path, output, in_place, dry_run, verify)
+    options = Options(to, python, from_release, settings or {}, cpu, replace or {}, accept)
+    destination = None if output is None else location(output)
+    report = migrate_one(Checkpoint.open(path), options, destination, in_place, dry_run)
+    if not verify:
+        return report
+    from rlckpt.verify.verifier import Verifier
+
+    with Verifier(imports=imports, trust=trust, progress=progress) as verifier:
+        return proved(report, verifier, from_release)
+
+
+def prepare(
+    path: PathLike, output: PathLike | None, in_place: bool, dry_run: bool, verify: bool
+) -> None:
     if in_place and output is not None:
         raise RlckptError("--in-place and --output contradict each other", hint="give one of them")
     if dry_run and verify:
         raise RlckptError("--dry-run writes nothing for --verify to load", hint="give one of them")
-    if in_place and not dry_run:
-        staging.resume_swap(Path(path).expanduser().resolve())
-    checkpoint = Checkpoint.open(path)
-    options = Options(to, python, from_release, settings or {}, cpu, replace or {}, accept)
-    planned = plan(checkpoint, options)
-    facts = (checkpoint.root, planned.source.platform, planned.target, planned.findings)
+    if in_place and not dry_run and isinstance(place := location(path), Path):
+        staging.resume_swap(place)
+
+
+def migrate_one(
+    checkpoint: Checkpoint, options: Options, output: Location | None, in_place: bool, dry_run: bool
+) -> MigrateReport:
+    planned, root, backup = plan(checkpoint, options), checkpoint.root, None
+    facts = (root, planned.source.platform, planned.target, planned.findings)
+    delivery = Delivery(checkpoint, planned, options)
+    outcome: Outcome
     if planned.blocked:
         return MigrateReport("blocked", *facts)
-    outcome, destination, backup = _deliver(checkpoint, planned, options, output, in_place, dry_run)
-    report = MigrateReport(
-        outcome, *facts, destination, backup, loading_code(checkpoint, destination)
-    )
-    if not verify:
-        return report
-    proof = rlckpt.verify(
-        destination,
-        to=str(planned.target.release),
-        python=str(planned.target.interpreter or planned.target.python_name),
-        against=backup or checkpoint.root,
-        from_release=from_release,
-        imports=imports,
-        trust=trust,
-        progress=progress,
-    )
+    if output is None and not planned.edits:
+        outcome, output = "already fit", root
+    elif in_place:
+        outcome, output = "planned" if dry_run else "migrated", root
+        backup = delivery.in_place(dry_run)
+    else:
+        output = output or sibling(root, planned.target.release.minor)
+        outcome = delivery.to(output, dry_run)
+    return MigrateReport(outcome, *facts, output, backup, loading_code(checkpoint, output))
+
+
+def sibling(place: Location, release: str) -> Location:
+    return location(f"{place}-ray{release}")
+
+
+def proved(report: MigrateReport, verifier: Verifier, from_release: str | None) -> MigrateReport:
+    proof = None if report.blocked else prove(report, verifier, from_release)
     return dataclasses.replace(report, proof=proof)
 
 
-def _deliver(
-    checkpoint: Checkpoint,
-    planned: Plan,
-    options: Options,
-    output: str | os.PathLike[str] | None,
-    in_place: bool,
-    dry_run: bool,
-) -> tuple[Outcome, Path, Path | None]:
-    """What came of it, where the result is, and where the original went if it had to make way."""
-    root = checkpoint.root
-    if not planned.edits and output is None:
-        return "already fit", root, None
-    if in_place:
-        backup = free_name(root.with_name(f"{root.name}-backup-ray{planned.source.ray}"))
-        if not dry_run:
-            write(checkpoint, planned, options, root, backup)
-        return "planned" if dry_run else "migrated", root, backup
-    sibling = f"{root}-ray{planned.target.release.minor}"
-    destination = Path(sibling if output is None else output).expanduser().resolve()
-    if destination.is_relative_to(root):
-        raise RlckptError(
-            f"the output {destination} would lie within the checkpoint itself",
-            hint="choose a folder beside it, or use --in-place",
-        )
-    if is_done(checkpoint, planned, options, destination):
-        return "already migrated", destination, None
-    if dry_run:
-        return "planned", destination, None
-    try:
-        write(checkpoint, planned, options, destination)
-    except RlckptError:
-        # Another run may have finished first.
-        if not is_done(checkpoint, planned, options, destination):
-            raise
-    return "migrated", destination, None
+def prove(report: MigrateReport, verifier: Verifier, from_release: str | None) -> VerifyReport:
+    return verifier.verify(
+        report.output or report.path,
+        to=str(report.target.release),
+        python=str(report.target.interpreter or report.target.python_name),
+        against=report.backup or report.path,
+        from_release=from_release,
+    )

@@ -1,81 +1,161 @@
-"""Put a planned migration on disk, with its record."""
+"""Put a planned migration on disk or in an object store, with its record."""
 
 from __future__ import annotations
 
+import hashlib
+import json
 import os
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import rlckpt
 from rlckpt.checkpoint import staging
 from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.layout import RECORD, UPLOADING
 from rlckpt.checkpoint.record import encode_history, read_history
 from rlckpt.checkpoint.secrets import display
+from rlckpt.checkpoint.storage import Location, Remote
+from rlckpt.checkpoint.upload import upload
 from rlckpt.errors import RlckptError
 from rlckpt.formats.graph import dig, mapping
+from rlckpt.rules.rule import RECORDED_WIDTH
 from rlckpt.upgrade.plan import Options, Plan
 
+Outcome = Literal["migrated", "already migrated", "already fit", "planned", "blocked"]
 
-def write(
-    checkpoint: Checkpoint, planned: Plan, options: Options, to: Path, backup: Path | None = None
-) -> None:
-    history = read_history(checkpoint.root)
-    try:
-        with staging.staging(to) as folder, ThreadPoolExecutor(1) as pool:
-            os.chmod(folder, checkpoint.root.stat().st_mode & 0o777 | 0o700)
-            digest = pool.submit(staging.digest, checkpoint)  # hashing releases the GIL
-            sizes = staging.write_files(checkpoint, folder)
-            entry = {
-                "rlckpt": rlckpt.__version__,
-                **_identity(digest.result(), planned, options),
-                "findings": [asdict(finding) for finding in planned.findings],
-                "files": sizes,
-            }
-            staging.write_record(folder, encode_history([*history, entry]))
-            if backup:
-                staging.swap(folder, to, backup)
-            else:
-                staging.publish(folder, to)
-    except OSError as error:
+
+@dataclass(frozen=True)
+class Delivery:
+    checkpoint: Checkpoint
+    planned: Plan
+    options: Options
+
+    def to(self, destination: Location, dry_run: bool) -> Outcome:
+        """Write it there, unless this very migration is there already."""
+        if Path(str(destination)).is_relative_to(str(self.checkpoint.root)):
+            raise RlckptError(
+                f"the output {destination} would lie within the checkpoint itself",
+                hint="choose a folder beside it, or use --in-place",
+            )
+        if self._is_done(destination):
+            return "already migrated"
+        if dry_run:
+            return "planned"
+        try:
+            self._write(destination)
+        except RlckptError:
+            if not self._is_done(destination):  # another run may have finished first
+                raise
+        return "migrated"
+
+    def in_place(self, dry_run: bool) -> Path:
+        """Replace the original, and return where it went."""
+        root = self.checkpoint.root
+        if isinstance(root, Remote):
+            raise RlckptError(
+                f"{root} cannot be replaced in one step", hint="use -o instead of --in-place"
+            )
+        first = f"{root}-backup-ray{self.planned.source.ray}"
+        names = chain([first], (f"{first}-{number}" for number in range(2, 1 << 30)))
+        backup = Path(next(name for name in names if not os.path.lexists(name)))
+        if not dry_run:
+            self._write(root, backup)
+        return backup
+
+    def _write(self, destination: Location, backup: Path | None = None) -> None:
+        try:
+            with tempfile.TemporaryDirectory(prefix="rlckpt-") as scratch:
+                self._download(Path(scratch))
+                if isinstance(destination, Remote):
+                    (folder := Path(scratch, "output")).mkdir()
+                    names = self._fill(folder)
+                    upload(folder, names, destination, self._marker())
+                    return
+                with staging.staging(destination) as folder:
+                    self._fill(folder)
+                    if backup:
+                        staging.swap(folder, destination, backup)
+                    else:
+                        staging.publish(folder, destination)
+        except OSError as error:
+            raise RlckptError(
+                f"cannot write {destination}: {error.strerror or error}",
+                hint="the original is unharmed; make room, or choose another place with -o",
+            ) from error
+        finally:
+            for file in self._remote_files():
+                file.copy = None
+
+    def _download(self, scratch: Path) -> None:
+        """Fetch each object once, for both the digest and the copy."""
+        for number, file in enumerate(self._remote_files()):
+            file.download(scratch / str(number))
+
+    def _remote_files(self) -> list[Remote]:
+        origins = (blob.origin for blob in self.checkpoint.sources.values())
+        return [origin for origin in origins if isinstance(origin, Remote)]
+
+    def _fill(self, folder: Path) -> list[str]:
+        root = self.checkpoint.root
+        history = read_history(root)
+        if isinstance(root, Path):
+            folder.chmod(root.stat().st_mode & 0o777 | 0o700)
+        with ThreadPoolExecutor(1) as pool:  # hashing releases the GIL
+            digest = pool.submit(staging.digest, self.checkpoint)
+            sizes = staging.write_files(self.checkpoint, folder)
+        entry = {"rlckpt": rlckpt.__version__, **self._identity()}
+        entry["source"]["digest"] = digest.result()
+        entry |= {"findings": [asdict(each) for each in self.planned.findings], "files": sizes}
+        staging.write_record(folder, encode_history([*history, entry]))
+        return [*sizes, RECORD]
+
+    def _identity(self) -> dict[str, Any]:
+        """With the source's digest, what makes two migrations the same one."""
+        source, options = self.planned.source.platform.versions, self.options
+        if files := self._remote_files():  # so that a rerun need not download them to compare
+            versions = repr([(file.url, file.size, file.version) for file in files])
+            source["objects"] = hashlib.sha256(versions.encode()).hexdigest()
+        settings = {key: display(key, v, RECORDED_WIDTH) for key, v in options.settings.items()}
+        return {
+            "source": source,
+            "target": self.planned.target.versions,
+            "options": {"set": settings, "cpu": options.cpu, "replace": dict(options.replace)},
+        }
+
+    def _marker(self) -> bytes:
+        return json.dumps([str(self.checkpoint.root), self._identity()]).encode()
+
+    def _is_done(self, destination: Location) -> bool:
+        """Whether it holds this very migration. If it holds anything else, raises."""
+        present = _sizes(destination)
+        if not present:
+            return False
+        if UPLOADING in present:
+            if (destination / UPLOADING).read_bytes() == self._marker():
+                return False
+        elif last := dig(read_history(destination)[-1:], 0):
+            identity = self._identity()
+            recorded = dig(last, "source", "digest")
+            trusted = "objects" in identity["source"]
+            identity["source"]["digest"] = recorded if trusted else staging.digest(self.checkpoint)
+            files = mapping(last.get("files"))
+            if identity.items() <= last.items() and files.items() <= present.items():
+                return True
         raise RlckptError(
-            f"cannot write {to}: {error.strerror or error}",
-            hint="the original is unharmed; make room, or choose another place with -o",
-        ) from error
+            f"{destination} already holds something other than this migration",
+            hint="choose another folder with -o, or remove that one",
+        )
 
 
-def _identity(digest: str, planned: Plan, options: Options) -> dict[str, Any]:
-    """What makes two migrations the same one."""
-    return {
-        "source": {"digest": digest, **planned.source.platform.versions},
-        "target": planned.target.versions,
-        "options": {
-            "set": {key: display(key, value, 10_000) for key, value in options.settings.items()},
-            "cpu": options.cpu,
-            "replace": dict(options.replace),
-        },
-    }
-
-
-def is_done(checkpoint: Checkpoint, planned: Plan, options: Options, destination: Path) -> bool:
-    """Whether `destination` holds this very migration. If it holds anything else, raises."""
-    if not destination.exists() or (destination.is_dir() and not any(destination.iterdir())):
-        return False
-    if last := dig(read_history(destination)[-1:], 0):
-        identity = _identity(staging.digest(checkpoint), planned, options)
-        files = ((destination / name, size) for name, size in mapping(last.get("files")).items())
-        if identity.items() <= last.items() and all(
-            file.is_file() and file.stat().st_size == size for file, size in files
-        ):
-            return True
-    raise RlckptError(
-        f"{destination} already holds something other than this migration",
-        hint="choose another folder with -o, or remove that one",
-    )
-
-
-def free_name(path: Path) -> Path:
-    names = (path.with_name(f"{path.name}-{number}") for number in range(2, 1 << 30))
-    return next(name for name in chain([path], names) if not os.path.lexists(name))
+def _sizes(place: Location) -> dict[str, int | None]:
+    """What is there. Where that is plainly not a migration's output, only enough to show it."""
+    if isinstance(place, Remote):
+        return {name: file.size for name, file in place.files().items()}
+    if not (place / RECORD).is_file():
+        return dict.fromkeys(os.listdir(place) if place.is_dir() else ["."] * place.exists())
+    files = (file for file in place.rglob("*") if file.is_file())
+    return {file.relative_to(place).as_posix(): file.stat().st_size for file in files}

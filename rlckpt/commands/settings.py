@@ -1,33 +1,28 @@
-"""The settings that someone chose, as against those that Ray filled in."""
+"""A config as the values in force, leaf by leaf."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.secrets import display
-from rlckpt.formats.graph import mapping
+from rlckpt.checkpoint.secrets import display, is_secret
+from rlckpt.formats.graph import Call, attributes, dig, mapping
 from rlckpt.formats.values import same, show
-from rlckpt.releases import known
+from rlckpt.releases import Algorithm, Release, minors
 from rlckpt.rules import ABSENT, DEPRECATED, facts_of
-from rlckpt.upgrade.source import Source
 
 _BOOKKEEPING = frozenset(
-    {
-        "class",
-        "algo_class",
-        "_is_frozen",
-        "_is_atari",
-        "is_atari",
-        "simple_optimizer",
-        "worker_index",
-    }
-    | {"_prior_exploration_config", "_per_module_overrides", "__policy_id", "__stdout_file__"}
-    | {"__stderr_file__", "__trial_info__", "policies", "observation_space", "action_space"}
+    {"class", "algo_class", "_is_frozen", "_is_atari", "is_atari", "simple_optimizer"}
+    | {"worker_index", "_per_module_overrides", "__policy_id", "__trial_info__", "_is_online"}
+    | {"_prior_exploration_config", "_AlgorithmConfig__prior_exploration_config"}
+    | {"__stdout_file__", "__stderr_file__"}
 )
-"""Ray sets these itself, or the report shows them elsewhere."""
+"""Ray sets these itself."""
+_OLD_STACK_ONLY = ("exploration_config", "preprocessor_pref", "observation_filter")
+_PER_LEARNER = ("_train_batch_size_per_learner", "train_batch_size_per_learner")
 _DEPTH = 3
 
 
@@ -39,33 +34,134 @@ class Setting:
     """None where Ray has no default for it."""
 
 
-def changed_settings(checkpoint: Checkpoint, source: Source, show_secrets: bool) -> list[Setting]:
-    if (config := checkpoint.config) is None:
-        return []
-    facts = facts_of(source.release or known()[0], source.algorithm)
-    defaults = facts.defaults
-    keys = {facts.aliases.get(key, key) if key not in defaults else key for key in config}
+def defaults_of(facts: Algorithm) -> dict[str, Any]:
+    return {
+        key: value
+        for key, value in facts.defaults.items()
+        if key not in _BOOKKEEPING and not same(value, DEPRECATED)
+    }
+
+
+def in_force(checkpoint: Checkpoint, release: Release, algorithm: str | None) -> dict[str, Any]:
+    """The settings that `release` reads for this agent, and the user's own. None that is stale."""
+    config, facts = checkpoint.config, facts_of(release, algorithm)
+    if config is None:
+        return {}
+    known = defaults_of(facts)
+    values = {key: config[key] for key in known if key in config}
+    spelled = {config.slot(key)[1] for key in values} | facts.defaults.keys() | _BOOKKEEPING
+    for key in config:
+        name, value = config.slot(key)[1], config[key]
+        unset = value is None or same(value, DEPRECATED)
+        if name not in spelled and key not in spelled and not unset:
+            if not _was_rays(key, release, algorithm):
+                values[key] = value
+    if agent.stack(checkpoint) == "new":
+        ignored = [*_OLD_STACK_ONLY, *["model"] * ("_model_config" in known)]
+        if any(values.get(key) is not None for key in _PER_LEARNER):
+            ignored.append("train_batch_size")
+        values = {key: value for key, value in values.items() if key not in ignored}
+    return values
+
+
+def batch_size(checkpoint: Checkpoint) -> str | None:
+    """The steps in one update, and how that comes about."""
+    config = checkpoint.config
+    if config is None:
+        return None
+    rows, length = config.get("batch_size_B"), config.get("batch_length_T")
+    if rows and length:  # DreamerV3
+        return _product(rows, "sequences", length, "steps")
+    each = next((config[key] for key in _PER_LEARNER if config.get(key) is not None), None)
+    if each is not None and agent.stack(checkpoint) == "new":
+        learners = config.get("num_learners", config.get("num_learner_workers")) or 1
+        return text(each) if learners == 1 else _product(learners, "learners", each, "each")
+    total = config.get("train_batch_size")
+    return None if total is None else text(total)
+
+
+def changed_settings(
+    checkpoint: Checkpoint, release: Release, algorithm: str | None, show_secrets: bool
+) -> list[Setting]:
+    values = in_force(checkpoint, release, algorithm)
+    for shown_elsewhere in ("policies", "observation_space", "action_space"):
+        values.pop(shown_elsewhere, None)
+    defaults = leaves(defaults_of(facts_of(release, algorithm)))
     return [
         Setting(
-            key,
-            show(value) if show_secrets else display(key, value),
-            None if default is ABSENT else show(default),
+            public(key),
+            show(value) if show_secrets else text(value, key),
+            text(defaults[key]) if key in defaults else None,
         )
-        for top in sorted(keys - _BOOKKEEPING)
-        if top in config
-        for key, value, default in _leaves(top, config[top], defaults.get(top, ABSENT))
-        if not same(value, default) and not (default is ABSENT and _is_unset(value))
+        for key, value in sorted(leaves(values).items(), key=lambda leaf: public(leaf[0]))
+        if not is_default(value, defaults.get(key, ABSENT))
     ]
 
 
-def _leaves(key: str, value: Any, default: Any) -> Iterator[tuple[str, Any, Any]]:
-    entries = mapping(value)
-    if entries and key.count(".") < _DEPTH and all(isinstance(name, str) for name in entries):
-        for name, held in entries.items():
-            yield from _leaves(f"{key}.{name}", held, mapping(default).get(name, ABSENT))
-    else:
-        yield key, value, default
+def is_default(value: Any, default: Any) -> bool:
+    if default is ABSENT:
+        return value is None or value == {}
+    # Ray turns some classes that are named by text into the class, when it builds.
+    named = isinstance(default, str) and getattr(value, "name", None) == default
+    return named or same(value, default)
 
 
-def _is_unset(value: Any) -> bool:
-    return value is None or same(value, DEPRECATED)
+def leaves(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested settings by dotted key."""
+
+    def below(key: str, value: Any) -> Iterator[tuple[str, Any]]:
+        entries = mapping(value)
+        if isinstance(value, Call) and value.path.endswith(".DefaultModelConfig"):
+            entries = attributes(value)
+        is_open = key.count(".") < _DEPTH and len(entries) <= 100 and not is_secret(key)
+        if entries and is_open and "grid_search" not in entries:
+            if all(isinstance(name, str) for name in entries):
+                for name, held in entries.items():
+                    yield from below(f"{key}.{name}", held)
+                return
+        yield key, value
+
+    return {key: leaf for top, value in values.items() for key, leaf in below(top, value)}
+
+
+def public(key: str) -> str:
+    """As users write it: some settings are stored behind a property."""
+    hidden = ("_model_config", "_rl_module_spec", "_train_batch_size_per_learner")
+    return key[1:] if key.startswith(hidden) else key
+
+
+def text(value: Any, key: str = "") -> str:
+    space = search_space(value)
+    if space is None or is_secret(key):
+        return display(key, value)
+    return f"tune.{space[0]}({', '.join(display(key, each) for each in space[1])})"
+
+
+def search_space(value: Any) -> tuple[str, list[Any]] | None:
+    """The function of `ray.tune` that makes `value`, with its arguments."""
+    if isinstance(value, dict) and list(value) == ["grid_search"]:
+        return "grid_search", [value["grid_search"]]
+    if not isinstance(value, Call) or not value.path.startswith("ray.tune."):
+        return None
+    kind, sampler, step = value.path.rpartition(".")[2], dig(value, "sampler"), []
+    if dig(sampler, "q") is not None:
+        sampler, step = dig(sampler, "sampler"), [dig(sampler, "q")]
+    if kind == "Categorical":
+        return "choice", [dig(value, "categories")]
+    if kind not in ("Float", "Integer"):
+        return None
+    how, prefix = getattr(sampler, "path", ""), "q" * len(step)
+    if how.endswith("Normal"):
+        return f"{prefix}randn", [dig(sampler, "mean"), dig(sampler, "sd"), *step]
+    name = "log" * how.endswith("LogUniform") + ("uniform" if kind == "Float" else "randint")
+    return prefix + name, [dig(value, "lower"), dig(value, "upper"), *step]
+
+
+def _product(left: Any, left_unit: str, right: Any, right_unit: str) -> str:
+    factors = f"{text(left)} {left_unit} x {text(right)} {right_unit}"
+    return f"{left * right} ({factors})" if type(left) is type(right) is int else factors
+
+
+def _was_rays(key: str, release: Release, algorithm: str | None) -> bool:
+    earlier = (each for each in reversed(minors()) if each < release)
+    return any(key in facts_of(each, algorithm).facts["defaults"] for each in earlier)

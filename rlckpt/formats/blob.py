@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import IO, Literal, Protocol
 
 PIECE = 1 << 20
 
@@ -18,11 +19,17 @@ class LimitError(FormatError):
     """The bytes may be sound, but are past a stated limit."""
 
 
+class File(Protocol):
+    """A Path, or anything else that opens for seeking and reading."""
+
+    def open(self, mode: Literal["rb"], /) -> AbstractContextManager[IO[bytes]]: ...
+
+
 @dataclass(frozen=True, slots=True, repr=False)
 class Blob:
     """A stretch of a file, or of bytes in memory. `kind` is what a pickle makes of it."""
 
-    origin: Path | bytes
+    origin: File | bytes
     offset: int
     size: int
     kind: Literal["bytes", "bytearray", "str"] = "bytes"

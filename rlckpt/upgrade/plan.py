@@ -8,7 +8,7 @@ from typing import Any
 
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.errors import RlckptError
+from rlckpt.errors import RlckptError, UnsupportedError
 from rlckpt.findings import Finding, Kind
 from rlckpt.rules import Platform, Rule, Step
 from rlckpt.upgrade import closing, libraries, python
@@ -40,6 +40,11 @@ class Plan:
         return any(finding.blocks for finding in self.findings)
 
     @property
+    def stuck(self) -> bool:
+        """Whether it stopped short of the target, as a loss does not make it."""
+        return _stuck(self.findings)
+
+    @property
     def edits(self) -> bool:
         return any(finding.edits for finding in self.findings)
 
@@ -51,7 +56,7 @@ def plan(checkpoint: Checkpoint, options: Options, source: Source | None = None)
     start = source.platform
     target = resolve_target(start, options.to, options.python)
     if target.release.version.release[:2] < start.release.version.release[:2]:
-        raise RlckptError(
+        raise UnsupportedError(
             f"{checkpoint.root} is from Ray {source.ray}, and cannot go back to {target.release}",
             hint=f"migrate --to {start.release.minor} or later",
         )

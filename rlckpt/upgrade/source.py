@@ -10,7 +10,7 @@ from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.layout import CONSTRUCTOR
 from rlckpt.checkpoint.record import read_history
-from rlckpt.errors import RlckptError
+from rlckpt.errors import UnsupportedError
 from rlckpt.formats.graph import dig
 from rlckpt.formats.values import name_of, same
 from rlckpt.releases import Algorithm, Release, algorithm_name, known, resolve
@@ -28,6 +28,7 @@ class Source:
     python_basis: str
     release: Release | None
     """None if `ray` is older or newer than any that rlckpt knows."""
+    nearest: Release
     libraries: dict[str, str]
     algorithm: str | None
 
@@ -35,9 +36,10 @@ class Source:
     def platform(self) -> Platform:
         if self.release is None:
             first, last = known()[0], known()[-1]
-            raise RlckptError(
+            raise UnsupportedError(
                 f"it was saved by Ray {self.ray}, and rlckpt knows {first.minor} to {last.minor}",
-                hint="if that release is wrong, name the right one with --from",
+                hint="rlckpt export -o weights.safetensors takes its weights out; "
+                "if that release is wrong, name the right one with --from",
             )
         return Platform(self.release, self.python, self.libraries)
 
@@ -60,7 +62,14 @@ def identify(checkpoint: Checkpoint, given_release: str | None = None) -> Source
     python, python_basis = _python(checkpoint, release)
     libraries = _libraries(checkpoint, release) if release else {}
     return Source(
-        str(ray), basis, python, python_basis, release, libraries, _algorithm(checkpoint, nearest)
+        str(ray),
+        basis,
+        python,
+        python_basis,
+        release,
+        nearest,
+        libraries,
+        _algorithm(checkpoint, nearest),
     )
 
 

@@ -16,6 +16,7 @@ from rlckpt.errors import RlckptError
 from rlckpt.releases import Release, resolve
 from rlckpt.rules import Platform
 
+_VERSION = re.compile(r"3\.(\d+)(\.\d+)?")
 _DESCRIBE = """
 import importlib.metadata as m, json, sys
 names = ("ray", "numpy", "gymnasium", "torch")
@@ -39,38 +40,51 @@ class _Interpreter:
         return f"{ray}.".startswith(f"{wanted if wanted.count('.') == 2 else release.minor}.")
 
 
-def resolve_target(source: Platform, to: str | None = None, python: str | None = None) -> Platform:
-    """The user's environment if it has that Ray, and else what is nearest to the source."""
-    by_version = re.fullmatch(r"(3)\.(\d+)(\.\d+)?", python or "")
-    version = (3, int(by_version[2])) if by_version else None
-    interpreter = _describe(python) if python and not by_version else _active()
-    if python and interpreter and not by_version:
-        version = interpreter.python
-    if interpreter and interpreter.has(to) and version in (None, interpreter.python):
-        libraries = {name: each for name, each in interpreter.packages.items() if name != "ray"}
-        release = resolve(interpreter.packages["ray"])
-        return Platform(release, interpreter.python, libraries, interpreter.path)
+def wanted_release(to: str | None = None, python: str | None = None) -> Release:
+    """The target's Ray, which is the same for every checkpoint."""
+    if own := _users_own(to, python):
+        return resolve(own.packages["ray"])
     if to is None:
         raise RlckptError(
             "no target was given, and there is no Ray here to take it from",
             hint="add --to latest, or a release such as --to 2.9",
         )
     release = resolve(to)
-    if to.count(".") < 2 and release.minor == source.release.minor:
-        release = source.release
-    version = _python(release, version, source)
-    return Platform(release, version, _libraries(release, version, source))
-
-
-def _python(release: Release, asked: tuple[int, int] | None, source: Platform) -> tuple[int, int]:
-    if asked and asked not in release.pythons:
+    if (asked := _asked_python(python)) and asked not in release.pythons:
         supported = ", ".join(f"{major}.{minor}" for major, minor in release.pythons)
         raise RlckptError(
             f"Ray {release} does not run on Python {asked[0]}.{asked[1]}",
             hint=f"give --python one of {supported}",
         )
-    wanted = asked or source.python or sys.version_info[:2]
-    return min(release.pythons, key=lambda python: abs(python[1] - wanted[1]))
+    return release
+
+
+def resolve_target(source: Platform, to: str | None = None, python: str | None = None) -> Platform:
+    """The user's environment if it has that Ray, and else what is nearest to the source."""
+    release = wanted_release(to, python)
+    if own := _users_own(to, python):
+        libraries = {name: each for name, each in own.packages.items() if name != "ray"}
+        return Platform(release, own.python, libraries, own.path)
+    if (to or "").count(".") < 2 and release.minor == source.release.minor:
+        release = source.release
+    wanted = _asked_python(python) or source.python or sys.version_info[:2]
+    nearest = min(release.pythons, key=lambda each: abs(each[1] - wanted[1]))
+    return Platform(release, nearest, _libraries(release, nearest, source))
+
+
+def _users_own(to: str | None, python: str | None) -> _Interpreter | None:
+    interpreter = _describe(python) if python and not _VERSION.fullmatch(python) else _active()
+    fits = (
+        interpreter and interpreter.has(to) and _asked_python(python) in (None, interpreter.python)
+    )
+    return interpreter if fits else None
+
+
+def _asked_python(python: str | None) -> tuple[int, int] | None:
+    if python is None:
+        return None
+    version = _VERSION.fullmatch(python)
+    return (3, int(version[1])) if version else _describe(python).python
 
 
 def _libraries(release: Release, python: tuple[int, int], source: Platform) -> dict[str, str]:

@@ -1,0 +1,114 @@
+"""`rlckpt check`."""
+
+from __future__ import annotations
+
+import shlex
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+import rlckpt
+from rlckpt.cli import check_files, options
+from rlckpt.cli.output import count, heading, line, paragraph, print_json, progress_bar
+from rlckpt.cli.verify import interaction
+from rlckpt.findings import Kind
+
+if TYPE_CHECKING:
+    from rlckpt.commands.check import CheckReport
+
+_STYLES = {"needs migration": "yellow", "blocked": "red", "unreadable": "red"}
+_MOST_PATHS, _MOST_REASONS, _MOST_GROUPS = 3, 4, 6
+
+
+def check(
+    paths: Annotated[
+        list[str] | None,
+        Argument(help="Folders, s3:// or gs:// to search. Default: as in pyproject.toml, or here."),
+    ] = None,
+    to: options.To = None,
+    python: options.Python = None,
+    exclude: Annotated[
+        list[str] | None, Option(metavar="PATTERN", help="Folders to pass over. Repeatable.")
+    ] = None,
+    accept: options.Accept = None,
+    fail_on: Annotated[
+        str | None,
+        Option(metavar="migration|blocked", help="With blocked, needing a migration passes."),
+    ] = None,
+    verify: Annotated[
+        bool, Option("--verify", help="Confirm each verdict under real Ray. This runs their code.")
+    ] = False,
+    imports: options.Imports = None,
+    trust: options.Trust = False,
+    junit: Annotated[Path | None, Option(metavar="FILE", help="Also write JUnit XML.")] = None,
+    markdown: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write a Markdown summary.")
+    ] = None,
+    verbose: Annotated[bool, Option("--verbose", "-v", help="List every reason and path.")] = False,
+    json: options.Json = False,
+) -> None:
+    """Fail unless every stored checkpoint is fit for a Ray release."""
+    from rlckpt.commands.project import read_project
+
+    project = read_project(Path.cwd())
+    paths = paths or project.paths or ["."]
+    threshold: Any = fail_on or project.fail_on or "migration"
+    with ExitStack() as stack:
+        report = rlckpt.check(
+            *paths,
+            to=to or project.to,
+            python=python or project.python,
+            exclude=[*project.exclude, *(exclude or ())],
+            accept=[*project.accept, *(accept or ())],
+            fail_on=threshold,
+            verify=verify,
+            imports=imports or (),
+            advance=stack.enter_context(progress_bar("Checking")),
+            **(stack.enter_context(interaction(trust)) if verify else {}),
+        )
+    for file, render in ((junit, check_files.junit), (markdown, check_files.markdown)):
+        if file:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(render(report))
+    if json:
+        print_json(report)
+    else:
+        _print(report, paths, verbose)
+    raise Exit(int(not report.passed))
+
+
+def _print(report: CheckReport, paths: list[str], verbose: bool) -> None:
+    for verdict, style in _STYLES.items():
+        if groups := report.groups(verdict):  # type: ignore[arg-type]
+            heading(verdict.capitalize())
+        brief = not verbose and verdict == "needs migration"
+        for findings, sharers in groups[: _MOST_GROUPS if brief else None]:
+            _print_paths(sharers, style, verbose)
+            for finding in findings[: _MOST_REASONS if brief else None]:
+                why = f" ({finding.why})" if finding.why and not brief else ""
+                paragraph("    - ", finding.summary + why)
+                if finding.hint:
+                    paragraph(("      hint: ", "bold"), finding.hint)
+                if finding.kind is Kind.LOSS and verdict == "blocked":
+                    line("      or: ", f"--accept {shlex.quote(finding.name)}")
+            if brief and findings[_MOST_REASONS:]:
+                paragraph("    ", f"and {len(findings) - _MOST_REASONS} more", "dim")
+        if brief and groups[_MOST_GROUPS:]:
+            paragraph("  ", f"and {len(groups) - _MOST_GROUPS:,} more groups; -v lists all", "dim")
+    if report.skipped:
+        heading("Skipped: Ray Train's checkpoints, not RLlib's")
+        _print_paths(report.skipped, "", verbose)
+    line()
+    line((check_files.headline(report), "bold green" if report.passed else "bold red"))
+    if report.counts["needs migration"]:
+        for path in paths[:_MOST_PATHS]:
+            line(("hint: ", "bold"), f"rlckpt migrate {shlex.quote(path)} --to {report.target}")
+
+
+def _print_paths(paths: list[str], style: str, verbose: bool) -> None:
+    for path in paths[: None if verbose else _MOST_PATHS]:
+        line("  ", (path, style))
+    if paths[_MOST_PATHS:] and not verbose:
+        line("  ", (f"and {count(len(paths) - _MOST_PATHS, 'other')}", style))

@@ -1,0 +1,56 @@
+"""How the migration of a whole store reads on the screen."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from rlckpt.cli.findings import print_findings
+from rlckpt.cli.output import count, heading, line, paragraph
+from rlckpt.cli.verify import print_proof
+from rlckpt.findings import Finding, Kind
+
+if TYPE_CHECKING:
+    from rlckpt.commands.migrate_tree import TreeReport
+
+
+def print_tree(report: TreeReport, dry_run: bool, verbose: bool) -> None:
+    line((str(report.path), "bold"))
+    done = [each for each in report.checkpoints if not each.blocked]
+    shown = tuple(Kind) if verbose else (Kind.LOSS,)
+    print_findings([f for each in done for f in each.findings if f.kind in shown], verbose)
+    blocked: dict[tuple[Finding, ...], list[str]] = {}
+    for each in report.checkpoints:
+        if each.blocked:
+            causes = tuple(finding for finding in each.findings if finding.blocks)
+            blocked.setdefault(causes, []).append(str(each.path))
+        elif each.proof and not each.proof.passed:
+            heading(f"Not proved: {each.output}")
+            print_proof(each.proof, verbose)
+    for causes, paths in blocked.items():
+        heading("Not migrated")
+        for path in paths:
+            line("  ", (path, "red"))
+        print_findings(causes, verbose)
+    if report.failures:
+        heading("Failed")
+    for failure in report.failures:
+        line("  ", (str(failure.path), "red"))
+        paragraph("    ", failure.error)
+        if failure.hint:
+            paragraph(("    hint: ", "bold"), failure.hint)
+    line()
+    outcomes = Counter(each.outcome for each in report.checkpoints)
+    proved = sum(bool(each.proof and each.proof.passed) for each in done)
+    totals = {**outcomes, "failed": len(report.failures), "verified": proved}
+    summary = ", ".join(f"{number:,} {what}" for what, number in totals.items() if number)
+    line((summary, "bold green" if report.succeeded else "bold red"))
+    line(f"{'Dry run: would write' if dry_run else 'Output:'} {report.output}")
+    if report.other_files:
+        line(f"{count(report.other_files, 'other file')} copied as found.")
+    if report.has_tune_state:
+        paragraph(
+            ("note: ", "bold"),
+            "Tune's own experiment state is copied, not migrated, so Tuner.restore may not read it. "
+            "Load the checkpoints themselves.",
+        )

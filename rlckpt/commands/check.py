@@ -1,0 +1,177 @@
+"""The CI gate: is every stored checkpoint fit for a release?"""
+
+from __future__ import annotations
+
+import dataclasses
+import tempfile
+from collections.abc import Callable, Collection, Iterable
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, get_args
+
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.locate import survey
+from rlckpt.checkpoint.storage import Location, PathLike, Remote
+from rlckpt.commands.parallel import UNREADABLE, Progress, each
+from rlckpt.errors import RlckptError, UnsupportedError
+from rlckpt.findings import Finding, Kind
+from rlckpt.upgrade.plan import Options, plan
+from rlckpt.upgrade.target import wanted_release
+
+if TYPE_CHECKING:
+    from rlckpt.verify.verifier import Trust, Verifier
+
+Verdict = Literal["ready", "needs migration", "blocked", "unreadable"]
+FailOn = Literal["migration", "blocked"]
+VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
+
+_LABELS = ("ray_version", "state_file")
+"""Ray loads a checkpoint whatever these say."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Checked:
+    path: str
+    verdict: Verdict
+    ray: str | None = None
+    algorithm: str | None = None
+    findings: tuple[Finding, ...] = ()
+    verified: bool = False
+    """Whether real Ray has confirmed the verdict."""
+
+    @property
+    def reasons(self) -> list[Finding]:
+        """The findings that decide the verdict."""
+        changes = [each for each in self.findings if each.kind in (Kind.CHANGE, Kind.LOSS)]
+        edits = [each for each in self.findings if each.edits and each.name not in _LABELS]
+        return [each for each in self.findings if each.blocks] or changes or edits
+
+
+@dataclasses.dataclass(frozen=True)
+class CheckReport:
+    target: str
+    fail_on: FailOn
+    checkpoints: list[Checked]
+    skipped: list[str]
+    """Ray Train's checkpoints, which are not RLlib's."""
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.checkpoints) and not any(map(self.fails, self.checkpoints))
+
+    @property
+    def counts(self) -> dict[Verdict, int]:
+        found = [each.verdict for each in self.checkpoints]
+        return {verdict: found.count(verdict) for verdict in VERDICTS}
+
+    def fails(self, checked: Checked) -> bool:
+        return checked.verdict not in VERDICTS[: 1 if self.fail_on == "migration" else 2]
+
+    def groups(self, verdict: Verdict) -> list[tuple[list[Finding], list[str]]]:
+        """The reasons for a verdict, each once, with the checkpoints that share them."""
+        paths: dict[Finding, dict[str, None]] = {}
+        for checked in self.checkpoints:
+            for each in checked.reasons if checked.verdict == verdict else ():
+                # What differs only in a value or a file is the same finding.
+                key = Finding(each.kind, each.summary, each.name, each.why, hint=each.hint)
+                paths.setdefault(dataclasses.replace(key, release=each.release), {})[
+                    checked.path
+                ] = None
+        shared: dict[tuple[str, ...], list[Finding]] = {}
+        for finding, sharers in paths.items():
+            shared.setdefault(tuple(sharers), []).append(finding)
+        groups = [(findings, list(sharers)) for sharers, findings in shared.items()]
+        return sorted(groups, key=lambda group: -len(group[1]))
+
+
+def check(
+    *paths: PathLike,
+    to: str | None = None,
+    python: str | None = None,
+    exclude: Collection[str] = (),
+    accept: Collection[str] = (),
+    fail_on: FailOn = "migration",
+    verify: bool = False,
+    imports: Iterable[str] = (),
+    trust: Trust = False,
+    progress: Callable[[str], None] = lambda message: None,
+    advance: Progress = lambda done, total: None,
+) -> CheckReport:
+    """Give each RLlib checkpoint below `paths` a verdict. Only `verify` runs any of their code."""
+    if fail_on not in get_args(FailOn):
+        raise RlckptError(f"cannot fail on {fail_on!r}", hint="use migration or blocked")
+    release = wanted_release(to, python)
+    options = Options(to, python, accept=accept)
+    folders = {
+        folder.path: folder
+        for path in paths or ["."]
+        for folder in survey(path)
+        if (folder.is_checkpoint or folder.is_from_ray_train)
+        and not _excluded(exclude, folder.name, _shown(folder.path))
+    }
+    roots = [root for root, folder in folders.items() if folder.is_checkpoint]
+    remote = any(isinstance(root, Remote) for root in roots)
+    checked = list(each(partial(_judge, options), roots, remote, advance))
+    if verify:
+        from rlckpt.verify.verifier import Verifier
+
+        with Verifier(imports=imports, trust=trust, progress=progress) as verifier:
+            checked = list(map(partial(_confirm, verifier, options), roots, checked))
+    skipped = [_shown(root) for root, folder in folders.items() if not folder.is_checkpoint]
+    return CheckReport(str(release), fail_on, checked, skipped)
+
+
+def _judge(options: Options, root: Location) -> Checked:
+    try:
+        planned = plan(Checkpoint(root), options)
+    except UNREADABLE as error:
+        # The path is given once, so that the same cause in many checkpoints is one finding.
+        cause = str(error).replace(f"{root}/", "").replace(str(root), "it")
+        finding = Finding(Kind.BLOCKER, cause, "error", hint=getattr(error, "hint", None))
+        verdict: Verdict = "blocked" if isinstance(error, UnsupportedError) else "unreadable"
+        return Checked(_shown(root), verdict, findings=(finding,))
+    source = planned.source
+    checked = Checked(_shown(root), "ready", source.ray, source.algorithm, tuple(planned.findings))
+    if not checked.reasons:
+        return checked
+    return dataclasses.replace(checked, verdict="blocked" if planned.blocked else "needs migration")
+
+
+def _confirm(verifier: Verifier, options: Options, root: Location, checked: Checked) -> Checked:
+    """A ready checkpoint is proved as it is, and any other as `migrate` would leave it."""
+    from rlckpt.commands.migrate import migrate_one, prove
+
+    try:
+        if checked.verdict == "ready":
+            proof = verifier.verify(root, to=options.to, python=options.python, against=root)
+        elif checked.verdict == "needs migration":
+            with tempfile.TemporaryDirectory(prefix="rlckpt-") as scratch:
+                migrated = migrate_one(
+                    Checkpoint(root), options, Path(scratch, "out"), False, False
+                )
+                proof = prove(migrated, verifier, None)
+        else:
+            return checked
+        steps = [step for step in proof.steps if step.status != "passed" and not proof.passed]
+        faults = [(f"{step.name} {step.status}: {step.summary}", step.hint) for step in steps[:1]]
+    except UNREADABLE as error:
+        faults = [(str(error), getattr(error, "hint", None))]
+    found = [
+        Finding(Kind.BLOCKER, fault, "verify", "under real Ray", hint=h) for fault, h in faults
+    ]
+    if found:
+        return dataclasses.replace(checked, verdict="blocked", findings=(*checked.findings, *found))
+    return dataclasses.replace(checked, verified=True)
+
+
+def _excluded(patterns: Collection[str], *names: str) -> bool:
+    """A pattern matches any run of whole folder names in the path."""
+    cleaned = [pattern.replace("\\", "/").removeprefix("./").strip("/") for pattern in patterns]
+    return any(fnmatchcase(f"/{name}/", f"*/{each}/*") for each in cleaned for name in names)
+
+
+def _shown(place: Location) -> str:
+    if isinstance(place, Path) and place.is_relative_to(here := Path.cwd()):
+        return place.relative_to(here).as_posix()
+    return str(place)
