@@ -92,7 +92,7 @@ def change_the_policys_activation(checkpoint):
 
 
 def starve_the_policys_config(checkpoint):
-    del checkpoint[POLICY]["policy_spec"]["config"]["exploration_config"]
+    del checkpoint[POLICY]["policy_spec"]["config"]["model"]
 
 
 def swap_policies(checkpoint):
@@ -107,7 +107,7 @@ def leave_key_stale(checkpoint):
 
 
 def reset_timestep(checkpoint):
-    checkpoint["algorithm_state.pkl"]["counters"] = {}
+    mapping(checkpoint["algorithm_state.pkl"]["counters"]).clear()
     checkpoint[POLICY]["global_timestep"] = 0
 
 
@@ -177,7 +177,8 @@ def test_a_fault_planted_in_a_migration_is_caught(verifier, migrated, name, faul
 
 def test_counters_that_restart_a_schedule_fail_training_with_no_original(verifier, migrated):
     damaged = planted(
-        migrated("2.5.1/ppo-filter"), lambda it: it["algorithm_state.pkl"].update(counters={})
+        migrated("2.5.1/ppo-filter"),
+        lambda it: mapping(it["algorithm_state.pkl"]["counters"]).clear(),
     )
     assert "restarts its schedules" in verifier.verify(damaged)["train"].summary
 
@@ -185,7 +186,7 @@ def test_counters_that_restart_a_schedule_fail_training_with_no_original(verifie
 def test_a_fault_that_only_one_route_meets_is_not_blamed_on_ray(verifier, migrated):
     damaged = planted(migrated("2.5.1/ppo-filter"), starve_the_policys_config)
     report = verifier.verify(damaged, level="load")
-    assert "Policy.from_checkpoint: KeyError" in report["load"].summary
+    assert "Policy.from_checkpoint: RuntimeError" in report["load"].summary
     assert not report.passed
 
 

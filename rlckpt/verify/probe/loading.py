@@ -38,9 +38,8 @@ class _Survey:
             if name != routes.PIPELINES:
                 found.update(self._built_otherwise(name, loaded))
             if name == routes.FROM_CHECKPOINT:
-                lost = settings.not_arrived(wanted, loaded.config)
-                free = (key for key in lost if forced.keys().isdisjoint(key.split(".")))
-                found.update((f"setting/{key}", lost[key]) for key in free)
+                lost = settings.not_arrived(wanted, loaded.config, forced)
+                found.update((f"setting/{key}", text) for key, text in lost.items())
 
     def _built_otherwise(self, route: str, loaded: Any) -> Iterator[tuple[str, str]]:
         """Routes read different copies of the config and spaces, yet must build the same agent."""

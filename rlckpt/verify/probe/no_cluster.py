@@ -20,5 +20,9 @@ def disable_cluster() -> None:
     ray.put = lambda value, **options: value
     ray.get = lambda references, **options: references
     ray.wait = lambda references, **options: (references, [])
+    if ray.__version__.startswith(("2.41.", "2.42.", "2.43.")):
+        # Their learners unpack lists of episodes only if these look like references.
+        reference = type("Reference", (list,), {"__class__": ray.ObjectRef})
+        ray.put = lambda value, **options: reference(value) if type(value) is list else value
     # Ray finds its address by connecting a socket to a public one.
     ray.util.get_node_ip_address = lambda *args, **options: "127.0.0.1"

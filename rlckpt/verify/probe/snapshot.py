@@ -250,5 +250,6 @@ def moments(algorithm_or_policies: Any) -> dict[str, Any]:
     found: dict[str, list[Any]] = {}
     for optimizer in optimizers:
         for weight, state in getattr(optimizer, "state", {}).items():
-            found.setdefault(str(fingerprint(weight)), []).append(prints(state, ""))
+            if hasattr(weight, "detach"):  # Up to 2.4, restored state is attached to no weight.
+                found.setdefault(str(fingerprint(weight)), []).append(prints(state, ""))
     return found

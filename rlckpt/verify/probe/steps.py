@@ -66,8 +66,9 @@ def _config(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
     wanted = settings.plain(settings.entries(config))
     live = settings.replay(stored.algorithm_class, config, by_state=stored.components)
     if hasattr(live, "validate") and stored.kind == "algorithm":
+        vars(live).update(request["forced"])
         live.validate()
-    problems = list(settings.not_arrived(wanted, live).values())
+    problems = list(settings.not_arrived(wanted, live, request["forced"]).values())
     summary = f"{len(wanted)} settings arrive"
     return {"problems": some(problems), "unread": unread, "summary": summary}
 

@@ -49,8 +49,13 @@ def _losses(result: Any) -> dict[str, float]:
 
 def check_algorithm(algorithm: Any) -> dict[str, Any]:
     before = snapshot.of_algorithm(algorithm)
+    attached = snapshot.moments(algorithm)
     results = train_until_updated(algorithm)
     after = snapshot.of_algorithm(algorithm)
+    notes = []
+    if snapshot.RELEASE < (2, 5) and not attached and any("/step" in name for name in before):
+        notes.append("this Ray restarts the optimizer, even from its own checkpoints")
+        before = {name: value for name, value in before.items() if "/step" not in name}
     problems = list(_restarted(before, after, results))
     # The first releases store no counters, and restart their own schedules.
     if hasattr(algorithm, "from_state"):
@@ -61,7 +66,8 @@ def check_algorithm(algorithm: Any) -> dict[str, Any]:
         for name in (ITERATION, STEPS)
         if name in after
     ]
-    return {"problems": some(problems), "summary": f"{', '.join(spans)}; losses finite"}
+    summary = f"{', '.join(spans)}; losses finite"
+    return {"problems": some(problems), "notes": notes, "summary": summary}
 
 
 def _unsound(losses: dict[str, float], before: Snapshot, after: Snapshot) -> list[str]:
