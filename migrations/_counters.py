@@ -9,7 +9,7 @@ from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.arrays import scalar
 from rlckpt.formats.graph import Call, dig, mapping
-from rlckpt.rules import Step, change, tidy
+from rlckpt.rules import Step, Transform, change, note, tidy
 
 from ._new_stack import LEARNER_STATE, RUNNER_STATE
 
@@ -17,6 +17,7 @@ SEPARATOR = "--"
 SAMPLED = "num_env_steps_sampled_lifetime"
 TRAINED = "num_env_steps_trained_lifetime"
 _WITH_THROUGHPUT = (SAMPLED, TRAINED, "num_module_steps_trained_lifetime")
+_COUNTS_TWICE = {*range(40, 47), *range(50, 53)}
 _ROOT = "algorithm_state"
 
 
@@ -108,6 +109,17 @@ def make_lifetime_sums(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
             yield change(summary, runner_file, old=old, new=sampled)
 
 
+def _note_double_count(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    """Only the local runner gets its count back, and it reports that as if it were new."""
+    config = checkpoint.config
+    counted = scalar(dig(checkpoint.state(RUNNER_STATE), SAMPLED))
+    samples_locally = config is not None and not config.get("num_env_runners")
+    if counted and samples_locally and step.final and step.after.version.minor in _COUNTS_TWICE:
+        yield note(
+            f"Ray {step.after.minor} will add the stored environment steps to its count again"
+        )
+
+
 def _logger(checkpoint: Checkpoint, stem: str) -> tuple[str, dict[Any, Any]]:
     stats = dig(checkpoint.state(stem), "metrics_logger", "stats")
     return checkpoint.state_file(stem) or stem, mapping(stats)
@@ -134,3 +146,10 @@ def _total(stat: Any) -> float:
 def _history_restarts(file: str) -> Finding:
     summary = "running averages of returns, losses and timers start afresh"
     return tidy(summary, file, name="metric-history")
+
+
+DOUBLE_COUNT = Transform(
+    "double-count",
+    _note_double_count,
+    why="it does so with its own checkpoints too, and 2.53 no longer does",
+).only(stack="new")

@@ -85,6 +85,7 @@ MIGRATION = Migration(
         _counters.move_under_components,
         why="schedules now read them there, and would otherwise restart",
     ).only(stack="new"),
+    _counters.DOUBLE_COUNT,
     Transform(
         "connector-options",
         _pipelines.complete_arguments,

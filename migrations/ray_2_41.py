@@ -279,6 +279,7 @@ MIGRATION = Migration(
 STANDING = Migration(
     PLAIN_ACTION_SIZE,
     WRAP_NUMBERS,
+    _counters.DOUBLE_COUNT,
     Transform(
         "offline-restore",
         _refuse_offline,

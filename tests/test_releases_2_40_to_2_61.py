@@ -166,6 +166,12 @@ def test_counters_survive_three_changes_of_format():
     assert all(stat.keys() == native[key].keys() for key, stat in metrics(checkpoint).items())
 
 
+@pytest.mark.parametrize(("to", "notes"), [("2.40", 1), ("2.47", 0), ("2.50", 1), ("2.61", 0)])
+def test_a_target_that_counts_steps_twice_is_noted(to, notes):
+    findings = plan(opened("2.39.0/ppo-filter-new"), Options(to=to)).findings
+    assert sum(each.name == "double-count" for each in findings) == notes
+
+
 def test_a_learner_does_not_report_its_old_steps_again():
     checkpoint = migrated("2.40.0/ppo-filter-new", "2.41")
     stats = metrics(checkpoint, "learner_group/learner/state")
