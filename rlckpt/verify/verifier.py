@@ -107,7 +107,8 @@ class Verifier:
             # The two releases start up side by side.
             drawn = None
             if original and "act" in wanted:
-                drawn = self.portrait(original, from_release, against_python)
+                with _advising_against_python():
+                    drawn = self.portrait(original, from_release, against_python)
             stopped = None
             for name in LEVELS:
                 if stopped or name not in wanted:
@@ -140,7 +141,7 @@ class Verifier:
             source = identify(checkpoint, from_release)
             own = resolve_target(source.platform, str(source.platform.release), python)
             with self._subject(checkpoint, source, own) as subject:
-                self._progress(f"act: {checkpoint.root.name} under Ray {own.release}")
+                self._progress(f"the original: {checkpoint.root.name} under Ray {own.release}")
                 self._portraits[key] = {
                     **self._ask(subject, "portrait"),
                     "release": own.release,
@@ -224,6 +225,16 @@ class Verifier:
             self._probes.pop(next(iter(self._probes))).close()
         self._probes[interpreter] = probe
         return probe
+
+
+@contextmanager
+def _advising_against_python() -> Iterator[None]:
+    """For the original, the way round a missing environment has another name."""
+    try:
+        yield
+    except RlckptError as error:
+        error.hint = error.hint and error.hint.replace("--python", "--against-python")
+        raise
 
 
 def _is_answers(path: PathLike) -> bool:

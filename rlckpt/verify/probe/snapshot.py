@@ -105,7 +105,7 @@ def of_algorithm(algorithm: Any) -> Snapshot:
     metrics = None if policies_of(algorithm) else getattr(algorithm, "metrics", None)
     found.update(_of_progress(algorithm.iteration, counters, metrics, runner_state))
     replay = getattr(algorithm, "local_replay_buffer", None)
-    if replay is not None and algorithm.config["store_buffer_in_checkpoints"]:
+    if replay is not None and algorithm.config.get("store_buffer_in_checkpoints"):
         found.update(_of_replay(replay.get_state()))
     return found
 
