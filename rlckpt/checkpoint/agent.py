@@ -48,6 +48,13 @@ def algorithm_state(checkpoint: Checkpoint) -> dict[Any, Any]:
     return mapping(checkpoint.get(single_file or checkpoint.state_file("algorithm_state")))
 
 
+def algorithm_class(checkpoint: Checkpoint) -> Any:
+    stored = algorithm_state(checkpoint).get("algorithm_class")
+    if stored is None and checkpoint.kind == "algorithm":
+        return dig(checkpoint.get(CONSTRUCTOR), "class")
+    return stored
+
+
 def tune_metadata(checkpoint: Checkpoint) -> dict[Any, Any]:
     names = (name for name in checkpoint.files if name.endswith(".tune_metadata"))
     return mapping(checkpoint.get(next((name for name in names if "/" not in name), None)))

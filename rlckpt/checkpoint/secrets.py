@@ -22,10 +22,15 @@ def is_secret(key: Any) -> bool:
     return bool(_SECRET_KEY.search(words))
 
 
+def mask_text(text: str) -> str:
+    """Without the credentials of any URL in it."""
+    return _SECRET_IN_TEXT.sub(MASK, text)
+
+
 def display(key: str, value: Any, width: int = 200) -> str:
     """The value of the setting `key` as text for a report."""
     if is_secret(key) and value:
         return MASK
     # Cutting comes last, or it could hide the end of a pattern and leave its secret.
-    text = _SECRET_IN_TEXT.sub(MASK, show(value, width + 1000, hide=is_secret))
+    text = mask_text(show(value, width + 1000, hide=is_secret))
     return text if len(text) <= width else text[: width - 1] + "…"

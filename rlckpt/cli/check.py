@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -16,10 +17,9 @@ from rlckpt.cli.verify import interaction
 from rlckpt.findings import Kind
 
 if TYPE_CHECKING:
-    from rlckpt.commands.check import CheckReport
+    from rlckpt.commands.check import CheckReport, Verdict
 
-_STYLES = {"needs migration": "yellow", "blocked": "red", "unreadable": "red"}
-_MOST_PATHS, _MOST_REASONS, _MOST_GROUPS = 3, 4, 6
+_MOST_PATHS, _MOST_REASONS = 5, 5
 
 
 def check(
@@ -80,23 +80,28 @@ def check(
 
 
 def _print(report: CheckReport, paths: list[str], verbose: bool) -> None:
-    for verdict, style in _STYLES.items():
-        if groups := report.groups(verdict):  # type: ignore[arg-type]
+    if behind := [each for each in report.checkpoints if each.verdict == "needs migration"]:
+        heading("Needs migration")
+        _print_paths([each.path for each in behind], "yellow", verbose)
+        shared = Counter(
+            summary for each in behind for summary in dict.fromkeys(f.summary for f in each.reasons)
+        )
+        for summary, number in shared.most_common(None if verbose else _MOST_REASONS):
+            paragraph(f"    {number:,} x ", summary)
+        if len(shared) > _MOST_REASONS and not verbose:
+            paragraph("    ", f"and {len(shared) - _MOST_REASONS:,} more; -v lists them", "dim")
+    verdict: Verdict
+    for verdict in ("blocked", "unreadable"):
+        if groups := report.groups(verdict):
             heading(verdict.capitalize())
-        brief = not verbose and verdict == "needs migration"
-        for findings, sharers in groups[: _MOST_GROUPS if brief else None]:
-            _print_paths(sharers, style, verbose)
-            for finding in findings[: _MOST_REASONS if brief else None]:
-                why = f" ({finding.why})" if finding.why and not brief else ""
-                paragraph("    - ", finding.summary + why)
+        for findings, sharers in groups:
+            _print_paths(sharers, "red", verbose)
+            for finding in findings:
+                paragraph("    x ", finding.summary + (f" ({finding.why})" if finding.why else ""))
                 if finding.hint:
                     paragraph(("      hint: ", "bold"), finding.hint)
-                if finding.kind is Kind.LOSS and verdict == "blocked":
+                if finding.kind is Kind.LOSS:
                     line("      or: ", f"--accept {shlex.quote(finding.name)}")
-            if brief and findings[_MOST_REASONS:]:
-                paragraph("    ", f"and {len(findings) - _MOST_REASONS} more", "dim")
-        if brief and groups[_MOST_GROUPS:]:
-            paragraph("  ", f"and {len(groups) - _MOST_GROUPS:,} more groups; -v lists all", "dim")
     if report.skipped:
         heading("Skipped: Ray Train's checkpoints, not RLlib's")
         _print_paths(report.skipped, "", verbose)

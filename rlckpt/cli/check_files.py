@@ -20,6 +20,7 @@ def headline(report: CheckReport) -> str:
     if not report.checkpoints:
         return NONE_FOUND
     counts = ", ".join(f"{number:,} {name}" for name, number in report.counts.items() if number)
+    counts = counts if report.counts["needs migration"] == 1 else counts.replace("needs", "need")
     return f"{count(len(report.checkpoints), 'checkpoint')} on Ray {report.target}: {counts}"
 
 

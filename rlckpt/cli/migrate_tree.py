@@ -40,7 +40,7 @@ def print_tree(report: TreeReport, dry_run: bool, verbose: bool) -> None:
         if failure.hint:
             paragraph(("    hint: ", "bold"), failure.hint)
     line()
-    outcomes = Counter(each.outcome for each in report.checkpoints)
+    outcomes = Counter[str](each.outcome for each in report.checkpoints)
     proved = sum(bool(each.proof and each.proof.passed) for each in done)
     totals = {**outcomes, "failed": len(report.failures), "verified": proved}
     summary = ", ".join(f"{number:,} {what}" for what, number in totals.items() if number)
@@ -51,6 +51,6 @@ def print_tree(report: TreeReport, dry_run: bool, verbose: bool) -> None:
     if report.has_tune_state:
         paragraph(
             ("note: ", "bold"),
-            "Tune's own experiment state is copied, not migrated, so Tuner.restore may not read it. "
-            "Load the checkpoints themselves.",
+            "Tune's own experiment state is copied, not migrated, so Tuner.restore may not read "
+            "it. Load the checkpoints themselves.",
         )

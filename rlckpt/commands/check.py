@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Literal, get_args
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.locate import survey
 from rlckpt.checkpoint.storage import Location, PathLike, Remote
-from rlckpt.commands.parallel import UNREADABLE, Progress, each
+from rlckpt.commands.parallel import UNREADABLE, Progress, for_each
 from rlckpt.errors import RlckptError, UnsupportedError
 from rlckpt.findings import Finding, Kind
 from rlckpt.upgrade.plan import Options, plan
@@ -112,7 +112,10 @@ def check(
     }
     roots = [root for root, folder in folders.items() if folder.is_checkpoint]
     remote = any(isinstance(root, Remote) for root in roots)
-    checked = list(each(partial(_judge, options), roots, remote, advance))
+    checked = []
+    for result in for_each(partial(_judge, options), roots, remote):
+        checked.append(result)
+        advance(len(checked), len(roots))
     if verify:
         from rlckpt.verify.verifier import Verifier
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -20,6 +19,9 @@ from rlckpt.rules import ABSENT, MoveClass, facts_of
 from rlckpt.upgrade.registry import hops, migration_to, renames
 from rlckpt.upgrade.source import identify
 
+Status = Literal["changed", "renamed", "added", "removed"]
+Origin = Literal["set", "default"]
+
 _RELEASE = re.compile(r"latest|\d+\.\d+(\.\d+)?")
 _OPERATIONAL_GROUPS = frozenset(
     {"resources", "fault_tolerance", "reporting", "debugging", "checkpointing"}
@@ -32,12 +34,12 @@ _OPERATIONAL_KEYS = re.compile(r"num_[cg]pus|timeout|resources|torch_compile|ses
 class Difference:
     key: str
     """Dotted, and named as on the second side where that has it."""
-    status: Literal["changed", "renamed", "added", "removed"]
+    status: Status
     first: str | None
     second: str | None
     first_key: str | None
     """Its name on the first side, if that is another."""
-    origin: Literal["set", "default"]
+    origin: Origin
     """`set` if either side chose its value, and `default` if only Ray's defaults differ."""
     behaviour: bool
     """Whether it bears on what the agent does or learns, and not only on how it is run."""
@@ -100,7 +102,7 @@ def _side(given: PathLike) -> _Side:
         return _Side(f"Ray {release}", release)
     checkpoint = Checkpoint.open(given)
     source = identify(checkpoint)
-    label = f"{os.fspath(str(given))} (Ray {source.ray})"
+    label = f"{given} (Ray {source.ray})"
     return _Side(label, source.platform.release, source.algorithm, checkpoint)
 
 
@@ -138,6 +140,7 @@ def _differences(a: _Side, b: _Side) -> list[Difference]:
     # A checkpoint leaves out what does not apply to it, which is no difference from the defaults.
     inapplicable = {key for side in (a, b) for key in side.defaults.keys() - side.values.keys()}
     found = []
+    status: Status
     for name in {**left, **right}:
         sides = [each for each in (left.get(name), right.get(name)) if each]
         chosen = not all(is_default(value, default) for _, value, default in sides)
@@ -150,23 +153,21 @@ def _differences(a: _Side, b: _Side) -> list[Difference]:
             if not chosen and is_default(sides[0][1], sides[1][2]):
                 continue
             status = "changed"
-        elif sides[0][0] != sides[1][0]:
+        elif public(sides[0][0]) != public(sides[1][0]):
             status = "renamed"
         else:
             continue
         key = sides[-1][0]
         group = groups.get(key.partition(".")[0], "other")
         operational = group in _OPERATIONAL_GROUPS or _OPERATIONAL_KEYS.search(key)
+        first, second = (
+            text(side[name][1], key) if name in side else None for side in (left, right)
+        )
+        old_key = public(sides[0][0]) if public(sides[0][0]) != public(key) else None
+        behaviour = not operational and status != "renamed" and (chosen or len(sides) == 2)
+        origin: Origin = "set" if chosen else "default"
         found.append(
-            Difference(
-                public(key),
-                status,  # type: ignore[arg-type]
-                *(text(side[name][1], key) if name in side else None for side in (left, right)),
-                first_key=sides[0][0] if sides[0][0] not in (key, public(key)) else None,
-                origin="set" if chosen else "default",
-                behaviour=not operational and status != "renamed" and (chosen or len(sides) == 2),
-                group=group,
-            )
+            Difference(public(key), status, first, second, old_key, origin, behaviour, group)
         )
     return found
 

@@ -21,15 +21,19 @@ def loading_code(checkpoint: Checkpoint, folder: Location) -> str:
     if "marl_module_meta.json" in checkpoint:
         module, loader = "core.rl_module.marl_module", "MultiAgentRLModule"
     lines = [f"from ray.rllib.{module} import {loader}", ""]
-    lines += (
-        f"# First register your {need.kind} {show(need.name, 60)}, as you did for training."
-        for need in needs(checkpoint)
-        if need.registered
-    )
+    lines += registrations(checkpoint)
     lines.append(f"{variable} = {loader}.from_checkpoint({str(folder)!r})")
     if checkpoint.kind == "algorithm":
         lines.append(_acting(checkpoint))
     return "\n".join(lines)
+
+
+def registrations(checkpoint: Checkpoint) -> list[str]:
+    return [
+        f"# First register your {need.kind} {show(need.name, 60)}, as you did for training."
+        for need in needs(checkpoint)
+        if need.registered
+    ]
 
 
 def _acting(checkpoint: Checkpoint) -> str:

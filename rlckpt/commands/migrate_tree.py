@@ -15,7 +15,7 @@ from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.locate import Folder, no_checkpoint, survey
 from rlckpt.checkpoint.storage import Location, PathLike, Remote, location
 from rlckpt.commands.migrate import MigrateReport, migrate_one, prepare, proved, sibling
-from rlckpt.commands.parallel import UNREADABLE, Progress, each
+from rlckpt.commands.parallel import UNREADABLE, Progress, for_each
 from rlckpt.errors import RlckptError
 from rlckpt.upgrade.plan import Options
 from rlckpt.upgrade.target import wanted_release
@@ -90,11 +90,13 @@ def migrate_tree(
         mirror.claim(out, root, json.dumps({"mirror_of": str(root)}).encode(), dry_run)
     results: list[MigrateReport | Failure] = []
     jobs = mirror.nesting(found)
+    work = partial(_one, options, None if in_place else out, dry_run)
+    advance(0, len(jobs))
     # A checkpoint that holds others must be in place before they can go into it.
     for _, level in groupby(jobs, key=lambda job: job.depth):
-        job = partial(_one, options, None if in_place else out, dry_run)
-        before, remote = len(results), Remote in (type(root), type(out))
-        results += each(job, list(level), remote, lambda done, _: advance(before + done, len(jobs)))  # noqa: B023
+        for result in for_each(work, list(level), remote=Remote in (type(root), type(out))):
+            results.append(result)
+            advance(len(results), len(jobs))
     if not dry_run:
         for name in loose:
             try:

@@ -21,22 +21,22 @@ _WORTH_PROCESSES = 12
 _CONNECTIONS = 16
 
 
-def each(
-    job: Callable[[Item], Result], items: Sequence[Item], remote: bool, progress: Progress
+def for_each(
+    job: Callable[[Item], Result], items: Sequence[Item], remote: bool
 ) -> Iterator[Result]:
     """The results, in order. Object stores get threads: their clients do not survive a fork."""
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    if not remote and (len(items) < _WORTH_PROCESSES or cores == 1):
+        yield from map(job, items)
+        return
     from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    if remote or len(items) < _WORTH_PROCESSES or cores == 1:
-        pool = ThreadPoolExecutor(_CONNECTIONS if remote else 1)
-    else:
-        pool = ProcessPoolExecutor(cores)  # type: ignore[assignment]
-    progress(0, len(items))
+    # The first imports the rules and reads the facts, which the workers then inherit.
+    yield from map(job, items[:1])
+    pool = ThreadPoolExecutor(_CONNECTIONS) if remote else ProcessPoolExecutor(cores)
     try:
-        batch = min(16, len(items) // (8 * (cores or 1)) + 1)
-        for done, result in enumerate(pool.map(job, items, chunksize=batch), 1):
-            progress(done, len(items))
-            yield result
+        yield from pool.map(job, items[1:], chunksize=min(16, len(items) // (8 * cores) + 1))
     finally:
         pool.shutdown(cancel_futures=True)

@@ -53,9 +53,8 @@ def in_force(checkpoint: Checkpoint, release: Release, algorithm: str | None) ->
     for key in config:
         name, value = config.slot(key)[1], config[key]
         unset = value is None or same(value, DEPRECATED)
-        if name not in spelled and key not in spelled and not unset:
-            if not _was_rays(key, release, algorithm):
-                values[key] = value
+        if not (unset or {name, key} & spelled or _was_rays(key, release, algorithm)):
+            values[key] = value
     if agent.stack(checkpoint) == "new":
         ignored = [*_OLD_STACK_ONLY, *["model"] * ("_model_config" in known)]
         if any(values.get(key) is not None for key in _PER_LEARNER):
@@ -114,12 +113,11 @@ def leaves(values: Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(value, Call) and value.path.endswith(".DefaultModelConfig"):
             entries = attributes(value)
         is_open = key.count(".") < _DEPTH and len(entries) <= 100 and not is_secret(key)
-        if entries and is_open and "grid_search" not in entries:
-            if all(isinstance(name, str) for name in entries):
-                for name, held in entries.items():
-                    yield from below(f"{key}.{name}", held)
-                return
-        yield key, value
+        if is_open and set(map(type, entries)) == {str} and not search_space(value):
+            for name, held in entries.items():
+                yield from below(f"{key}.{name}", held)
+        else:
+            yield key, value
 
     return {key: leaf for top, value in values.items() for key, leaf in below(top, value)}
 

@@ -74,9 +74,9 @@ def name_of(value: Any) -> str | None:
     """The name of a class or function, whether it is stored by name or by value."""
     if isinstance(value, Global):
         return value.path
-    if not isinstance(value, Call) or not isinstance(value.func, Global):
+    if not isinstance(value, Call):
         return None
-    if value.func.name in ("_make_skeleton_class", "_make_skeleton_enum"):
+    if value.path.endswith(("._make_skeleton_class", "._make_skeleton_enum")):
         name = dig(value.args, 1)
     else:
         name = dig(value.effects[0].args, 1, 1, "__qualname__") if value.effects else None

@@ -74,13 +74,16 @@ def _registered(checkpoint: Checkpoint) -> Iterator[tuple[str, str, str]]:
 
 def _named(checkpoint: Checkpoint) -> Iterator[tuple[str, str, str]]:
     for path, uses in checkpoint.globals.items():
-        standard = path.partition(".")[0] in sys.stdlib_module_names
-        if not (standard or _STACK.match(path) or _DATA.fullmatch(path)):
+        if not (_is_at_hand(path) or _DATA.fullmatch(path)):
             yield from (("import", path, file) for file, _ in uses)
     for file, nodes in checkpoint.nodes.items():
         for node in nodes:
             if type(node) is Call and (name := _unusual_call(node)):
                 yield "call", name, file
+            elif type(node) is Call and node.path.endswith(".subimport"):
+                module = str(dig(node.args, 0))
+                if not _is_at_hand(f"{module}."):
+                    yield "import", module, file
 
 
 def _unusual_call(call: Call) -> str | None:
@@ -91,7 +94,7 @@ def _unusual_call(call: Call) -> str | None:
         allocates = call.new and not call.args and not mapping(call.kwargs)
         # `module.os.system` is `os.system`, reached through whatever imported it.
         indirect = "." in func.name and func.name[:1].islower()
-        is_users = not (_STACK.match(path) or path.partition(".")[0] in sys.stdlib_module_names)
+        is_users = not _is_at_hand(path)
         ordinary = allocates or is_users or _DATA.fullmatch(path) or func.name == "_Version"
         return path if indirect or not ordinary else None
     if isinstance(func, Call) and func.path.endswith(("._builtin_type", "._make_skeleton_class")):
@@ -99,3 +102,8 @@ def _unusual_call(call: Call) -> str | None:
     if isinstance(func, Call) and func.path.endswith(".getattr"):
         return f"the method {dig(func.args, 1)} of {name_of(dig(func.args, 0)) or 'an object'}"
     return None if call.new else name_of(func) or "a function that it builds"
+
+
+def _is_at_hand(path: str) -> bool:
+    """Whether it comes with Python, or with Ray."""
+    return bool(_STACK.match(path)) or path.partition(".")[0] in sys.stdlib_module_names

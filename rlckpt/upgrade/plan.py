@@ -12,6 +12,7 @@ from rlckpt.errors import RlckptError, UnsupportedError
 from rlckpt.findings import Finding, Kind
 from rlckpt.rules import Platform, Rule, Step
 from rlckpt.upgrade import closing, libraries, python
+from rlckpt.upgrade.calls import Calls, changed_calls
 from rlckpt.upgrade.overrides import Cpu, Set
 from rlckpt.upgrade.registry import hops, migration_to, standing_rules
 from rlckpt.upgrade.source import Source, identify
@@ -61,6 +62,7 @@ def plan(checkpoint: Checkpoint, options: Options, source: Source | None = None)
             hint=f"migrate --to {start.release.minor} or later",
         )
     whole = Step(start.release, target.release, start, target, source.algorithm)
+    calls = Calls(checkpoint, start)
     findings = run([closing.ALGORITHM_REMAINS], checkpoint, whole)
     for before, after in hops(start.release, target.release):
         if not _stuck(findings):
@@ -74,6 +76,8 @@ def plan(checkpoint: Checkpoint, options: Options, source: Source | None = None)
         findings += run(steps, checkpoint, whole)
     if not _stuck(findings):
         findings += run(closing.FIT_TO_TARGET, checkpoint, whole)
+        if checkpoint.kind == "algorithm":
+            findings += changed_calls(calls, Calls(checkpoint, target))
     return Plan(source, target, [_judged(finding, options.accept) for finding in findings])
 
 

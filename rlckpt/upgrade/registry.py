@@ -9,7 +9,6 @@ from types import ModuleType
 
 from packaging.version import Version
 
-from rlckpt.migrations._msgpack import LOADABLE_MSGPACK
 from rlckpt.releases import Release, minors
 from rlckpt.rules import Migration, RenameKey, Rule
 
@@ -51,3 +50,6 @@ def renames(source: Release, target: Release) -> dict[str, str]:
 
 def _module(release: Release) -> ModuleType:
     return import_module(f"rlckpt.migrations.ray_{release.minor.replace('.', '_')}")
+
+
+from rlckpt.migrations._msgpack import LOADABLE_MSGPACK

@@ -8,7 +8,6 @@ from packaging.version import InvalidVersion, Version
 
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.layout import CONSTRUCTOR
 from rlckpt.checkpoint.record import read_history
 from rlckpt.errors import UnsupportedError
 from rlckpt.formats.graph import dig
@@ -75,9 +74,7 @@ def identify(checkpoint: Checkpoint, given_release: str | None = None) -> Source
 
 def stored_algorithm_name(checkpoint: Checkpoint) -> str | None:
     """The class as the checkpoint names it, which may be the user's own."""
-    stored = agent.algorithm_state(checkpoint).get("algorithm_class")
-    if stored is None and checkpoint.kind == "algorithm":
-        stored = dig(checkpoint.get(CONSTRUCTOR), "class")
+    stored = agent.algorithm_class(checkpoint)
     return stored if isinstance(stored, str) else name_of(stored)
 
 

@@ -1,0 +1,116 @@
+"""A migrated config as the builder calls of its release."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from packaging.version import Version
+
+from rlckpt.checkpoint import agent
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.commands.literals import Literals, is_name
+from rlckpt.commands.loading import registrations
+from rlckpt.commands.settings import in_force, is_default
+from rlckpt.errors import RlckptError
+from rlckpt.formats.graph import Global, dig, mapping
+from rlckpt.releases import Algorithm
+from rlckpt.rules import ABSENT, facts_of
+from rlckpt.upgrade.plan import Plan
+
+_FIRST = ("api_stack", "experimental", "environment", "framework", "rollouts", "env_runners")
+"""The stack comes first, since choosing it resets the exploration."""
+_ARGUMENTS = {"framework_str": "framework", "optimization": "optimization_config"}
+_BEHIND_A_PROPERTY = (
+    *("_learner_class", "_minibatch_size", "_rl_module_spec", "_model_config"),
+    *("_model_config_dict", "_train_batch_size_per_learner", "_learner_connector"),
+    *("_env_to_module_connector", "_module_to_env_connector"),
+)
+_NO_ARGUMENT = frozenset(
+    {"synchronize_filters", "_set_off_policy_estimation_methods", "stats_cls_lookup"}
+    | {"dataset_num_iters_per_eval_runner"}
+)
+_MERGED = ("model", "policy_model_config", "q_model_config")
+"""Their builders update the default, so they take only what differs."""
+
+
+def builder_script(checkpoint: Checkpoint, planned: Plan, show_secrets: bool) -> str:
+    """For `checkpoint` as `planned` has left it."""
+    release, name = planned.target.release, planned.source.algorithm
+    facts = facts_of(release, name)
+    if checkpoint.config is None or name is None or not facts.config_path:
+        raise RlckptError(
+            f"{checkpoint.root} holds no config that Ray {release.minor} has builder calls for",
+            hint="give the Algorithm's checkpoint, and --to 2.4 or later",
+        )
+    literals = Literals(show_secrets)
+    calls: dict[str, list[str]] = {}
+    assignments = []
+    for key, value in _needed(checkpoint, planned, facts).items():
+        source = literals.source(value, key)
+        if key in facts.groups and key not in _NO_ARGUMENT:
+            calls.setdefault(facts.groups[key], []).append(f"{_argument(key)}={source}")
+        elif is_name(key):
+            assignments.append(f"config.{key} = {source}")
+        else:
+            assignments.append(f"setattr(config, {literals.source(key)}, {source})")
+    subclass = _users_class(checkpoint)
+    chain = [f"{literals.name(Global.of(facts.config_path))}()"]
+    for method in sorted(calls, key=lambda method: (*_FIRST, method).index(method)):
+        chain += _call(method, calls[method])
+    if subclass:
+        assignments.append(f"config.algo_class = {literals.source(subclass)}")
+    build = "build_algo" if release.version >= Version("2.41") else "build"
+    paragraphs = [
+        "\n".join(sorted(literals.imports, key=lambda row: (row.startswith("from"), row))),
+        *literals.definitions,
+        "\n".join(registrations(checkpoint)),
+        "\n".join(["config = (", *(f"    {row}" for row in chain), ")", *assignments]),
+        f"algo = config.{build}()",
+    ]
+    return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
+def _needed(checkpoint: Checkpoint, planned: Plan, facts: Algorithm) -> dict[str, Any]:
+    defaults = dict(facts.defaults)
+    if agent.stack(checkpoint) == "old" and defaults.get("_prior_exploration_config"):
+        defaults["exploration_config"] = defaults["_prior_exploration_config"]
+    needed = {}
+    for key, value in in_force(checkpoint, planned.target.release, facts.name).items():
+        default = defaults.get(key, ABSENT)
+        if key in _MERGED:
+            value, default = _own_entries(value, default), {}
+        if key == "policies":
+            value, default = (_policies(each) for each in (value, default))
+        if not is_default(value, default):
+            needed[key] = value
+    return needed
+
+
+def _own_entries(value: Any, default: Any) -> dict[Any, Any]:
+    entries = mapping(value).items()
+    return {k: v for k, v in entries if not is_default(v, mapping(default).get(k, ABSENT))}
+
+
+def _policies(stored: Any) -> Any:
+    """Just the ids, where no policy has anything of its own."""
+    fields = ("policy_class", "observation_space", "action_space", "config")
+    specs = mapping(stored).values()
+    has_own = any(dig(spec, part) for spec in specs for part in (*fields, *range(4)))
+    return stored if has_own or not mapping(stored) else set(mapping(stored))
+
+
+def _users_class(checkpoint: Checkpoint) -> Global | None:
+    stored = agent.algorithm_class(checkpoint)
+    return stored if isinstance(stored, Global) and not stored.path.startswith("ray.") else None
+
+
+def _argument(key: str) -> str:
+    if key in _BEHIND_A_PROPERTY:
+        return key[1:]
+    return _ARGUMENTS.get(key, key.replace("callbacks_on_", "on_"))
+
+
+def _call(method: str, arguments: list[str]) -> list[str]:
+    if len(joined := f".{method}({', '.join(arguments)})") <= 84:
+        return [joined]
+    return [f".{method}(", *(f"    {argument}," for argument in arguments), ")"]
