@@ -18,6 +18,8 @@ from rlckpt.rules import (
     Step,
     Transform,
     change,
+    holders,
+    tidy,
 )
 
 from . import _complex_input, _single_file, _trial_config
@@ -35,6 +37,12 @@ def _rename_filter_fields(checkpoint: Checkpoint, step: Step) -> Iterator[Findin
             if fields.keys() >= names.keys():
                 fields.update({new: fields.pop(old) for old, new in names.items()})
                 yield change("rename the fields of the observation filter", file)
+
+
+def _drop_replay_mode(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    """DropKey would leave the stub, which belongs only at the top of the config."""
+    for config in holders(checkpoint, "multiagent.replay_mode"):
+        yield tidy("drop replay_mode", config.file, old=config.pop("multiagent.replay_mode"))
 
 
 def _prepare(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
@@ -61,9 +69,14 @@ MIGRATION = Migration(
     ),
     DropKey(
         "learning_starts",
-        "replay_mode",
         "replay_sequence_length",
         why="Ray 2.0 copied it into replay_buffer_config, and it now raises",
+    ),
+    Transform(
+        "replay_mode",
+        _drop_replay_mode,
+        why="a buffer takes it from replay_buffer_config, and multiagent now refuses it",
+        covers=["replay_mode"],
     ),
     LEAVE_EXECUTION_PLAN,
     NAME_ESTIMATORS,

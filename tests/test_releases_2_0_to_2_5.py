@@ -128,6 +128,12 @@ def test_a_stop_on_the_way_changes_nothing(fixture, stop, tmp_path):
     assert [name for name in direct.nodes if not same(direct[name], resumed[name])] == []
 
 
+def test_ray_2_1_finds_no_replay_mode_under_multiagent():
+    checkpoint = migrated("2.0.0/dqn-replay", to="2.1")
+    assert "replay_mode" not in everywhere(checkpoint, "multiagent")
+    assert checkpoint.config["replay_buffer_config.replay_mode"] == "independent"
+
+
 def test_ray_2_0_gets_the_single_file_that_its_restore_reads():
     checkpoint = migrated("1.13.0/ppo-filter", to="2.0")
     assert set(checkpoint.files) == {"checkpoint-2", ".tune_metadata", ".is_checkpoint"}
