@@ -23,6 +23,7 @@ from rlckpt.rules import (
 )
 
 from ._early_settings import PLAIN_CONFIG
+from ._msgpack import LOADABLE_MSGPACK
 from ._single_file import format_version
 
 _MAPPING = "policy_mapping_fn"
@@ -72,6 +73,8 @@ def _describe_format(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
 def _has_custom_preprocessor(checkpoint: Checkpoint) -> bool:
     return any(config.get("model.custom_preprocessor") for config in checkpoint.configs)
 
+
+STANDING = Migration(LOADABLE_MSGPACK)
 
 MIGRATION = Migration(
     Refuse(

@@ -7,12 +7,11 @@ from importlib import import_module
 from itertools import pairwise
 from types import ModuleType
 
-from packaging.version import Version
-
-from rlckpt.releases import Release, minors
+from rlckpt.releases import Release, minors, resolve
 from rlckpt.rules import Migration, RenameKey, Rule
 
-_FIRST_STANDING = Version("2.41")  # no earlier module has any, so none is imported to look
+_STANDING = ("2.4", "2.41", "2.47")
+"""The modules that have standing rules. Looking in every one would slow each start."""
 
 
 def migration_to(release: Release) -> Migration:
@@ -23,11 +22,8 @@ def migration_to(release: Release) -> Migration:
 
 def standing_rules(target: Release) -> list[Rule]:
     """Faults of Ray's that began with some release, and that its own checkpoints meet too."""
-    releases = (
-        release for release in minors() if _FIRST_STANDING <= release.version <= target.version
-    )
-    rules = (rule for release in releases for rule in getattr(_module(release), "STANDING", ()))
-    return list(dict.fromkeys([LOADABLE_MSGPACK, *rules]))
+    releases = (release for release in map(resolve, _STANDING) if release <= target)
+    return [rule for release in releases for rule in _module(release).STANDING]
 
 
 def hops(source: Release, target: Release) -> Iterator[tuple[Release, Release]]:
@@ -50,6 +46,3 @@ def renames(source: Release, target: Release) -> dict[str, str]:
 
 def _module(release: Release) -> ModuleType:
     return import_module(f"rlckpt.migrations.ray_{release.minor.replace('.', '_')}")
-
-
-from rlckpt.migrations._msgpack import LOADABLE_MSGPACK
