@@ -19,7 +19,7 @@ from rlckpt.verify.environments import cache_folder
 from . import ROOT
 from .cells import all_cells
 from .page import render
-from .proof import USER_CODE, Result, prove
+from .proof import USER_CODE, Result, fingerprint, prove
 
 CACHE = cache_folder().with_name("matrix")
 PAGE = ROOT / "docs" / "support.md"
@@ -35,7 +35,7 @@ def main(
     table: Patterns = None,
     redo: Annotated[
         list[str] | None,
-        typer.Option(help="First forget results with this verdict: failed, blocked, or `*`."),
+        typer.Option(help="First forget the results that are failed, blocked, changed, or `*`."),
     ] = None,
     seconds: Annotated[
         float, typer.Option(help="Start no cell after this long. 0 only reports.")
@@ -58,7 +58,10 @@ def main(
         and _matches(table, cell.table)
     }.values()
     for cell in chosen if redo else ():
-        if (result := _stored(cell, cache)) and _matches(redo, result.verdict):
+        if (result := _stored(cell, cache)) and (
+            _matches(redo, result.verdict)
+            or ("changed" in redo and result.judged != fingerprint(cell, cache))
+        ):
             _result_file(cell, cache).unlink()
     _run([cell for cell in chosen if not _stored(cell, cache)], cache, deadline)
     page.write_text(render({cell: _stored(cell, cache) for cell in cells}))
@@ -90,7 +93,8 @@ def _run(cells, cache, deadline):
                     result = Result("failed", f"{error!r}", traceback.format_exc())
                 _result_file(cell, cache).parent.mkdir(parents=True, exist_ok=True)
                 _result_file(cell, cache).write_text(json.dumps(asdict(result)))
-                print(f"{result.verdict:8}{cell}", flush=True)
+                why = f"\n        {result.reason}" if result.verdict == "failed" else ""
+                print(f"{result.verdict:8}{cell}{why}", flush=True)
 
 
 def _result_file(cell, cache):

@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from make import trouble
@@ -11,6 +11,7 @@ from recipes import recipe_named
 import rlckpt
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.layout import RECORD
+from rlckpt.checkpoint.staging import digest
 from rlckpt.formats.graph import Pickle, attributes
 from rlckpt.formats.values import same, show
 from rlckpt.releases import minors
@@ -30,9 +31,28 @@ class Result:
     reason: str = ""
     details: str = ""
     two_hops: bool = False  # Whether two hops were compared with one
+    judged: str = ""  # A digest of the migration's output, or what blocked it
 
 
 def prove(cell, cache, verifier):
+    judged = fingerprint(cell, cache)
+    return replace(_prove(cell, cache, verifier), judged=judged)
+
+
+def fingerprint(cell, cache):
+    """While this stays the same, Ray would be shown the same files again."""
+    original = cache / str(cell.source) / cell.fixture
+    if not original.exists():
+        return ""
+    with tempfile.TemporaryDirectory(prefix="matrix-") as scratch:
+        migration = _migrate(original, cell.target, Path(scratch))
+        if migration.blocked:
+            return _blockers(migration)
+        (migration.output / RECORD).unlink()
+        return digest(Checkpoint(migration.output))
+
+
+def _prove(cell, cache, verifier):
     original = cache / str(cell.source) / cell.fixture
     if not original.exists():
         return Result("unmade", f"Ray {trouble(cell.fixture, original.parent)}")
