@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
@@ -12,10 +13,11 @@ from rlckpt.checkpoint.storage import PathLike
 from rlckpt.commands.policy_diff import PolicyDifference, compare_policies
 from rlckpt.commands.settings import defaults_of, in_force, is_default, leaves, public, text
 from rlckpt.errors import RlckptError
+from rlckpt.formats import by_value
 from rlckpt.formats.graph import Global
-from rlckpt.formats.values import same
 from rlckpt.releases import Release, resolve
 from rlckpt.rules import ABSENT, MoveClass, facts_of
+from rlckpt.upgrade.plan import Options, plan
 from rlckpt.upgrade.registry import hops, migration_to, renames
 from rlckpt.upgrade.source import identify
 
@@ -111,67 +113,87 @@ def _named(algorithm: str, *sides: _Side) -> str:
     return next((name for name in names if name.lower() == algorithm.lower()), algorithm)
 
 
-def _differences(a: _Side, b: _Side) -> list[Difference]:
-    older, newer = sorted((a.release, b.release))
-    renamed = renames(older, newer)
-    moves = [
-        r for _, to in hops(older, newer) for r in migration_to(to) if isinstance(r, MoveClass)
-    ]
+class _Leaf(NamedTuple):
+    key: str
+    value: Any
+    default: Any
 
-    def by_newer_name(side: _Side) -> dict[str, tuple[str, Any, Any]]:
-        defaults, found = side.defaults, {}
-        for key, value in side.values.items():
-            top, dot, nested = key.partition(".")
-            name = renamed.get(key) or renamed.get(top, top) + dot + nested
-            current = name if side.release < newer else key
-            # A release may keep an old name for a while, unset, beside the new one.
-            if current not in found or value is not None:
-                found[current] = key, value, defaults.get(key, ABSENT)
-        return found
 
-    def followed(value: Any) -> Any:
-        for move in moves if isinstance(value, Global) else ():
-            if value.path == move.name or value.path.startswith(move.name + "."):
-                value = Global.of(move.to + value.path.removeprefix(move.name))
-        return value
-
-    left, right = by_newer_name(a), by_newer_name(b)
+def _differences(a: _Side, b: _Side) -> Iterator[Difference]:
+    older, newer = sorted((a, b), key=lambda side: side.release)
+    renamed = renames(older.release, newer.release)
+    left, right = (_by_name(side, renamed if side is older else {}) for side in (a, b))
+    carried = _carried(older, newer.release, left if a is older else right)
+    latest = right if a is older else left
     groups = {**facts_of(a.release, a.algorithm).groups, **facts_of(b.release, b.algorithm).groups}
     # A checkpoint leaves out what does not apply to it, which is no difference from the defaults.
     inapplicable = {key for side in (a, b) for key in side.defaults.keys() - side.values.keys()}
-    found = []
-    status: Status
+    inapplicable |= {renamed.get(key, key) for key in inapplicable}
+    # An empty dict is no difference from one that the other side has filled.
+    parents = {name.rpartition(".")[0] for name in (*left, *right)}
     for name in {**left, **right}:
-        sides = [each for each in (left.get(name), right.get(name)) if each]
-        chosen = not all(is_default(value, default) for _, value, default in sides)
+        sides = [side[name] for side in (left, right) if name in side]
+        kept = name in carried and name in latest and _alike(carried[name], latest[name].value)
+        chosen = not kept and not all(is_default(leaf.value, leaf.default) for leaf in sides)
+        old_key, key = public(sides[0].key), public(sides[-1].key)
+        status: Status
         if len(sides) == 1:
-            hidden = name in inapplicable or renamed.get(name) in inapplicable
-            if not chosen and (hidden or sides[0][2] is ABSENT or _has_leaves(name, left, right)):
+            if not chosen and (
+                name in inapplicable or name in parents or sides[0].default is ABSENT
+            ):
                 continue
             status = "removed" if name in left else "added"
-        elif not same(followed(sides[0][1]), followed(sides[1][1])):
-            if not chosen and is_default(sides[0][1], sides[1][2]):
-                continue
+        elif not (kept or _alike(sides[0].value, sides[1].value)):
             status = "changed"
-        elif public(sides[0][0]) != public(sides[1][0]):
+        elif old_key != key:
             status = "renamed"
         else:
             continue
-        key = sides[-1][0]
-        group = groups.get(key.partition(".")[0], "other")
+        group = groups.get(sides[-1].key.partition(".")[0], "other")
         operational = group in _OPERATIONAL_GROUPS or _OPERATIONAL_KEYS.search(key)
         first, second = (
-            text(side[name][1], key) if name in side else None for side in (left, right)
+            text(side[name].value, key) if name in side else None for side in (left, right)
         )
-        old_key = public(sides[0][0]) if public(sides[0][0]) != public(key) else None
-        behaviour = not operational and status != "renamed" and (chosen or len(sides) == 2)
-        origin: Origin = "set" if chosen else "default"
-        found.append(
-            Difference(public(key), status, first, second, old_key, origin, behaviour, group)
+        yield Difference(
+            key,
+            status,
+            first,
+            second,
+            first_key=old_key if old_key != key else None,
+            origin="set" if chosen else "default",
+            behaviour=not operational and (status == "changed" or (chosen and status != "renamed")),
+            group=group,
         )
+
+
+def _by_name(side: _Side, renamed: dict[str, str]) -> dict[str, _Leaf]:
+    defaults = side.defaults
+    found: dict[str, _Leaf] = {}
+    for key, value in side.values.items():
+        top, dot, nested = key.partition(".")
+        name = renamed.get(key) or renamed.get(top, top) + dot + nested
+        # A release may keep an old name for a while, unset, beside the new one.
+        if name not in found or value is not None:
+            found[name] = _Leaf(key, value, defaults.get(key, ABSENT))
     return found
 
 
-def _has_leaves(key: str, *sides: dict[str, Any]) -> bool:
-    """An empty dict, which the other side has filled."""
-    return any(name.startswith(key + ".") for side in sides for name in side)
+def _carried(older: _Side, release: Release, stored: dict[str, _Leaf]) -> dict[str, Any]:
+    """The older side's values as `release` writes them: by the plan, or at least by moved names."""
+    if older.checkpoint and older.release.minor != release.minor:
+        copy = Checkpoint(older.checkpoint.root)
+        if not agent.missing_files(copy) and not plan(copy, Options(str(release))).stuck:
+            return leaves(in_force(copy, release, older.algorithm))
+    carried = {name: leaf.value for name, leaf in stored.items() if isinstance(leaf.value, Global)}
+    for _, step in hops(older.release, release):
+        for move in (rule for rule in migration_to(step) if isinstance(rule, MoveClass)):
+            for name, value in carried.items():
+                carried[name] = Global.of(move.followed(value.path))
+    return carried
+
+
+def _alike(first: Any, second: Any) -> bool:
+    """A function is the same on another Python or in another file, and a class by its name."""
+    sources = [code and code.source() for code in map(by_value.view, (first, second))]
+    named = is_default(first, second) or is_default(second, first)
+    return named or (sources[0] is not None and sources[0] == sources[1])

@@ -10,9 +10,9 @@ from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.commands.literals import Literals, is_name
 from rlckpt.commands.loading import registrations
-from rlckpt.commands.settings import in_force, is_default
+from rlckpt.commands.settings import defaults_of, in_force, is_default
 from rlckpt.errors import RlckptError
-from rlckpt.formats.graph import Global, dig, mapping
+from rlckpt.formats.graph import Global, mapping
 from rlckpt.releases import Algorithm
 from rlckpt.rules import ABSENT, facts_of
 from rlckpt.upgrade.plan import Plan
@@ -71,7 +71,7 @@ def builder_script(checkpoint: Checkpoint, planned: Plan, show_secrets: bool) ->
 
 
 def _needed(checkpoint: Checkpoint, planned: Plan, facts: Algorithm) -> dict[str, Any]:
-    defaults = dict(facts.defaults)
+    defaults = {**facts.defaults, **defaults_of(facts)}
     if agent.stack(checkpoint) == "old" and defaults.get("_prior_exploration_config"):
         defaults["exploration_config"] = defaults["_prior_exploration_config"]
     needed = {}
@@ -79,8 +79,6 @@ def _needed(checkpoint: Checkpoint, planned: Plan, facts: Algorithm) -> dict[str
         default = defaults.get(key, ABSENT)
         if key in _MERGED:
             value, default = _own_entries(value, default), {}
-        if key == "policies":
-            value, default = (_policies(each) for each in (value, default))
         if not is_default(value, default):
             needed[key] = value
     return needed
@@ -89,14 +87,6 @@ def _needed(checkpoint: Checkpoint, planned: Plan, facts: Algorithm) -> dict[str
 def _own_entries(value: Any, default: Any) -> dict[Any, Any]:
     entries = mapping(value).items()
     return {k: v for k, v in entries if not is_default(v, mapping(default).get(k, ABSENT))}
-
-
-def _policies(stored: Any) -> Any:
-    """Just the ids, where no policy has anything of its own."""
-    fields = ("policy_class", "observation_space", "action_space", "config")
-    specs = mapping(stored).values()
-    has_own = any(dig(spec, part) for spec in specs for part in (*fields, *range(4)))
-    return stored if has_own or not mapping(stored) else set(mapping(stored))
 
 
 def _users_class(checkpoint: Checkpoint) -> Global | None:

@@ -8,7 +8,8 @@ from typing import Any
 
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.secrets import display, is_secret
+from rlckpt.checkpoint.secrets import display, is_secret, mask_text
+from rlckpt.formats import by_value
 from rlckpt.formats.graph import Call, attributes, dig, mapping
 from rlckpt.formats.values import same, show
 from rlckpt.releases import Algorithm, Release, minors
@@ -36,7 +37,7 @@ class Setting:
 
 def defaults_of(facts: Algorithm) -> dict[str, Any]:
     return {
-        key: value
+        key: _plain(key, value)
         for key, value in facts.defaults.items()
         if key not in _BOOKKEEPING and not same(value, DEPRECATED)
     }
@@ -48,7 +49,7 @@ def in_force(checkpoint: Checkpoint, release: Release, algorithm: str | None) ->
     if config is None:
         return {}
     known = defaults_of(facts)
-    values = {key: config[key] for key in known if key in config}
+    values = {key: _plain(key, config[key]) for key in known if key in config}
     spelled = {config.slot(key)[1] for key in values} | facts.defaults.keys() | _BOOKKEEPING
     for key in config:
         name, value = config.slot(key)[1], config[key]
@@ -130,6 +131,8 @@ def public(key: str) -> str:
 
 def text(value: Any, key: str = "") -> str:
     space = search_space(value)
+    if isinstance(value, Call) and (code := by_value.view(value)) and (source := code.source()):
+        return " ".join(mask_text(source).split())[:200]
     if space is None or is_secret(key):
         return display(key, value)
     return f"tune.{space[0]}({', '.join(display(key, each) for each in space[1])})"
@@ -153,6 +156,16 @@ def search_space(value: Any) -> tuple[str, list[Any]] | None:
         return f"{prefix}randn", [dig(sampler, "mean"), dig(sampler, "sd"), *step]
     name = "log" * how.endswith("LogUniform") + ("uniform" if kind == "Float" else "randint")
     return prefix + name, [dig(value, "lower"), dig(value, "upper"), *step]
+
+
+def _plain(key: str, stored: Any) -> Any:
+    """`policies` as just the ids, where none has anything of its own."""
+    if key != "policies":
+        return stored
+    fields = ("policy_class", "observation_space", "action_space", "config")
+    specs = mapping(stored).values()
+    has_own = any(dig(spec, part) for spec in specs for part in (*fields, *range(4)))
+    return stored if has_own or not mapping(stored) else set(mapping(stored))
 
 
 def _product(left: Any, left_unit: str, right: Any, right_unit: str) -> str:

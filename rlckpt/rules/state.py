@@ -28,8 +28,13 @@ class MoveClass(Rule):
                 yield self._moved(path, *(file for file, _ in uses))
         for file, holder, key in checkpoint.names_as_text:
             if self._matches(path := holder[key]):
-                holder[key] = self.to + path.removeprefix(self.name)
+                holder[key] = self.followed(path)
                 yield self._moved(path, file)
+
+    def followed(self, path: str) -> str:
+        """What a dotted name is after the move."""
+        moved = self.to.replace(":", ".") + path.removeprefix(self.name)
+        return moved if self._matches(path) else path
 
     def _matches(self, path: str) -> bool:
         return path.startswith(self.name) and path[len(self.name) :][:1] in ("", ".")
@@ -42,7 +47,7 @@ class MoveClass(Rule):
             node.module, node.name = moved.module, moved.name + node.path.removeprefix(self.name)
 
     def _moved(self, path: str, *files: str) -> Finding:
-        new = self.to.replace(":", ".") + path.removeprefix(self.name)
+        new = self.followed(path)
         return change(f"{path} becomes {new}", *files, old=Global.of(path), new=Global.of(new))
 
 
