@@ -9,7 +9,7 @@ from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import attributes, mapping
-from rlckpt.rules import Refuse, Rule, Step, change, tidy
+from rlckpt.rules import Refuse, Rule, Step, Transform, change, note, tidy
 
 SINGLE = "ray.rllib.core.rl_module.rl_module"
 _MODEL_KEYS = ("model_config_dict", "_model_config_dict")
@@ -95,3 +95,13 @@ DQN_LEARNER_MISSING = Refuse(
     why="its wheels leave out their torch learner, and their target networks were renamed since",
     hint="take the weights out with rlckpt export",
 ).only("DQN", "SAC", stack="new")
+
+
+def advise_own_modules(name: str, advice: str, *, why: str) -> Rule:
+    """A change that the code of the user's own RLModule may have to follow."""
+
+    def advise(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+        if not is_stock(checkpoint):
+            yield note(advice)
+
+    return Transform(name, advise, why=why)

@@ -26,7 +26,14 @@ from rlckpt.rules import (
 from ._checkpointable import SPECS, build_tree
 from ._loading_faults import LEARNER_SKIPPED, OLD_STACK_BC_UNLOADABLE
 from ._new_stack import keywords, optimizers
-from ._rl_modules import DQN_LEARNER_MISSING, AddFields, model_configs, rename_parts, state_dicts
+from ._rl_modules import (
+    DQN_LEARNER_MISSING,
+    AddFields,
+    advise_own_modules,
+    model_configs,
+    rename_parts,
+    state_dicts,
+)
 
 ALGORITHMS = "ray.rllib.algorithms"
 APPO_TARGETS = {"old_encoder": "_old_encoder", "old_pi": "_old_pi"}
@@ -138,6 +145,11 @@ MIGRATION = Migration(
         why="a module for inference alone now names its encoder as the learner's does",
     ).only("PPO", "APPO", "IMPALA"),
     Transform("target-networks", detach_appo_targets, why="the learner now adds them").only("APPO"),
+    advise_own_modules(
+        "compute_values",
+        "if your RLModule defines _compute_values, rename it to compute_values",
+        why="the learner now calls it by that name",
+    ).only("PPO", "APPO", "IMPALA", stack="new"),
     LEARNER_SKIPPED,
     OLD_STACK_BC_UNLOADABLE,
 )

@@ -32,7 +32,7 @@ from rlckpt.rules import (
 from . import _model_config
 from ._gone import EXAMPLES_GONE
 from ._hybrid import refuse_hybrid
-from ._rl_modules import refuse_tensorflow, uses
+from ._rl_modules import advise_own_modules, refuse_tensorflow, uses
 from .ray_2_33 import ALGORITHMS, POLICY_SPEC
 from .ray_2_34 import EXPLORATION_STAYS
 
@@ -121,6 +121,11 @@ MIGRATION = Migration(
     ).only(stack="new"),
     RenameKey("_model_config_dict", to="_model_config"),
     Transform("module-specs", _model_config.respell_specs, why="the former names are now ignored"),
+    advise_own_modules(
+        "module-init",
+        "if your RLModule defines __init__(self, config), move that code to setup()",
+        why="modules are now built from keyword arguments",
+    ).only(stack="new"),
     Transform("module-keywords", _model_config.pass_keywords, why="RLModuleConfig is deprecated"),
     MoveClass(
         f"{ALGORITHMS}.appo.appo_catalog.APPOCatalog",

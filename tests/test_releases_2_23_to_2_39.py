@@ -358,6 +358,15 @@ def test_the_users_own_module_keeps_the_keys_that_it_may_read():
     assert model["fcnet_activation"] == "tanh"
 
 
+def test_only_the_users_own_module_gets_advice_on_its_code():
+    advice = {"compute_values", "module-init"}
+    checkpoint = opened(NEW)
+    described = checkpoint[OLD_MODULE + "rl_module_metadata.json"]["module_spec_dict"]
+    described["module_class"] = "user_code.Own"
+    assert advice <= findings(checkpoint, "2.38").keys()
+    assert not advice & findings(opened(NEW), "2.38").keys()
+
+
 def test_sequences_keep_the_length_that_training_used():
     before = opened(LSTM)
     assert (
