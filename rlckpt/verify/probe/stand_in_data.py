@@ -92,7 +92,7 @@ class _Dataset:
         from ray.rllib.env.single_agent_episode import SingleAgentEpisode
         from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
-        observations, actions = self.spaces["__env__"]
+        observations, actions = self.spaces.get("__env_single__") or self.spaces["__env__"]
         episode = SingleAgentEpisode(
             observations=_some(observations, _LENGTH + 1),
             actions=_some(actions, _LENGTH),

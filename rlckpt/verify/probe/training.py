@@ -145,15 +145,24 @@ def check_policy(policy: Any) -> dict[str, Any]:
     if policy.config.get("_enable_rl_module_api") is True or hasattr(policy.model, "forward_train"):
         raise NotRunError("this policy is trained by a learner, which a policy checkpoint lacks")
     before = snapshot.of_policies({"": policy}, beside_a_learner=False)
-    batch = policy._get_dummy_batch_from_view_requirements(_SYNTHETIC_ROWS)
-    batch["rewards"] = np.linspace(0, 1, _SYNTHETIC_ROWS, dtype=np.float32)
+    rows = _rows_for(policy.config)
+    batch = policy._get_dummy_batch_from_view_requirements(rows)
+    batch["rewards"] = np.linspace(0, 1, rows, dtype=np.float32)
     states = [key for key in batch if key.startswith("state_in_")]
     if states:
-        length = min(policy.config["model"]["max_seq_len"], _SYNTHETIC_ROWS)
-        length = math.gcd(length, _SYNTHETIC_ROWS)
+        length = min(policy.config["model"]["max_seq_len"], rows)
+        length = math.gcd(length, rows)
         batch.update({key: batch[key][::length] for key in states})
-        batch["seq_lens"] = np.full(_SYNTHETIC_ROWS // length, length, np.int32)
+        batch["seq_lens"] = np.full(rows // length, length, np.int32)
     losses = _losses(policy.learn_on_batch(policy.postprocess_trajectory(batch)))
     after = snapshot.of_policies({"": policy}, beside_a_learner=False)
     summary = "one update on a synthetic batch, as a policy has no environment; losses finite"
     return {"problems": _unsound(losses, before, after), "summary": summary}
+
+
+def _rows_for(config: dict[str, Any]) -> int:
+    if "vtrace" in config:  # It cuts a batch into fragments.
+        return int(config["rollout_fragment_length"])
+    if "bc_iters" in config:  # CQL learns from a batch of no other size.
+        return int(config["train_batch_size"])
+    return _SYNTHETIC_ROWS
