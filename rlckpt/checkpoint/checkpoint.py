@@ -96,6 +96,13 @@ class Checkpoint:
         for cached in ("nodes", "globals", "names_as_text", "_instances", *["configs"] * configs):
             vars(self).pop(cached, None)
 
+    def refresh_settings(self) -> None:
+        """The same after edits through `configs` alone, most of which touch only plain data."""
+        if edited := [config for config in self.configs if config.edited_names]:
+            self.refresh(configs=False)
+        for config in edited:
+            config.edited_names = False
+
     @cached_property
     def nodes(self) -> dict[str, list[Any]]:
         """Every node of each file that has been read, the files in order of authority."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, MutableMapping
 from dataclasses import dataclass
 from typing import Any
 
-from rlckpt.formats.graph import Call, dig, mapping
+from rlckpt.formats.graph import ATOMS, Call, dig, mapping
 
 DICT_SPELLINGS = {
     "callbacks_class": "callbacks",
@@ -41,6 +41,9 @@ class Config(MutableMapping[str, Any]):
     """For a few settings that apply to evaluation or to one policy: the config they amend."""
     role: str = ""
     """Where it stands in that config: `evaluation_config`, or `policies.NAME`."""
+
+    edited_names: bool = False
+    """Whether an edit through this view has put in, or taken out, anything but plain data."""
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__
@@ -84,11 +87,12 @@ class Config(MutableMapping[str, Any]):
         holder, name = self.slot(key)
         if holder is None:
             self[key.rpartition(".")[0]] = holder = {}
+        self.edited_names |= _names_code(holder.get(name)) or _names_code(value)
         holder[name] = value
 
     def __delitem__(self, key: str) -> None:
         holder, name = self.slot(key)
-        del (holder or {})[name]
+        self.edited_names |= _names_code((holder or {}).pop(name))
 
     def __iter__(self) -> Iterator[str]:
         stored = (*self.entries, *mapping(self.entries.get(_MULTI_AGENT)))
@@ -123,6 +127,13 @@ def find_configs(file: str, nodes: Iterable[Any]) -> list[Config]:
                 seen.add(id(entries))
                 configs.append(Config(entries, file, overrides=config, role=role))
     return configs
+
+
+def _names_code(value: Any) -> bool:
+    """Whether it is, or may hold, the name of a class or function."""
+    if type(value) is str:
+        return value.startswith("ray.")
+    return type(value) not in ATOMS and bool(value)
 
 
 def _is_config(entries: dict[Any, Any]) -> bool:

@@ -135,6 +135,8 @@ def children(node: Any) -> Iterable[Any]:
     if kind is list or kind is tuple or kind is set or kind is frozenset:
         return node  # type: ignore[no-any-return]
     if kind is Call:
+        if not (node.kwargs or node.items or node.entries or node.effects):
+            return node.func, node.args, node.state
         extras = (node.kwargs, node.items, node.entries, node.effects)
         return (node.func, node.args, node.state, *filter(None, extras))
     if kind is Pickle:
@@ -150,9 +152,18 @@ def walk(*roots: Any) -> list[Any]:
     """Every container and node that can be reached, once each, nested pickles included."""
     found = [root for root in roots if type(root) not in ATOMS]
     seen = set(map(id, found))
+    atoms, only_atoms = ATOMS, ATOMS.issuperset
     for node in found:
-        for child in children(node):
-            if type(child) not in ATOMS and id(child) not in seen:
+        # The commonest nodes are spelled out: every rule that edits makes this run again.
+        kind = type(node)
+        if kind is tuple or kind is list:
+            held = node
+        elif kind is Global:
+            continue
+        else:
+            held = node.values() if kind is dict and only_atoms(map(type, node)) else children(node)
+        for child in held:
+            if type(child) not in atoms and id(child) not in seen:
                 seen.add(id(child))
                 found.append(child)
     return found

@@ -61,7 +61,12 @@ def retire(config: Config, key: str, step: Step) -> None:
         del config[key]
 
 
-class AddKeys(Rule):
+class _KeyRule(Rule):
+    def refresh(self, checkpoint: Checkpoint) -> None:
+        checkpoint.refresh_settings()
+
+
+class AddKeys(_KeyRule):
     """New settings take their defaults, since Ray gives none to a policy's stored config."""
 
     def __init__(self, *keys: str, why: str) -> None:
@@ -79,7 +84,7 @@ class AddKeys(Rule):
             yield tidy(f"add {', '.join(added)}", *files, new=added)
 
 
-class SetKey(Rule):
+class SetKey(_KeyRule):
     """A new setting takes the value that keeps the old behaviour; it may depend on the config."""
 
     def __init__(self, key: str, value: Any | Callable[[Config], Any], *, why: str) -> None:
@@ -94,7 +99,7 @@ class SetKey(Rule):
             yield change(summary, config.file, new=value)
 
 
-class RenameKey(Rule):
+class RenameKey(_KeyRule):
     def __init__(
         self,
         key: str,
@@ -119,7 +124,7 @@ class RenameKey(Rule):
             yield change(summary, config.file, name=self.name, old=old, new=new)
 
 
-class ConvertKey(Rule):
+class ConvertKey(_KeyRule):
     """The same setting is now written another way."""
 
     def __init__(self, key: str, convert: Callable[[Any], Any], *, why: str) -> None:
@@ -149,7 +154,7 @@ class AdoptDefault(ConvertKey):
         return new if new is not ABSENT and same(old, default_of(step.old, self.name)) else old
 
 
-class KeepDefault(Rule):
+class KeepDefault(_KeyRule):
     """A default changed, and the agent keeps what it trained with."""
 
     def __init__(self, *keys: str, why: str) -> None:
@@ -170,7 +175,7 @@ class KeepDefault(Rule):
                 yield note(summary, main.file, name=key)
 
 
-class DropKey(Rule):
+class DropKey(_KeyRule):
     """Ray no longer reads these. Given `neutral` values, any other value is a loss."""
 
     def __init__(

@@ -53,8 +53,11 @@ class Rule:
             for each in self.edit(checkpoint, step)
         ]
         if any(each.edits for each in findings):
-            checkpoint.refresh(configs=self.reshapes)
+            self.refresh(checkpoint)
         return findings
+
+    def refresh(self, checkpoint: Checkpoint) -> None:
+        checkpoint.refresh(configs=self.reshapes)
 
     def edit(self, checkpoint: Checkpoint, step: Step) -> Iterable[Finding]:
         raise NotImplementedError
