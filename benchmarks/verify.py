@@ -6,6 +6,7 @@ Both run as whole processes with warm environments. The bare script needs two, a
 one for the original's Ray, and one for the target's.
 """
 
+import os
 import statistics
 import subprocess
 import sys
@@ -59,10 +60,11 @@ def interpreter(folder):
 
 
 def seconds(commands, home):
-    start = time.perf_counter()
+    """On the clock, and of CPU in all the processes."""
+    start = time.perf_counter(), sum(os.times()[2:4])
     for command in commands:
         subprocess.run(command, check=True, capture_output=True, cwd=home)
-    return time.perf_counter() - start
+    return time.perf_counter() - start[0], sum(os.times()[2:4]) - start[1]
 
 
 def measure(fixture, to, rounds, scratch):
@@ -76,9 +78,10 @@ def measure(fixture, to, rounds, scratch):
     ]
     ours = [[sys.executable, "-m", "rlckpt", "verify", output, "--against", original, "--trust"]]
     pairs = [(seconds(ours, scratch), seconds(bare, scratch)) for _ in range(rounds)]
-    verify_time, bare_time = map(statistics.median, zip(*pairs, strict=True))
-    ratio = verify_time / bare_time
-    print(f"{fixture} to {to}: verify {verify_time:.1f} s, bare {bare_time:.1f} s, {ratio:.2f}x")
+    for index, clock in enumerate(("elapsed", "CPU")):
+        mine, theirs = (statistics.median(pair[side][index] for pair in pairs) for side in (0, 1))
+        times = f"verify {mine:.1f} s, bare {theirs:.1f} s, ratio {mine / theirs:.2f}"
+        print(f"{fixture} to {to}, {clock}: {times}", flush=True)
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ class _Survey:
             if name != routes.PIPELINES:
                 found.update(self._built_otherwise(name, loaded))
             if name == routes.FROM_CHECKPOINT:
-                lost = settings.not_arrived(wanted, loaded.config, forced)
+                lost = settings.not_arrived(wanted, loaded.config, forced, validated=True)
                 found.update((f"setting/{key}", text) for key, text in lost.items())
 
     def _built_otherwise(self, route: str, loaded: Any) -> Iterator[tuple[str, str]]:

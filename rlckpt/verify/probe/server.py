@@ -24,8 +24,10 @@ from .failures import describe
 from .no_cluster import disable_cluster
 
 # What the first algorithm or optimizer would import in every fork. Not every release has each.
-_PRELOADED = ("torch", "torch._dynamo", "ray.rllib.algorithms", "ray.rllib.algorithms.ppo")
-_PRELOADED += ("numpy.testing", "ray.rllib.core.learner.torch.torch_learner")
+_PRELOADED = (
+    *("torch", "torch._dynamo", "numpy.testing", "ray.rllib.algorithms.ppo"),
+    "ray.rllib.core.learner.torch.torch_learner",
+)
 
 
 def serve(reply_descriptor: int, scratch: str) -> NoReturn:

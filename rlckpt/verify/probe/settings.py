@@ -83,13 +83,16 @@ def replay(algorithm_class: Any, stored: Any, *, by_state: bool) -> Any:
     return default.from_state(stored if isinstance(stored, dict) else stored.get_state())
 
 
-def not_arrived(stored: dict[str, Any], config: Any, forced: dict[str, Any]) -> dict[str, str]:
+def not_arrived(
+    stored: dict[str, Any], config: Any, forced: dict[str, Any], *, validated: bool
+) -> dict[str, str]:
     """The stored (plain) settings for which `config` answers something else, and what."""
     live = {key: plain(_read(config, key)) for key in stored}
     return {
         path: misread(path, before, after)
         for path, before, after in changed(stored, live)
         if before != _DEPRECATED and not _resolved(before, after)
+        if not (validated and before is None)  # `validate` fills in what was left open.
         if forced.keys().isdisjoint(path.split("."))
     }
 
@@ -126,7 +129,7 @@ def unread(stored: Any, default: Any) -> list[str]:
         if key not in known and not isinstance(default, dict):
             key = _attribute(default, key)
             if isinstance(getattr(type(default), key, None), property):
-                return plain(_read(default, key)) != ABSENT  # `not_arrived` judges its value.
+                return _read(default, key) is not ABSENT  # `not_arrived` judges its value.
         return key in known and (plain(known[key]) != _DEPRECATED or plain(value) == _DEPRECATED)
 
     return [str(key) for key, value in entries(stored).items() if not is_read(key, value)]

@@ -65,10 +65,16 @@ def _config(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
     unread = {place: settings.unread(each, default) for place, each in copies.items()}
     wanted = settings.plain(settings.entries(config))
     live = settings.replay(stored.algorithm_class, config, by_state=stored.components)
+    forced = request["forced"]
+    lost = settings.not_arrived(wanted, live, forced, validated=False)
     if hasattr(live, "validate") and stored.kind == "algorithm":
-        vars(live).update(request["forced"])
+        vars(live).update(forced)
         live.validate()
-    problems = list(settings.not_arrived(wanted, live, request["forced"]).values())
+        # What `validate` derives from other settings is right only now.
+        still = settings.not_arrived(wanted, live, forced, validated=False)
+        lost = {key: text for key, text in lost.items() if key in still}
+        lost.update(settings.not_arrived(wanted, live, forced, validated=True))
+    problems = list(lost.values())
     summary = f"{len(wanted)} settings arrive"
     return {"problems": some(problems), "unread": unread, "summary": summary}
 
