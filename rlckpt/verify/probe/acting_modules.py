@@ -148,13 +148,18 @@ def _play(
     shared: dict[str, Any] = defaultdict(dict)
     connect = partial(_connect, module, episode, shared)
     chosen: dict[str, Any] = {}
+    memory: dict[str, Any] = {}
     with _frozen(runner._env_to_module):
         for step, (observation, reward) in enumerate(zip(observations, rewards)):
             if chosen:
                 seat.advance(episode, observation, reward, chosen)
             batch = connect(runner._env_to_module, {})
             reseed(step)  # Only now: some connectors draw numbers on their first call alone.
-            critique = _ask_critic(trained, seat.module_part(batch))
+            seen = {**seat.module_part(batch), **memory}
+            critique = _ask_critic(trained, seen)
+            if "state_in" in seen and "values" in critique:
+                # A runner may never get the critic's weights, so its state would be untrained.
+                memory = {"state_in": trained.forward_inference(seen)["state_out"]}
             output = module.forward_inference(batch)
             inputs = seat.module_part(output).get("action_dist_inputs")
             _mend_multi_discrete(seat.module_part(output), seat.actions)
