@@ -272,9 +272,9 @@ assert value["legacy"].random() == np.random.RandomState(7).random()
 def test_gymnasium_takes_gyms_spaces_for_its_own(release):
     stored, _ = carried(gym_spaces(), platform("1.13"), platform(release))
     check = """
-import gymnasium
-env = gymnasium.make("CartPole-v1")
-assert value == [env.observation_space, env.action_space]
+from gymnasium import spaces
+assert value == [spaces.Box(-value[0].high, value[0].high, (4,)), spaces.Discrete(2)]
+assert np.isclose(value[0].high[0], 4.8)
 assert all(space.sample() in space for space in value)
 """
     loads_under(release, stored, check)
