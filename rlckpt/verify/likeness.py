@@ -28,22 +28,27 @@ class Intent:
 
     renamed: Mapping[str, str]
     changed: frozenset[str] = frozenset()
-    """The words of findings that gave something another value."""
+    """The names of findings that gave something another value, and the words of their summaries."""
     lost: frozenset[str] = frozenset()
-    """The words of the names of accepted losses."""
+    """The words of the names of accepted losses, in the singular."""
 
     @classmethod
     def of(cls, migrations: Iterable[dict[str, Any]], renamed: Mapping[str, str]) -> Intent:
         altered, lost = set(), set()
         for finding in (each for migration in migrations for each in migration.get("findings", ())):
-            kept = finding.get("old") is not None and finding.get("old") == finding.get("new")
-            if finding.get("kind") != "note" and not kept:
-                altered.update(
-                    re.findall(r"\w+", f"{finding.get('name')} {finding.get('summary')}")
-                )
+            name, old = str(finding.get("name")), finding.get("old")
+            if finding.get("kind") != "note" and (old is None or old != finding.get("new")):
+                words = re.findall(r"\w+(?:\.\w+)*", str(finding.get("summary")))
+                altered.update([name, *words])
             if finding.get("accepted"):
-                lost.update(re.findall(r"[a-z]+?(?=s?\b|_)", str(finding.get("name"))))
+                lost.update(word.removesuffix("s") for word in re.findall("[a-z]+", name))
         return cls(renamed, frozenset(altered), frozenset(lost))
+
+    def covers(self, path: str) -> bool:
+        """A part of a dotted path counts only if it is no plain word, such as `model`."""
+        parts = path.split(".")
+        prefixes = (".".join(parts[:length]) for length in range(2, len(parts)))
+        return not self.changed.isdisjoint([path, *prefixes, *(it for it in parts if "_" in it)])
 
 
 def judge(original: Portrait, migrated: Portrait, intent: Intent) -> StepResult:
@@ -83,7 +88,7 @@ def _inner_differences(
         else:
             yield from ((text, False) for text in lines)
     settings = dict(_settings(original, migrated, intent.renamed))
-    meant = [path for path in settings if intent.changed.intersection(path.split("."))]
+    meant = [path for path in settings if intent.covers(path)]
     for text in some([text for path, text in settings.items() if path not in meant]):
         yield text, False
     if meant:

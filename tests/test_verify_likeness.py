@@ -1,0 +1,53 @@
+"""Which differences from the original a migration's record excuses."""
+
+import pytest
+
+from rlckpt.verify.likeness import Intent, judge
+
+FILTER = {"filter/p/connector/0/count": [128], "filter/p/connector/0/mean": [0.5]}
+
+
+def portrait(settings=None, state=None, action=1.0):
+    answers = {"policies": {"p": {"answers": {"actions": [[action]]}}}, "agents": []}
+    inner = {"settings": {"": settings or {}}, "state": state or {}, "moments": {}, "orders": {}}
+    return {"answers": answers, "stack": "old", **inner}
+
+
+def record(**finding):
+    return [{"findings": [{"kind": "change", "name": "", "summary": "", **finding}]}]
+
+
+@pytest.mark.parametrize(
+    ("finding", "status"),
+    [
+        ({"name": "model.max_seq_len", "old": "4", "new": "20"}, "passed"),
+        ({"summary": "set model.max_seq_len to 20"}, "passed"),
+        ({"summary": "add model.use_lstm to the model"}, "failed"),
+        ({"name": "model.max_seq_len", "kind": "note"}, "failed"),
+        ({"name": "model.max_seq_len", "old": "4", "new": "4"}, "failed"),
+    ],
+)
+def test_only_a_finding_about_that_very_setting_excuses_it(finding, status):
+    before, after = (portrait({"model": {"max_seq_len": length}}) for length in (4, 20))
+    assert judge(before, after, Intent.of(record(**finding), {})).status == status
+
+
+@pytest.mark.parametrize(("epochs", "status"), [(2, "passed"), (30, "failed")])
+def test_a_renamed_setting_keeps_its_value(epochs, status):
+    before = portrait({"num_sgd_iter": 2})
+    after = portrait({"num_sgd_iter": -1, "num_epochs": epochs})
+    assert judge(before, after, Intent({"num_sgd_iter": "num_epochs"})).status == status
+
+
+def test_an_accepted_loss_excuses_its_state_but_never_other_answers():
+    intent = Intent.of(record(kind="loss", name="observation-filters", accepted=True), {})
+    assert judge(portrait(state=FILTER), portrait(), Intent({})).status == "failed"
+    assert judge(portrait(state=FILTER), portrait(), intent).status == "passed"
+    assert judge(portrait(state=FILTER), portrait(action=0.0), intent).status == "failed"
+
+
+def test_a_secret_that_differs_is_not_shown():
+    before, after = (portrait({"env_config": {"api_token": token}}) for token in ("one", "two"))
+    summary = judge(before, after, Intent({})).summary
+    assert "env_config.api_token" in summary
+    assert "one" not in summary
