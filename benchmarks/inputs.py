@@ -1,0 +1,62 @@
+"""The inputs of the benchmarks, grown from checkpoints that real Ray wrote."""
+
+import os
+import pickle
+from pathlib import Path
+
+import numpy as np
+
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.locate import find_all
+from rlckpt.checkpoint.staging import write_files
+from rlckpt.formats.arrays import Array
+from rlckpt.formats.blob import Blob
+from rlckpt.formats.pickle_reader import read_pickle
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+SMALL = FIXTURES / "2.5.1/ppo-filter"
+POLICY = "policies/default_policy/policy_state.pkl"
+
+
+def _save(checkpoint, folder):
+    folder.mkdir(parents=True)
+    write_files(checkpoint, folder)
+    return folder
+
+
+def store(folder, count):
+    """Checkpoints of mixed releases, no two with the same bytes."""
+    originals = [Checkpoint(root) for root in find_all(FIXTURES)]
+    for number in range(count):
+        checkpoint = originals[number % len(originals)]
+        for config in checkpoint.configs:
+            config["seed"] = number
+        _save(checkpoint, folder / f"{number // 100}/{number}")
+    return folder
+
+
+def large_weights(folder, gigabytes):
+    checkpoint, size = Checkpoint(SMALL), int(gigabytes * (1 << 30)) // 64
+    (noise := folder.with_name("noise")).write_bytes(os.urandom(size + 64))
+    for number in range(64):
+        array = Array("<f4", (size // 4,), Blob.of(noise).slice(number, size))
+        checkpoint[POLICY]["weights"][f"large.{number}"] = array.node()
+    return _save(checkpoint, folder)
+
+
+def many_policies(folder, count):
+    checkpoint = Checkpoint(FIXTURES / "2.5.1/ppo-multi-agent")
+    for name in checkpoint.glob("policies/guard/*"):
+        for number in range(count):
+            checkpoint.files[name.replace("guard", f"p{number}")] = checkpoint.sources[name]
+    return _save(checkpoint, folder)
+
+
+def replay_buffer(folder, steps):
+    """Each step is a dict of small arrays, as the SampleBatch of a transition is."""
+    checkpoint = Checkpoint(SMALL)
+    row = np.zeros(4, "f4")
+    stored = [{"obs": row.copy(), "new_obs": row.copy(), "rewards": 1.0} for _ in range(steps)]
+    buffer = read_pickle(pickle.dumps({"_storage": stored}, 5), fold=["_storage"])
+    checkpoint["algorithm_state.pkl"]["local_replay_buffer"] = buffer.value
+    return _save(checkpoint, folder)
