@@ -170,6 +170,11 @@ MIGRATION = Migration(
         "*.GenericOffPolicyTrainer",
         why="a Learner's settings are rebuilt from the config, and the trainer was only a stub",
     ),
+    Harmless(
+        "ray.tune.sample.*",
+        "ray.tune.utils.placement_groups.*",
+        why="aliases since 2.0, and a pickle names the module that defines a class",
+    ),
     EXAMPLES_GONE,
     LEARNER_SKIPPED,
 )
