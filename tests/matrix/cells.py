@@ -1,5 +1,6 @@
 """Which checkpoints go to which targets."""
 
+from fnmatch import fnmatch
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -25,6 +26,12 @@ OWN_ERAS = {
     "sac-new": ("2.37.0", "2.40.0", "2.49.0"),
     "tqc-new": ("2.54.0",),
 }
+# These differ from plain PPO only in spaces or layers, so the earliest era does for them.
+ONE_ERA = ("ppo", "ppo-continuous", "ppo-tuple", "ppo-multi-discrete", "ppo-image", "ppo-mixed")
+ONE_ERA += ("ppo-lstm-previous", "ppo-lstm-continuous", "ppo-attention")
+# These exist for `export` and `--stack new`, whose own tests judge them.
+NETWORK_SHAPES = ("ppo-free-std", "ppo-head*", "ppo-image-*", "dqn-plain", "dqn-atoms", "dqn-image")
+NETWORK_SHAPES += ("sac-discrete", "*-*-tf", "dqn-tf", "sac-tf")
 # Ray, Python -> Ray, Python
 CROSSINGS = [
     ("2.9.0", "3.8", "2.9.0", "3.10"),
@@ -81,9 +88,11 @@ def _every_release():
 
 def _every_kind():
     for name, recipe in RECIPES.items():
+        if any(fnmatch(name, pattern) for pattern in NETWORK_SHAPES):
+            continue
         for stack in recipe.stacks:
             fixture = name if stack == "old" else f"{name}-{stack}"
-            for source in OWN_ERAS.get(fixture, ERAS[stack]):
+            for source in OWN_ERAS.get(fixture, ERAS[stack][: 1 if name in ONE_ERA else None]):
                 for target in _later_targets(resolve(source), recipe_named(fixture).algorithm):
                     yield Cell("kinds", Platform(source), fixture, Platform(str(target)))
 
