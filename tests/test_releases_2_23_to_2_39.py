@@ -19,7 +19,10 @@ from rlckpt.findings import Kind
 from rlckpt.formats.arrays import as_array, make_array, payload, scalar
 from rlckpt.formats.graph import Call, Global, attributes, dig, mapping
 from rlckpt.formats.values import name_of, same
+from rlckpt.releases import minors, resolve
+from rlckpt.rules import MoveClass
 from rlckpt.upgrade.plan import Options, plan
+from rlckpt.upgrade.registry import migration_to
 
 OLD = "2.22.0/ppo-filter"
 HYBRID = "2.22.0/ppo-hybrid"
@@ -184,6 +187,38 @@ def test_the_algorithms_config_becomes_its_state():
     assert name_of(state["class"]) == "ray.rllib.algorithms.ppo.ppo.PPOConfig"
     assert state["policies"] == {"guard": (None,) * 4, "scout": (None,) * 4}
     assert "_is_frozen" not in state
+
+
+def test_the_old_stack_does_not_start_to_use_impalas_minibatch():
+    checkpoint = opened(OLD, _minibatch_size=16, after_train_step=None, num_data_loader_buffers=-1)
+    assert everywhere(migrated(checkpoint, "2.38"), "minibatch_size") == 32
+    assert not {"_minibatch_size", "after_train_step", "num_data_loader_buffers"} & {
+        key for config in checkpoint.configs for key in config
+    }
+
+
+def test_an_agent_without_connectors_gets_them_with_its_filter():
+    checkpoint = opened(OLD, enable_connectors=False)
+    del checkpoint[POLICY]["connector_configs"]
+    pipeline = dig(migrated(checkpoint, "2.39")[POLICY], "connector_configs", "agent", 1)
+    assert "MeanStdObservationFilterAgentConnector" in [name for name, _ in pipeline]
+
+
+@pytest.mark.parametrize("minor", ["2.31", "2.33", "2.35", "2.38"])
+def test_moved_classes_arrive_where_the_release_has_them(minor):
+    release = resolve(minor)
+    before = max(each for each in minors() if each < release)
+    moves = [rule for rule in migration_to(release) if isinstance(rule, MoveClass)]
+    classes = [Global(*each) for each in sorted(before.classes)]
+    named = [
+        each for each in classes if any(f"{each.path}.".startswith(f"{m.name}.") for m in moves)
+    ]
+    assert len(named) == len(moves)
+    former = [each.path for each in named]
+    checkpoint = saved_by(OLD, str(before), env_config={"classes": named})
+    # Ray 2.35 names MARWIL's torch learner, but only 2.36 ships it.
+    migrated(checkpoint, "2.36" if minor == "2.35" else minor)
+    assert not {each.path for each in everywhere(checkpoint, "env_config")["classes"]} & {*former}
 
 
 # The tree of components
@@ -401,6 +436,16 @@ def test_modules_have_the_arguments_and_heads_of_native_ones():
     )
     assert attributes(ours).keys() == attributes(theirs).keys()
     assert dig(ours, "rl_module_specs", "scout", "model_config", "fcnet_hiddens") == [8, 8]
+
+
+def test_of_the_two_forms_that_ray_2_38_stores_the_keywords_remain():
+    checkpoint = saved_by("2.39.0/ppo-filter-new", "2.38.0")
+    constructor = checkpoint[f"{agent.MODULES}default_policy/{CONSTRUCTOR}"]
+    given = keywords(constructor)
+    config = Call.instance("ray.rllib.core.rl_module.rl_module.RLModuleConfig", {})
+    constructor["ctor_args_and_kwargs"] = ((config,), dict(given))
+    migrated(checkpoint, "2.39")
+    assert same(constructor["ctor_args_and_kwargs"], ((), given))
 
 
 def test_a_pipeline_lists_its_pieces_as_a_native_one_does():
