@@ -1,0 +1,49 @@
+"""Every fixture, with each pickle written anew, is the same agent to the Ray that saved it."""
+
+import pytest
+from conftest import FIXTURES
+from matrix.proof import USER_CODE
+
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.staging import write_files
+from rlckpt.commands.verify import Verifier
+from rlckpt.formats.graph import Pickle
+from rlckpt.verify.probe.acting_compare import compare
+
+# The others run with `-m matrix`.
+IN_CI = ("2.5.1/sac-custom-model", "2.5.1/ppo-multi-agent", "2.5.1/ppo-make-multi-agent")
+IN_CI += ("2.5.1/ppo-tune", "2.40.0/ppo-multi-agent-new", "2.61.0/ppo-filter-new")
+NAMES = sorted(
+    file.relative_to(FIXTURES).as_posix().removesuffix(".answers.json")
+    for file in FIXTURES.glob("*/*.answers.json")
+)
+
+
+@pytest.fixture(scope="module")
+def verifier():
+    with Verifier(imports=[USER_CODE], trust=True, timeout=120) as shared:
+        yield shared
+
+
+@pytest.mark.ray
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.matrix] * (name not in IN_CI)) for name in NAMES]
+)
+def test_its_own_ray_loads_it_rewritten(name, verifier, tmp_path):
+    checkpoint = Checkpoint.open(FIXTURES / name)
+    for nodes in checkpoint.nodes.values():
+        for node in nodes:
+            if isinstance(node, Pickle):
+                node.source = None  # or it would just be copied
+    write_files(checkpoint, tmp_path)
+    pickles = [file for file, nodes in checkpoint.nodes.items() if Pickle in map(type, nodes[:1])]
+    if not pickles:
+        pytest.skip("it is all msgpack")
+    assert any(
+        (tmp_path / file).read_bytes() != checkpoint.sources[file].read() for file in pickles
+    )
+    original, rewritten = (verifier.portrait(path) for path in (checkpoint.root, tmp_path))
+    if "answers" not in original:
+        pytest.skip("its own Ray cannot restore the original either")
+    assert [each for each in compare(original["answers"], rewritten["answers"]) if each.size] == []
+    assert rewritten["state"] == original["state"]
