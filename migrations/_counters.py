@@ -30,6 +30,8 @@ def move_under_components(checkpoint: Checkpoint, step: Step) -> Iterator[Findin
         prefix, path = (path[:1], path[1:]) if path[0] == "evaluation" else ((), path)
         if not path or not _is_counter(key, stat) or path[0] == "env_runners":
             continue
+        if len(path) == 1 and path[0].startswith("num_agent_steps"):
+            continue  # Evaluation kept one sum, in the place where Ray now has one for each agent.
         if path[0] == TRAINED:
             path = ("learners", "__all_modules__", *path)
         elif path[0] != "learners":

@@ -172,6 +172,15 @@ def test_a_target_that_counts_steps_twice_is_noted(to, notes):
     assert sum(each.name == "double-count" for each in findings) == notes
 
 
+def test_evaluations_sum_over_agents_does_not_take_the_place_of_each_agents():
+    checkpoint = opened("2.39.0/ppo-filter-new")
+    stats = metrics(checkpoint)
+    for name in (SAMPLED, "num_agent_steps_sampled_lifetime"):
+        stats["evaluation", name] = stats[SAMPLED,]
+    moved = [key for key in metrics(migrated(checkpoint, "2.40")) if key[0] == "evaluation"]
+    assert moved == [("evaluation", "env_runners", SAMPLED)]
+
+
 def test_a_learner_does_not_report_its_old_steps_again():
     checkpoint = migrated("2.40.0/ppo-filter-new", "2.41")
     stats = metrics(checkpoint, "learner_group/learner/state")
