@@ -175,4 +175,4 @@ def _product(left: Any, left_unit: str, right: Any, right_unit: str) -> str:
 
 def _was_rays(key: str, release: Release, algorithm: str | None) -> bool:
     earlier = (each for each in reversed(minors()) if each < release)
-    return any(key in facts_of(each, algorithm).facts["defaults"] for each in earlier)
+    return any(facts_of(each, algorithm).has(key) for each in earlier)

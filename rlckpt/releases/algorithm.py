@@ -44,6 +44,10 @@ class Algorithm:
         """Shared graph values, for reading. To put one in a checkpoint, use `default`."""
         return {key: self.default(key) for key in self.facts["defaults"]}
 
+    def has(self, key: str) -> bool:
+        """As `key in self.defaults`, without decoding them all."""
+        return key in self.facts["defaults"]
+
     def default(self, key: str) -> Any:
         """A fresh copy of a default."""
         return decode(self.facts["defaults"][key])

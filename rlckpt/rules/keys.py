@@ -42,7 +42,7 @@ def lacking(checkpoint: Checkpoint, key: str) -> Iterator[Config]:
 def default_of(facts: Algorithm, key: str) -> Any:
     """A fresh copy of a default, or ABSENT."""
     top, *nested = key.split(".")
-    value = facts.default(top) if top in facts.defaults else ABSENT
+    value = facts.default(top) if facts.has(top) else ABSENT
     for name in nested:
         value = mapping(value).get(name, ABSENT)
     return value
