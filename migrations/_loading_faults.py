@@ -1,4 +1,4 @@
-"""Faults in how some releases load any checkpoint, their own included. No edit mends them.
+"""Faults in how some releases run any checkpoint, their own included. No edit mends them.
 
 They concern only a migration that ends at such a release, never one that passes through it.
 """
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
-from rlckpt.rules import Refuse, Step, Transform, note
+from rlckpt.rules import Refuse, Step, Transform, loss, note
 
 
 def _is_algorithm(checkpoint: Checkpoint) -> bool:
@@ -29,6 +29,12 @@ def _copy_weights(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
         )
 
 
+def _cannot_train(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    keys = ("model.use_lstm", "_model_config_dict.use_lstm")
+    if _is_algorithm(checkpoint) and any(c.get(key) for c in checkpoint.configs for key in keys):
+        yield loss("the agent will act, but cannot train on", hint="migrate --to 2.10")
+
+
 LEARNER_SKIPPED = Transform(
     "learner-skipped",
     _call_restore,
@@ -46,6 +52,12 @@ ENV_RUNNERS_NEVER_LOADED = Transform(
     _copy_weights,
     why="this release loads the Learner, but leaves the env runners with untrained weights",
 ).only(stack="new", final=True)
+
+RECURRENT_HYBRID_UNTRAINABLE = Transform(
+    "recurrent-training",
+    _cannot_train,
+    why="this release drops a column when it cuts a recurrent batch into minibatches",
+).only("PPO", stack="hybrid", final=True)
 
 ENV_RUNNERS_UNLOADABLE = Refuse(
     "env-runner-checkpoint",

@@ -3,7 +3,7 @@
 from rlckpt.rules import AddKeys, DropKey, KeepDefault, Migration, MoveClass, SetKey
 
 from ._gone import EXAMPLES_GONE, LEFT_IN_2_9, packages_gone
-from ._loading_faults import ENV_RUNNERS_NEVER_LOADED
+from ._loading_faults import ENV_RUNNERS_NEVER_LOADED, RECURRENT_HYBRID_UNTRAINABLE
 
 _EXAMPLES = "ray.rllib.examples"
 
@@ -31,4 +31,5 @@ MIGRATION = Migration(
     EXAMPLES_GONE,
     packages_gone(*LEFT_IN_2_9, "pg", "random_agent", "simple_q"),
     ENV_RUNNERS_NEVER_LOADED,
+    RECURRENT_HYBRID_UNTRAINABLE,
 )

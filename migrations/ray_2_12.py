@@ -12,7 +12,7 @@ from rlckpt.formats.graph import Call, Global, attributes, dig, mapping
 from rlckpt.formats.values import fresh, same
 from rlckpt.rules import ABSENT, AddKeys, Migration, Step, Transform, change, holders
 
-from ._loading_faults import ENV_RUNNERS_SKIPPED
+from ._loading_faults import ENV_RUNNERS_SKIPPED, RECURRENT_HYBRID_UNTRAINABLE
 
 _SINGLE_SPEC = "ray.rllib.core.rl_module.rl_module.SingleAgentRLModuleSpec"
 _MULTI_SPEC = "ray.rllib.core.rl_module.marl_module.MultiAgentRLModuleSpec"
@@ -103,4 +103,5 @@ MIGRATION = Migration(
         why="their defaults change nothing",
     ),
     ENV_RUNNERS_SKIPPED,
+    RECURRENT_HYBRID_UNTRAINABLE,
 )

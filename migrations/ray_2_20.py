@@ -21,7 +21,7 @@ from rlckpt.rules import (
     tidy,
 )
 
-from ._loading_faults import ENV_RUNNERS_SKIPPED
+from ._loading_faults import ENV_RUNNERS_SKIPPED, RECURRENT_HYBRID_UNTRAINABLE
 
 # Agent steps are now counted for each agent. One entry holds the old total, since Ray adds them up.
 _LIFETIME_KEYS = {
@@ -88,4 +88,5 @@ MIGRATION = Migration(
         hint="migrate --to 2.21 or later",
     ).only("APPO", stack="new", final=True),
     ENV_RUNNERS_SKIPPED,
+    RECURRENT_HYBRID_UNTRAINABLE,
 )

@@ -20,7 +20,11 @@ from rlckpt.rules import (
 )
 
 from ._gone import EXAMPLES_GONE
-from ._loading_faults import ENV_RUNNERS_SKIPPED, OLD_STACK_BC_UNLOADABLE
+from ._loading_faults import (
+    ENV_RUNNERS_SKIPPED,
+    OLD_STACK_BC_UNLOADABLE,
+    RECURRENT_HYBRID_UNTRAINABLE,
+)
 
 
 def rename_reset_on_reduce(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
@@ -47,4 +51,5 @@ MIGRATION = Migration(
     EXAMPLES_GONE,
     ENV_RUNNERS_SKIPPED,
     OLD_STACK_BC_UNLOADABLE,
+    RECURRENT_HYBRID_UNTRAINABLE,
 )

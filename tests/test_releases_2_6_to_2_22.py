@@ -300,6 +300,13 @@ def test_a_target_that_loads_only_a_part_comes_with_the_remedy(fixture, to, name
     assert remedy in notes(opened(fixture), to)[name]
 
 
+@pytest.mark.parametrize("to", ["2.11", "2.12", "2.20", "2.21", "2.22"])
+def test_a_recurrent_hybrid_that_ray_cannot_train_is_a_named_loss(to):
+    checkpoint = migrated("2.5.1/ppo-hybrid", "2.10")
+    checkpoint.config["model.use_lstm"] = True
+    assert list(obstacles(checkpoint, to)) == ["recurrent-training"]
+
+
 def test_a_remedy_is_not_given_for_a_release_on_the_way():
     assert "learner-skipped" not in notes(opened("2.5.1/ppo-hybrid"), "2.10")
 
