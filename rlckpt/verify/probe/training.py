@@ -14,19 +14,20 @@ from .failures import NotRunError
 from .snapshot import ITERATION, STEPS, Snapshot
 
 # Learners with a queue or an empty replay buffer take a few iterations to make their first update.
-_PATIENCE = 8
+_LEAST_TRIES, _MOST_TRIES, _PATIENCE_SECONDS = 8, 100, 20
 _SYNTHETIC_ROWS = 32
 
 
 def train_until_updated(algorithm: Any) -> list[dict[str, Any]]:
     before = _weights(algorithm)
     results = [algorithm.train()]
-    while len(results) < _PATIENCE:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while len(results) < (_MOST_TRIES if time.monotonic() < deadline else _LEAST_TRIES):
         # The new stack reports NaN for a loss that this iteration did not measure.
         measured = any(not math.isnan(loss) for loss in _losses(results[-1]).values())
         if measured and _weights(algorithm) != before:
             break
-        time.sleep(0.02 * len(results))  # for a learner in another thread
+        time.sleep(0.05)  # for a learner in another thread
         results.append(algorithm.train())
     return results
 
