@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rlckpt.checkpoint import agent
@@ -60,7 +60,7 @@ def _build_connectors(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
 
 
 def _agent_connectors(config: Config, filtering: list[Connector]) -> list[Connector]:
-    atari = _is_atari(config)
+    atari = is_atari(config)
     clip, preference = config.get("clip_rewards"), config.get("preprocessor_pref", "deepmind")
     connectors: list[Connector] = []
     if clip is True or (clip is None and atari):
@@ -85,7 +85,7 @@ def _action_connectors(config: Config) -> list[Connector]:
     return [(name, None) for name, used in wanted.items() if used]
 
 
-def _is_atari(config: Config) -> bool:
+def is_atari(config: Mapping[str, Any]) -> bool:
     env = config.get("env")
     named_so = isinstance(env, str) and ("ALE/" in env or "NoFrameskip" in env)
     return bool(config.get("_is_atari") or named_so)

@@ -8,13 +8,14 @@ from rlckpt.errors import RlckptError
 if TYPE_CHECKING:
     from rlckpt.commands.check import check
     from rlckpt.commands.diff import diff
+    from rlckpt.commands.export import export
     from rlckpt.commands.inspect import inspect
     from rlckpt.commands.migrate import migrate
     from rlckpt.commands.migrate_tree import migrate_tree
     from rlckpt.commands.verify import verify
 
 __version__ = "0.1.0"
-__all__ = ["RlckptError", "check", "diff", "inspect", "migrate", "migrate_tree", "verify"]
+__all__ = ["RlckptError", "check", "diff", "export", "inspect", "migrate", "migrate_tree", "verify"]
 
 
 def __getattr__(name: str) -> Any:

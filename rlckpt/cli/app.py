@@ -13,6 +13,7 @@ import rlckpt
 from rlckpt.cli.check import check
 from rlckpt.cli.diff import diff
 from rlckpt.cli.envs import envs
+from rlckpt.cli.export import export
 from rlckpt.cli.facts import facts
 from rlckpt.cli.inspect import inspect
 from rlckpt.cli.migrate import migrate
@@ -24,7 +25,7 @@ app = Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (inspect, diff, migrate, verify, check):
+for command in (inspect, diff, migrate, verify, check, export):
     app.command()(command)
 app.add_typer(envs, name="envs")
 app.command(hidden=True)(facts)
@@ -62,8 +63,12 @@ def main() -> None:
 
 
 def _explain(error: Exception) -> tuple[str, str | None]:
+    from rlckpt.formats.blob import FormatError
+
     if isinstance(error, rlckpt.RlckptError):
         return str(error), error.hint
+    if isinstance(error, FormatError):
+        return f"the checkpoint is refused: {error}", "docs/formats.md states the limits"
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}", "check that path, and its permissions"
     return f"{type(error).__name__}: {error}", "RLCKPT_DEBUG=1 shows where; please report it"

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -100,6 +101,11 @@ class Verifier:
         original = None
         if against is not None:
             original = Path(str(against)) if _is_answers(against) else locate(against)
+        if str(path).endswith(".onnx"):
+            from rlckpt.verify.exported import verify_export
+
+            draw = partial(self.portrait, from_release=from_release, python=against_python)
+            return verify_export(Path(str(path)), original, level, draw)
         checkpoint = Checkpoint.open(path)
         source = identify(checkpoint, None if original else from_release)
         steps: list[StepResult] = []

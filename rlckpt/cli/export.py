@@ -1,0 +1,42 @@
+"""`rlckpt export`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from typer import Option
+
+import rlckpt
+from rlckpt.cli import options
+from rlckpt.cli.output import count, heading, line, paragraph, print_json, table
+
+
+def export(
+    path: options.CheckpointPath = ".",
+    output: Annotated[
+        str, Option("--output", "-o", metavar="FILE", help="An .onnx or .safetensors file.")
+    ] = "policy.onnx",
+    policy: Annotated[
+        str | None, Option(metavar="ID", help="Which policy, if there are several.")
+    ] = None,
+    from_release: options.From = None,
+    force: Annotated[bool, Option("--force", help="Replace FILE if it exists.")] = False,
+    json: options.Json = False,
+) -> None:
+    """Write a policy as an ONNX model that runs without Ray, or its weights as safetensors."""
+    report = rlckpt.export(path, output, policy=policy, from_release=from_release, force=force)
+    if json:
+        print_json(report)
+        return
+    line((str(report.path), "bold"))
+    rows = [("Policy", report.policy)]
+    for label, values in (("Input", report.inputs), ("Output", report.outputs)):
+        rows += [(label, f"{name}: {kind}") for name, kind in values.items()]
+    table(rows + [("Weights", count(len(report.weights), "tensor"))] * bool(report.weights))
+    for note in report.notes:
+        paragraph(("  note: ", "cyan"), note)
+    line()
+    line((f"Wrote {report.output}", "bold green"))
+    heading("Use it with")
+    for row in report.code.splitlines():
+        line("  ", row)

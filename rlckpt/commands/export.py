@@ -1,0 +1,180 @@
+"""Take a policy out of Ray."""
+
+from __future__ import annotations
+
+import dataclasses
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rlckpt.checkpoint import agent, staging
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.storage import Location, PathLike, location
+from rlckpt.errors import RlckptError
+from rlckpt.formats.blob import FormatError
+from rlckpt.formats.values import show
+from rlckpt.networks.description import Actor, UnrecognisedError
+from rlckpt.networks.read import read_actor
+from rlckpt.networks.weights import stored_arrays
+from rlckpt.upgrade.source import identify
+
+if TYPE_CHECKING:
+    from onnx import ModelProto, ValueInfoProto
+
+
+@dataclasses.dataclass(frozen=True)
+class ExportReport:
+    path: Location
+    output: Path
+    policy: str
+    code: str
+    """Python that uses the file."""
+    inputs: dict[str, str] = dataclasses.field(default_factory=dict)
+    """Of an ONNX model, in order: each name, with its type and shape."""
+    outputs: dict[str, str] = dataclasses.field(default_factory=dict)
+    weights: dict[str, str] = dataclasses.field(default_factory=dict)
+    """Likewise, of a safetensors file."""
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+
+def export(
+    path: PathLike = ".",
+    output: PathLike = "policy.onnx",
+    *,
+    policy: str | None = None,
+    from_release: str | None = None,
+    force: bool = False,
+) -> ExportReport:
+    """Write one policy as a whole `.onnx` model, or its weights as `.safetensors`.
+
+    A file that exists with other content is replaced only with `force`.
+    """
+    file = location(output)
+    if not isinstance(file, Path) or file.suffix not in (".onnx", ".safetensors"):
+        raise RlckptError(
+            f"{output} is not a local .onnx or .safetensors file", hint="-o policy.onnx"
+        )
+    checkpoint = Checkpoint.open(path)
+    chosen = _choose(checkpoint, policy)
+    report = ExportReport(checkpoint.root, file, chosen.id, "")
+    try:
+        if file.suffix == ".onnx":
+            content, report = _onnx(checkpoint, chosen, from_release, report)
+        else:
+            content, report = _safetensors(checkpoint, chosen, report)
+    except FormatError as error:
+        raise RlckptError(
+            f"cannot read the weights in {checkpoint.root / chosen.file}: {error}",
+            hint="copy it again, as binary, from where it was saved",
+        ) from error
+    _write(file, content, force)
+    return report
+
+
+def _choose(checkpoint: Checkpoint, wanted: str | None) -> agent.Policy:
+    policies = {each.id: each for each in agent.policies(checkpoint)}
+    if not policies:
+        raise RlckptError(
+            f"{checkpoint.root} holds no weights that rlckpt can read",
+            hint="copy the whole folder again; .gitignore often leaves out *.pkl",
+        )
+    if wanted is None and len(policies) == 1:
+        return next(iter(policies.values()))
+    if wanted is None or wanted not in policies:
+        problem = "has several policies" if wanted is None else f"has no policy {wanted}, only"
+        raise RlckptError(
+            f"{checkpoint.root} {problem}: {show(list(policies))[1:-1]}",
+            hint=f"choose one: --policy {shlex.quote(next(iter(policies)))}",
+        )
+    return policies[wanted]
+
+
+def _safetensors(
+    checkpoint: Checkpoint, policy: agent.Policy, report: ExportReport
+) -> tuple[bytes, ExportReport]:
+    from safetensors.numpy import save
+
+    arrays = {name: each.copy("C") for name, each in stored_arrays(checkpoint, policy).items()}
+    if not arrays:
+        raise RlckptError(
+            f"the policy {policy.id} of {checkpoint.root} has no weights",
+            hint="rlckpt inspect lists the policies",
+        )
+    code = f"from safetensors.numpy import load_file\n\nweights = load_file({str(report.output)!r})"
+    listed = {name: f"{each.dtype}{list(each.shape)}" for name, each in arrays.items()}
+    notes = ["these are the weights alone, without any observation filter"]
+    report = dataclasses.replace(report, code=code, weights=listed, notes=notes)
+    return save(arrays, {"policy": policy.id}), report
+
+
+def _onnx(
+    checkpoint: Checkpoint, policy: agent.Policy, from_release: str | None, report: ExportReport
+) -> tuple[bytes, ExportReport]:
+    from rlckpt.networks.onnx_model import build_model
+
+    release = identify(checkpoint, from_release).platform.release
+    try:
+        actor = read_actor(checkpoint, policy, release)
+        model = build_model(actor, {"policy": policy.id, "ray": str(release)})
+    except UnrecognisedError as error:
+        raise RlckptError(
+            f"cannot export {checkpoint.root} exactly: the policy {policy.id} {error}",
+            hint="-o weights.safetensors gives its weights, to load into your own code",
+        ) from error
+    return model.SerializeToString(), dataclasses.replace(
+        report,
+        code="\n".join(_running_code(report.output, actor, model)),
+        inputs=_described(model.graph.input),
+        outputs=_described(model.graph.output),
+        notes=actor.notes,
+    )
+
+
+def _described(values: Any) -> dict[str, str]:
+    return {each.name: f"{_dtype(each)}[{', '.join(['batch', *_sizes(each)])}]" for each in values}
+
+
+def _dtype(value: ValueInfoProto) -> np.dtype[Any]:
+    from onnx.helper import tensor_dtype_to_np_dtype
+
+    return tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
+
+
+def _sizes(value: ValueInfoProto) -> list[str]:
+    return [str(each.dim_value) for each in value.type.tensor_type.shape.dim[1:]]
+
+
+def _running_code(file: Path, actor: Actor, model: ModelProto) -> Iterator[str]:
+    inputs = list(model.graph.input)
+    yield from ("import numpy as np", "import onnxruntime", "")
+    yield f"session = onnxruntime.InferenceSession({str(file)!r})"
+    fed = []
+    for value, part in zip(inputs, actor.observation, strict=False):
+        keys = "".join(f"[{key!r}]" for key in part.path)
+        fed.append(f"{value.name!r}: np.asarray([obs{keys}], {_dtype(value).name!r})")
+    states = [each for each in inputs if each.name.startswith("state_")]
+    if states:
+        zeros = (f"{each.name!r}: np.zeros((1, {_sizes(each)[0]}), 'float32')" for each in states)
+        yield from ("# At the start of each episode:", f"state = {{{', '.join(zeros)}}}")
+        if inputs[-1].name == "reward":
+            yield "reward = 0.0"
+            fed.append("'reward': np.asarray([reward], 'float32')")
+        yield "# At each step:"
+    yield f"outputs = session.run(None, {{{', '.join(fed + ['**state'] * bool(states))}}})"
+    if actor.action[0].path:
+        yield f"action_parts = [part[0] for part in outputs[{2 + len(states)}:]]"
+    else:
+        yield "action = outputs[0][0]"
+    if states:
+        yield "state = dict(zip(state, outputs[2:]))"
+
+
+def _write(file: Path, content: bytes, force: bool) -> None:
+    if file.exists() and not force and file.read_bytes() != content:
+        raise RlckptError(f"{file} exists, with other content", hint="--force replaces it")
+    with staging.staging(file) as folder:
+        (folder / file.name).write_bytes(content)
+        (folder / file.name).replace(file)

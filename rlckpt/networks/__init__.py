@@ -1,0 +1,1 @@
+"""A policy as a neutral description: read from either stack, written as an RLModule or ONNX."""

@@ -1,0 +1,181 @@
+"""A Policy, of the old or the hybrid stack, with what its rollout worker does around it."""
+
+from __future__ import annotations
+
+import re
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from rlckpt.checkpoint import agent
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.config import Config
+from rlckpt.checkpoint.layout import CONSTRUCTOR, SINGLE_FILE
+from rlckpt.formats.arrays import scalar
+from rlckpt.formats.graph import dig, mapping
+from rlckpt.formats.values import name_of, show
+from rlckpt.migrations._connectors import is_atari
+from rlckpt.networks import keras
+from rlckpt.networks.description import Actor, Filter, Network, Numbers, UnrecognisedError
+from rlckpt.networks.filters import read_filter
+from rlckpt.networks.model_v2 import Blueprint, read_model, without_aliases
+from rlckpt.networks.new_stack import module_recipe, rescaling
+from rlckpt.networks.rl_module import read_module, require_stock
+from rlckpt.networks.spaces import action_parts, parts_of
+from rlckpt.networks.weights import stored_arrays
+from rlckpt.releases import Release
+
+_POLICY_CLASS = re.compile(
+    r"(ray\.rllib\.[\w.]+\.)?(?P<name>PPO|APPO|AsyncPPO|Impala|IMPALA|VTrace|A3C|PG|MARWIL|DQN|SAC"
+    r"|CQL|DDPG)(Torch|TF[12]?|Tf)Policy(WithRLModule)?(_eager)?(_traced)?"
+)
+_FAMILIES = {"DQN": "DQN", "SAC": "SAC", "CQL": "SAC", "DDPG": "DDPG"}
+_FILTER = re.compile(r"(Concurrent)?MeanStdObservationFilterAgentConnector")
+_CONNECTORS = {
+    *("ClipRewardAgentConnector", "ObsPreprocessorConnector", "StateBufferConnector"),
+    *("ViewRequirementAgentConnector", "ConvertToNumpyConnector", "NormalizeActionsConnector"),
+    *("ClipActionsConnector", "ImmutableActionsConnector"),
+}
+# Told not to explore, each of these takes the greedy action.
+_EXPLORATIONS = {
+    *("StochasticSampling", "EpsilonGreedy", "PerWorkerEpsilonGreedy", "SoftQ", "GaussianNoise"),
+    *("OrnsteinUhlenbeckNoise", "PerWorkerGaussianNoise", "PerWorkerOrnsteinUhlenbeckNoise"),
+}
+_ATARI_SHAPES = ((210, 160, 3), (128,))
+
+
+class StoredPolicy:
+    """Its network is a function of its arrays, so that an optimizer's moments can follow them."""
+
+    def __init__(self, checkpoint: Checkpoint, policy: agent.Policy, release: Release) -> None:
+        self.checkpoint, self.policy, self.release = checkpoint, policy, release
+        self.worker = dig(agent.algorithm_state(checkpoint), "worker")
+        single_file = SINGLE_FILE.fullmatch(policy.file)
+        held = dig(self.worker, "state", policy.id) if single_file else checkpoint[policy.file]
+        self.state = mapping(held)
+        self.config = self._config()
+        self.hybrid = agent.stack(checkpoint) == "hybrid"
+        known = _POLICY_CLASS.fullmatch(policy.class_name or "")
+        if not known:
+            raise UnrecognisedError(f"is of the class {policy.class_name}")
+        self.blueprint = Blueprint(
+            _FAMILIES.get(known["name"], "PPO"),
+            self.config,
+            parts_of(policy.observation_space, sort=True),
+            action_parts(policy.action_space),
+            "Torch" in known[0],
+        )
+
+    @cached_property
+    def module(self) -> agent.Policy | None:
+        """A hybrid's learner has the whole module, where its Policy may lack the critic."""
+        folder = re.compile(rf"learner/(.*/)?{re.escape(self.policy.id)}/(\w+/)?module_state\.pt")
+        file = next(filter(folder.fullmatch, self.checkpoint.files), None)
+        return file and replace(self.policy, file=file, stored_weights=self.checkpoint[file])
+
+    @cached_property
+    def variables(self) -> dict[str, Numbers]:
+        """As stored, but without TensorFlow's copy of a target network."""
+        arrays = stored_arrays(self.checkpoint, self.module or self.policy)
+        if self.blueprint.torch:
+            return without_aliases(arrays)
+        if self.hybrid:
+            raise UnrecognisedError("is a TensorFlow RLModule")
+        count = len(keras.variable_names(self.blueprint))
+        return dict(list(arrays.items())[:count]) if len(arrays) == 2 * count else arrays
+
+    def named(self, variables: Sequence[Numbers]) -> dict[str, Numbers]:
+        """Arrays that stand for `variables`, under torch's names and in its layout."""
+        if self.blueprint.torch:
+            return dict(zip(self.variables, variables, strict=True))
+        return keras.as_torch(variables, keras.variable_names(self.blueprint))
+
+    def network(self, variables: Sequence[Numbers]) -> Network:
+        arrays, blueprint = self.named(variables), self.blueprint
+        if not self.hybrid:
+            return read_model(arrays, blueprint)
+        model = self._hybrid_model()
+        return read_module(arrays, model, blueprint.observation, blueprint.action, self.release)
+
+    def actor(self) -> Actor:
+        config, notes = self.config, []
+        self._require_known_steps()
+        network = self.network(list(self.variables.values()))
+        parts = parts_of(self.policy.observation_space, sort=False)
+        if [part.path for part in parts] != [part.path for part in self.blueprint.observation]:
+            notes.append(
+                "its Dict space is not in alphabetical order, and is flattened in its own; Ray did "
+                "so for observations that were OrderedDicts in that order, and sorted plain dicts"
+            )
+        if self.wraps_atari:
+            notes.append("it takes frames as Ray's Atari wrappers resize and stack them")
+        clip = scalar(config.get("clip_rewards"))
+        clip = is_atari(config) if clip is None else clip
+        action = self.blueprint.action
+        return Actor(parts, self._filter(), network, action, rescaling(config), clip, notes)
+
+    @property
+    def wraps_atari(self) -> bool:
+        return is_atari(self.config) and self.config.get("preprocessor_pref") == "deepmind"
+
+    def _config(self) -> Mapping[str, Any]:
+        spec = self.state.get("policy_spec") or dig(self.worker, "policy_specs", self.policy.id)
+        own = Config(mapping(dig(spec, "config") or dig(getattr(spec, "args", None), 3)), "")
+        main = self.checkpoint.config
+        if main is None:
+            raise UnrecognisedError("was saved without its config, which params.pkl holds")
+        # In the oldest layout a policy has only its overrides, and nested ones are merged.
+        nested = {
+            key: mapping(main.get(key)) | value for key, value in own.items() if type(value) is dict
+        }
+        return ChainMap(nested, own, main)
+
+    def _hybrid_model(self) -> Mapping[str, Any]:
+        spec = self.config.get("_rl_module_spec") or self.config.get("rl_module_spec")
+        spec = dig(spec, "module_specs", self.policy.id) or dig(spec, "module_specs") or spec
+        require_stock(dig(spec, "module_class"), dig(spec, "catalog_class"))
+        folder = self.module and self.module.file.rpartition("/")[0] + "/"
+        if folder and (folder + CONSTRUCTOR in self.checkpoint or "/module_state_" in folder):
+            return module_recipe(self.checkpoint, folder.partition("/module_state_")[0].rstrip("/"))
+        given = dig(spec, "model_config_dict") or self.config.get("_model_config_dict")
+        return self.blueprint.model() | mapping(given)
+
+    def _connectors(self) -> list[Any]:
+        stored = (dig(self.state, "connector_configs", side, 1) for side in ("agent", "action"))
+        return [connector for listed in stored for connector in listed or ()]
+
+    def _require_known_steps(self) -> None:
+        config = self.config
+        for name, _ in self._connectors():
+            if name not in _CONNECTORS and not _FILTER.fullmatch(name):
+                raise UnrecognisedError(f"has the connector {show(name, 60)}")
+        if config.get("observation_fn"):
+            raise UnrecognisedError("has an observation_fn")
+        kind = dig(config.get("exploration_config"), "type") or "StochasticSampling"
+        name = kind if isinstance(kind, str) else name_of(kind) or ""
+        package, _, bare = name.rpartition(".")
+        if bare not in _EXPLORATIONS or not (package or "ray.rllib.").startswith("ray.rllib."):
+            raise UnrecognisedError(f"explores through {name}")
+        preprocessed = config.get("preprocessor_pref") and not config.get(
+            "_disable_preprocessor_api"
+        )
+        for part in self.blueprint.observation:
+            if preprocessed and part.shape in _ATARI_SHAPES and not self.wraps_atari:
+                raise UnrecognisedError(f"has Ray's Atari preprocessor, for the shape {part.shape}")
+
+    def _filter(self) -> Filter | None:
+        """A connector's copy is the live one."""
+        for name, state in self._connectors():
+            if _FILTER.fullmatch(name):
+                return read_filter(state)
+        kind = self.config.get("observation_filter", "NoFilter")
+        if kind == "NoFilter" or self._connectors():
+            return None
+        if kind not in ("MeanStdFilter", "ConcurrentMeanStdFilter"):
+            raise UnrecognisedError(f"has the observation filter {name_of(kind) or show(kind, 60)}")
+        stored = dig(self.worker, "filters", self.policy.id)
+        if stored is None:
+            raise UnrecognisedError("has a filter that only the Algorithm's checkpoint holds")
+        return read_filter(stored)
