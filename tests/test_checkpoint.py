@@ -134,6 +134,8 @@ def test_a_travelled_checkpoint_migrates_like_a_clean_one(journey, copy_of):
         assert (output / name).read_bytes() == (clean / name).read_bytes()
     assert json.loads((output / "rllib_checkpoint.json").read_text())["ray_version"] == "2.9.0"
     assert os.listdir(output / "policies") == ["default_policy"]
+    assert rlckpt.check(travelled, to="2.5").counts["needs migration"] == 1
+    assert rlckpt.check(rlckpt.migrate(travelled, to="2.5").output, to="2.5").passed
 
 
 def test_reading_runs_nothing_and_points_out_what_loading_would(copy_of, cli, tmp_path):
@@ -144,7 +146,8 @@ def test_reading_runs_nothing_and_points_out_what_loading_would(copy_of, cli, tm
     state.write_bytes(state.read_bytes()[:2] + call + state.read_bytes()[2:])
     shown = cli("inspect", root, "--to", "2.9")
     assert "Loading it would call\n  ! io.open (in algorithm_state.pkl)" in shown.stdout
-    assert cli("migrate", root, "--to", "2.9").returncode == 0
+    for command in ("check", "migrate"):
+        assert "loading it would call io.open" in cli(command, root, "--to", "2.9").stdout
     assert not (tmp_path / "planted").exists()
 
 
@@ -156,7 +159,18 @@ def test_reading_runs_nothing_and_points_out_what_loading_would(copy_of, cli, tm
             {"api_key": "k", "n": {"authToken": "t"}},
             "{'api_key': ***, 'n': {'authToken': ***}}",
         ),
-        ("env_config.WANDB_API_KEY", "k", "***"),
+        *(
+            (key, "k", "***")
+            for key in ("OPENAI_KEY", "secrets", "APITOKEN", "db_pass", "hf_tokens")
+        ),
+        ("action_mask_key", "k", "'k'"),
+        ("a", [("Authorization", "Bearer k")], "[('Authorization', 'Bearer ***')]"),
+        (
+            "a",
+            ["--password", "k", '{"password": "k"}'],
+            """['--password', '***', '{"password": "***"}']""",
+        ),
+        ("a", "https://me:p@w@host/x?sig=k", "'https://***@host/x?sig=***'"),
         ("input", "postgres://me:pw@db/x?token=t&a=1", "'postgres://***@db/x?token=***&a=1'"),
         (
             "env_config",
@@ -167,3 +181,8 @@ def test_reading_runs_nothing_and_points_out_what_loading_would(copy_of, cli, tm
 )
 def test_secrets_are_masked(key, value, shown):
     assert display(key, value) == shown
+
+
+def test_no_fixture_raises_a_false_alarm():
+    report = rlckpt.check(FIXTURES / "2.5.1", FIXTURES / "2.40.0", FIXTURES / "1.13.0", to="2.61")
+    assert [call for each in report.checkpoints for call in each.calls] == []

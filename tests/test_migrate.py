@@ -255,3 +255,53 @@ def test_a_checkpoints_text_stays_text_and_its_secrets_stay_masked(tmp_path, cli
     assert not any(text in shown for text in ("\x1b", "\nimport os", "  import os", "hunter2"))
     assert "hunter2" not in cli("inspect", root, "--json").stdout
     assert "hunter2" in cli("inspect", root, "--show-secrets").stdout
+
+
+def test_a_policys_folder_is_never_migrated_into_its_checkpoint(copy_of, tmp_path):
+    root = copy_of("2.5.1/dqn")
+    policy = root / "policies/default_policy"
+    assert rlckpt.migrate(policy, to="2.9").output == tmp_path / "agent-default_policy-ray2.9"
+    for options in ({"in_place": True}, {"output": root / "policies/other"}):
+        with pytest.raises(RlckptError, match="part of the checkpoint"):
+            rlckpt.migrate(policy, to="2.9", **options)
+    assert contents(root) == contents(FIXTURES / "2.5.1/dqn")
+
+
+def test_another_secret_is_another_migration(copy_of):
+    root = copy_of("2.5.1/dqn")
+    output = rlckpt.migrate(root, to="2.9", settings={"env_config.token": "AAA"}).output
+    assert "AAA" not in (output / "rlckpt_migration.json").read_text()
+    with pytest.raises(RlckptError, match="something other"):
+        rlckpt.migrate(root, to="2.9", settings={"env_config.token": "BBB"})
+
+
+def test_a_rate_replaces_a_schedule_in_the_stored_optimizer_too(copy_of):
+    root = copy_of("2.5.1/ppo-filter")
+    with pytest.raises(RlckptError, match="lr_schedule would override"):
+        rlckpt.migrate(root, to="2.9", settings={"lr": 0.125})
+    output = rlckpt.migrate(root, to="2.9", settings={"lr": 0.125, "lr_schedule": None}).output
+    (optimizer,) = Checkpoint.open(output)[POLICY]["_optimizer_variables"]
+    assert optimizer["param_groups"][0]["lr"] == 0.125
+
+
+@pytest.mark.parametrize("settings", [{"gamma": "abc"}, {"gamma.x": 1}, {"train_batch_size": 9}])
+def test_set_refuses_what_ray_would_choke_on_or_ignore(settings):
+    with pytest.raises(RlckptError, match=next(iter(settings))):
+        rlckpt.migrate(
+            FIXTURES / "2.61.0/ppo-filter-new", to="2.61", settings=settings, dry_run=True
+        )
+
+
+@pytest.mark.parametrize(("key", "value"), [("model.fcnet_hiddens", [4]), ("framework_str", "tf2")])
+def test_setting_what_the_weights_were_made_for_is_a_loss(key, value):
+    options = {"to": "2.9", "settings": {key: value}, "dry_run": True}
+    assert rlckpt.migrate(FIXTURES / "2.5.1/dqn", **options).blocked
+    assert not rlckpt.migrate(FIXTURES / "2.5.1/dqn", accept=[key], **options).blocked
+
+
+def test_in_place_keeps_the_users_own_files_as_they_are(copy_of):
+    root = copy_of("2.5.1/dqn")
+    (root / "code/.git/refs").mkdir(parents=True)
+    (root / "a\\b.txt").write_text("mine")
+    rlckpt.migrate(root, to="2.9", in_place=True)
+    assert ((root / "code/.git/refs").is_dir(), (root / "a\\b.txt").read_text()) == (True, "mine")

@@ -160,3 +160,47 @@ def test_verify_confirms_verdicts_under_real_ray(copy_of, tmp_path):
     assert (sound.verdict, sound.verified) == ("needs migration", True)
     assert unregistered.verdict == "blocked"
     assert "gated" in unregistered.reasons[0].summary
+
+
+@pytest.mark.parametrize(
+    ("fixture", "lost"),
+    [
+        ("2.40.0/ppo-multi-agent-new", ["learner_group/learner/rl_module/guard"]),
+        ("2.61.0/ppo-filter-new", ["env_runner"]),
+        ("2.9.0/dqn", ["algorithm_state.pkl", "rllib_checkpoint.json"]),
+        ("2.0.0/ppo-filter/checkpoint_000002", ["checkpoint-2"]),
+    ],
+)
+def test_a_checkpoint_that_has_lost_a_part_is_unreadable(copy_of, tmp_path, fixture, lost):
+    root = copy_of(fixture, "store/checkpoint_000002")
+    for name in lost:
+        (root / name).rename(tmp_path / os.path.basename(name))
+    (checked,) = rlckpt.check(root.parent, to="2.61").checkpoints
+    assert checked.verdict == "unreadable"
+
+
+def test_the_gate_passes_over_nothing_in_silence(store, tmp_path):
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "linked").mkdir()
+    (tmp_path / "linked/run").symlink_to(store / "renamed")
+    ready = store / "current"
+    assert rlckpt.check(ready, to="2.9", exclude=[tmp_path.name]).passed
+    assert not rlckpt.check(ready, tmp_path / "empty", to="2.9").passed
+    assert rlckpt.check(tmp_path / "linked", to="2.9").counts["unreadable"] == 1
+
+
+def test_a_rerun_finishes_a_swap_that_was_cut_in_a_store(store, cli, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("rlckpt.checkpoint.staging.resume_swap", lambda original: None)
+        rlckpt.migrate(store / TRIAL, to="2.9", in_place=True)
+    assert rlckpt.check(store, to="2.9").counts["unreadable"] == 1
+    assert cli("migrate", store, "--to", "2.9", "--in-place").returncode == 0
+    assert rlckpt.check(store, to="2.9").counts["ready"] == 4
+
+
+def test_a_mirror_is_of_one_store_and_as_private_as_that(store, tmp_path):
+    (store / "exp").chmod(0o700)
+    output = rlckpt.migrate_tree(store, to="2.9").output
+    assert (output / "exp").stat().st_mode & 0o777 == 0o700
+    with pytest.raises(rlckpt.RlckptError, match="other than a mirror"):
+        rlckpt.migrate_tree(store / "exp", to="2.9", output=output)

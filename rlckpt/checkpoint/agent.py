@@ -87,6 +87,8 @@ def framework(checkpoint: Checkpoint) -> str:
     if (config := checkpoint.config) and isinstance(config.get("framework_str"), str):
         return str(config["framework_str"])
     names = " ".join(policy.class_name or "" for policy in policies(checkpoint))
+    if any(".weight" in name for policy in policies(checkpoint)[:1] for name in policy.weights):
+        return "torch"
     return "tf2" if "Tf" in names or "TF" in names else "torch"
 
 
@@ -114,35 +116,7 @@ def policies(checkpoint: Checkpoint) -> list[Policy]:
     return [*_policy_files(checkpoint)] or [*_in_worker(checkpoint)] or [*_modules(checkpoint)]
 
 
-def missing_files(checkpoint: Checkpoint) -> list[str]:
-    """What Ray wrote and would need, but is not here."""
-    described = mapping(checkpoint.get("rllib_checkpoint.json"))
-    stems = []
-    if checkpoint.kind == "algorithm" and not algorithm_state(checkpoint):
-        stems.append("policy_state" if described.get("type") == "Policy" else "algorithm_state")
-    ids = described.get("policy_ids")
-    if ids is None and "state" not in mapping(worker := _worker(checkpoint)):
-        config = checkpoint.config
-        trainable_only = config and config.get("checkpoint_trainable_policies_only")
-        ids = None if trainable_only else dig(worker, "policy_ids")
-    if isinstance(ids, list | set) and stack(checkpoint) != "new":
-        stems += (f"policies/{scalar(each)}/policy_state" for each in ids)
-    missing = [stem + ".pkl" for stem in stems if not checkpoint.state_file(stem)]
-    for name in checkpoint.nodes:
-        folder, _, base = (name if "/" in name else "/" + name).rpartition("/")
-        prefix = folder + "/" if folder else ""
-        if base in ("metadata.json", "rllib_checkpoint.json") and dig(
-            checkpoint[name], "class_and_ctor_args_file"
-        ):
-            stem = str(dig(checkpoint[name], "state_file")).partition(".")[0]
-            missing += [] if checkpoint.state_file(prefix + stem) else [f"{prefix}{stem}.pkl"]
-            missing += [] if prefix + CONSTRUCTOR in checkpoint else [prefix + CONSTRUCTOR]
-    if not missing and not policies(checkpoint) and CONSTRUCTOR in checkpoint:
-        missing.append(MODULES if checkpoint.kind == "algorithm" else "module_state.pkl")
-    return list(dict.fromkeys(missing))
-
-
-def _worker(checkpoint: Checkpoint) -> Any:
+def worker_state(checkpoint: Checkpoint) -> Any:
     worker = algorithm_state(checkpoint).get("worker")
     return getattr(worker, "value", worker)
 
@@ -157,7 +131,10 @@ def _policy_files(checkpoint: Checkpoint) -> Iterator[Policy]:
 
 
 def _in_worker(checkpoint: Checkpoint) -> Iterator[Policy]:
-    worker, file = _worker(checkpoint), next(filter(SINGLE_FILE.fullmatch, checkpoint.files), "")
+    worker, file = (
+        worker_state(checkpoint),
+        next(filter(SINGLE_FILE.fullmatch, checkpoint.files), ""),
+    )
     for policy_id, state in mapping(dig(worker, "state")).items():
         weights = mapping(state).get("weights", state)
         yield _policy(str(scalar(policy_id)), file, weights, dig(worker, "policy_specs", policy_id))

@@ -34,6 +34,7 @@ class Checkpoint:
         """The files as they are stored."""
         self.links = listing.links
         """Symbolic links among the user's own files. They are never followed."""
+        self.own_folders = listing.own_folders
         self.kind: layout.Kind = listing.kind
         self.files: dict[str, Blob | Document] = {
             name: source for name, source in self.sources.items() if not layout.is_litter(name)

@@ -54,7 +54,8 @@ def kind_of(names: Collection[str]) -> Kind | None:
 def is_litter(name: str) -> bool:
     """What file managers leave about. Ray would take one in `policies/` for a policy."""
     base = name.rpartition("/")[2]
-    return base.startswith("._") or base in (".DS_Store", "Thumbs.db", "desktop.ini")
+    is_theirs = base.startswith("._") or base in (".DS_Store", "Thumbs.db", "desktop.ini")
+    return is_theirs and (name.partition("/")[0] in COMPONENTS or name.endswith(".tune_metadata"))
 
 
 def ray_files(names: Collection[str], kind: Kind) -> list[str]:

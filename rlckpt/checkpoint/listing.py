@@ -18,16 +18,19 @@ class Listing:
     kind: layout.Kind
     sources: dict[str, Blob]
     links: dict[str, str]
+    own_folders: list[str]
+    """The user's, which are kept even if they are empty."""
 
 
 def list_files(root: Location, without: tuple[str, ...]) -> Listing:
     sources: dict[str, Blob] = {}
     links: dict[str, str] = {}
+    folders: list[str] = []
     if isinstance(root, Remote):
         listed = root.files().items()
         sources = {name: _remote(file) for name, file in listed if not name.startswith(without)}
     else:
-        _scan(root, "", without, sources, links)
+        _scan(root, "", without, sources, links, folders)
     kind = layout.kind_of([*sources, *links])
     if kind is None:
         raise RlckptError(f"{root} is not an RLlib checkpoint")
@@ -35,7 +38,8 @@ def list_files(root: Location, without: tuple[str, ...]) -> Listing:
         _follow(root, layout.ray_files([*sources, *links], kind), sources, links)
     if any(map(layout.SINGLE_FILE.fullmatch, sources)):
         _adopt_params(root, sources)
-    return Listing(kind, sources, links)
+    own = [name for name in folders if name.partition("/")[0] not in layout.COMPONENTS]
+    return Listing(kind, sources, links, [] if kind == "module" else own)
 
 
 def _remote(file: Remote) -> Blob:
@@ -50,16 +54,20 @@ def _scan(
     without: tuple[str, ...],
     sources: dict[str, Blob],
     links: dict[str, str],
+    folders: list[str],
 ) -> None:
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        name = prefix + entry.name
         # Some Windows tools make archives whose paths unpack as names with backslashes.
-        name = prefix + "/".join(part for part in entry.name.split("\\") if part.strip("."))
+        if name.partition("\\")[0] in layout.COMPONENTS:
+            name = "/".join(part for part in name.split("\\") if part.strip("."))
         if entry.is_symlink():
             links[prefix + entry.name] = os.readlink(entry)
         elif entry.is_file():
             sources[name] = Blob(Path(entry), 0, entry.stat().st_size)
-        elif entry.is_dir() and entry.name != ".git" and name + "/" not in without:
-            _scan(entry.path, name + "/", without, sources, links)
+        elif entry.is_dir() and name != ".git" and name + "/" not in without:
+            _scan(entry.path, name + "/", without, sources, links, folders)
+            folders.append(name)
 
 
 def _follow(root: Path, needed: list[str], sources: dict[str, Blob], links: dict[str, str]) -> None:

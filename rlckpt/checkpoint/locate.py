@@ -24,6 +24,9 @@ class Folder:
     name: str
     """Relative to where the search began: empty there, and else ending in a slash."""
     files: list[str]
+    folders: list[str]
+    links: list[str]
+    """Symbolic links to folders. They are not followed."""
 
     @property
     def is_checkpoint(self) -> bool:
@@ -32,26 +35,65 @@ class Folder:
     @property
     def is_from_ray_train(self) -> bool:
         """A checkpoint, but of something other than RLlib."""
-        looks = _TRAIN_FOLDER.fullmatch(self.path.name) or not _TRAIN_FILES.isdisjoint(self.files)
-        return bool(looks and self.files) and not self.is_checkpoint
+        return self._looks_saved and bool(self.files) and not (self.is_checkpoint or self.is_wreck)
+
+    @property
+    def is_wreck(self) -> bool:
+        """An RLlib checkpoint that has lost the files which would say so."""
+        if self.is_checkpoint:
+            return False
+        only_tunes = all(name.endswith((".is_checkpoint", ".tune_metadata")) for name in self.files)
+        emptied = bool(self.files) and only_tunes and not self.folders
+        has_policies = self._looks_saved and "policies" in self.folders
+        return emptied or has_policies or "learner_group" in self.folders
+
+    @property
+    def _looks_saved(self) -> bool:
+        return bool(_TRAIN_FOLDER.fullmatch(self.path.name) or _TRAIN_FILES & set(self.files))
 
 
 def search(top: Location) -> Iterator[Folder]:
     """Each folder at or below `top`, but for a checkpoint's own parts and rlckpt's leavings."""
     for name, folders, files in _walk(top) if isinstance(top, Path) else _walk_remote(top):
-        kind = kind_of(files)
-        if UPLOADING in files:
-            folders.clear()
-            continue
+        path, kind = top / name.rstrip("/"), kind_of(files)
+        links = [each for each in folders if (path / each).is_symlink()]
+        found = Folder(path, name, files, folders[:], links)
         folders[:] = sorted(
             each
             for each in folders
             if each != ".git"
+            and UPLOADING not in files
             and UNFINISHED not in each
             and not BACKUP.search(each)
-            and not (kind == "module" or (kind and each in COMPONENTS))
+            and not (kind == "module" or ((kind or found.is_wreck) and each in COMPONENTS))
         )
-        yield Folder(top / name.rstrip("/"), name, files)
+        if UPLOADING not in files:
+            yield found
+
+
+def unreachable(folders: list[Folder]) -> Iterator[tuple[Location, RlckptError]]:
+    """The checkpoints that a search has seen signs of, but cannot give."""
+    for folder in folders:
+        if folder.is_wreck:
+            hint = "copy the whole folder again"
+            yield folder.path, RlckptError(f"{folder.path} lacks its state file", hint)
+        if any(UNFINISHED in name and name.endswith("-ready") for name in folder.folders):
+            cause = f"{folder.path} holds a migration in place that was interrupted"
+            yield folder.path, RlckptError(cause, hint="run that migration again")
+        for link in (folder.path / name for name in folder.links):
+            target = Path(str(link)).resolve()
+            if not target.is_relative_to(str(folders[0].path)) and _is_checkpoint(target):
+                cause = f"{link} is a link to a checkpoint outside the store"
+                yield link, RlckptError(cause, hint="give that path as well, and exclude the link")
+
+
+def owner(place: Location) -> Path | None:
+    """The outermost checkpoint of which `place` is a part, as a policy's folder is."""
+    for folder in reversed(place.parents) if isinstance(place, Path) else ():
+        part = Path(str(place)).parts[len(folder.parts)]
+        if part in COMPONENTS and _is_checkpoint(folder):
+            return folder
+    return None
 
 
 def find_all(path: PathLike) -> list[Location]:
@@ -99,7 +141,7 @@ def holds_many(path: PathLike) -> bool:
     place = location(path)
     if isinstance(place, Path) and (not place.is_dir() or _enclosing(place)):
         return False
-    found = (folder.path for folder in search(place) if folder.is_checkpoint)
+    found = (folder.path for folder in search(place) if folder.is_checkpoint or folder.is_wreck)
     return next(found, place) != place and next(found, None) is not None
 
 
@@ -114,9 +156,13 @@ def _enclosing(path: Path) -> Path | None:
     for folder in (path, *path.parents):
         way_down = path.parts[len(folder.parts) :]
         inside = not way_down or way_down[0] in COMPONENTS or (folder / way_down[0]).is_file()
-        if inside and folder.is_dir() and kind_of(next(_walk(folder))[2]):
+        if inside and _is_checkpoint(folder):
             return folder
     return None
+
+
+def _is_checkpoint(folder: Path) -> bool:
+    return kind_of(next(os.walk(folder), ("", [], []))[2]) is not None
 
 
 def _walk(top: Path) -> Iterator[tuple[str, list[str], list[str]]]:

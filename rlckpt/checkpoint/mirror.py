@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import tempfile
@@ -48,54 +49,65 @@ def loose_files(folders: list[Folder]) -> list[str]:
         folder.name + name
         for folder in folders
         if checkpoints.isdisjoint(_prefixes(folder.name))
-        for name in folder.files
+        for name in (*folder.files, *folder.links)
         if folder.name + name != MARKER
     ]
 
 
-def claim(out: Location, root: Location, identity: bytes, dry_run: bool) -> None:
+def claim(out: Location, root: Location, dry_run: bool) -> None:
     """Mark `out` as the mirror of `root`, unless it holds something else."""
     if Path(str(out)).is_relative_to(str(root)):
         raise RlckptError(f"the output {out} would lie within {root}", hint="choose one beside it")
-    marker = out / MARKER
-    if marker.is_file():
+    marker, identity = out / MARKER, json.dumps({"mirror_of": str(root)}).encode()
+    if marker.is_file() and marker.read_bytes() == identity:
         return
     if out.files() if isinstance(out, Remote) else out.exists() and os.listdir(out):
         raise RlckptError(
-            f"{out} already holds something other than a migrated store",
+            f"{out} already holds something other than a mirror of {root}",
             hint="choose another folder with -o, or remove that one",
         )
     if not dry_run:
         if isinstance(out, Path):
-            out.mkdir(parents=True, exist_ok=True)
+            out.mkdir(0o700, parents=True, exist_ok=True)  # until `finish`
         marker.write_bytes(identity)
 
 
-def copy(source: Location, destination: Location) -> None:
+def finish(out: Location, folders: list[Folder]) -> None:
+    """Make each folder as private as its original. If nothing was written, leave nothing."""
+    if isinstance(out, Remote):
+        return
+    if os.listdir(out) == [MARKER]:
+        (out / MARKER).unlink()
+        out.rmdir()
+        return
+    for folder in reversed(folders):
+        if isinstance(folder.path, Path) and (twin := out / folder.name).is_dir():
+            twin.chmod(folder.path.stat().st_mode & 0o777 | 0o700)
+
+
+def copy(source: Location, destination: Location) -> bool:
     """Copy a file whole, unless one is there: training may have gone on in the mirror."""
-    if {"", ".."} & set(str(source).partition("://")[2].split("/")) and isinstance(source, Remote):
+    if isinstance(source, Remote) and {"", ".."} & set(source.url.partition("://")[2].split("/")):
         raise RlckptError(f"{source} has a name that would lead out of the output")
-    if destination.is_file() or destination.is_symlink():
-        return
-    if isinstance(destination, Remote) and isinstance(source, Path):
-        if source.is_file() and not source.is_symlink():
-            destination.upload(source)
-        return
-    if isinstance(destination, Path):
-        destination.parent.mkdir(parents=True, exist_ok=True)
+    # A link stays a link where it can. Sockets and pipes are left behind.
+    is_link = source.is_symlink() and isinstance(destination, Path)
+    is_plain = isinstance(source, Remote) or (source.is_file() and not source.is_symlink())
+    if not (is_link or is_plain) or destination.is_file() or destination.is_symlink():
+        return False
     beside = destination.parent if isinstance(destination, Path) else None
+    if beside:
+        beside.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=UNFINISHED, dir=beside) as scratch:
         file = Path(scratch, "file")
         if isinstance(source, Remote):
             source.download(file)
-        elif source.is_file() or source.is_symlink():
-            shutil.copy2(source, file, follow_symlinks=False)
         else:
-            return  # a socket or a pipe
+            shutil.copy2(source, file, follow_symlinks=False)
         if isinstance(destination, Remote):
             destination.upload(file)
         else:
             file.rename(destination)
+    return True
 
 
 def _prefixes(name: str) -> set[str]:

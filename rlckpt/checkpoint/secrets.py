@@ -8,23 +8,29 @@ from typing import Any
 from rlckpt.formats.values import MASK, show
 
 _SECRET_KEY = re.compile(
-    r"(?<![a-z])(token|secret|passw(or)?d|passphrase|pwd|credentials?|auth(orization)?|cookie)(?![a-z])"
-    r"|(api|access|private|secret|account|license|wandb).?key|connection.?string"
+    r"token(?![a-z])|secret|passw|passphrase|credential|connection.?string|(hf|api|access).tokens"
+    r"|(?<![a-z])(pass|pwd|auth|authorization|cookies?|(api|access|private)?key)(?![a-z])"
 )
+_NOT_SECRET = re.compile(r"(mask|obs|observation|action|reward|state|metric|agent|group).key$")
+"""Keys of a dict, as RLlib's own `action_mask_key` is."""
 _SECRET_IN_TEXT = re.compile(
-    r"(?<=://)[^/\s'@]+(?=@)|(?:(?<=token=)|(?<=key=)|(?<=password=)|(?<=signature=))[^&\s']+", re.I
+    r"""(://)[^/\s'"]+(?=@)"""
+    r"""|((?:token|key|secret|password|sig|signature)=|bearer\ )[^&\s'"]+"""
+    r"""|((?:"(?:\w*(?:token|secret|password)|api_?key)":\ ?"|'--(?:token|password|api-key)',\ ')"""
+    r""")[^'"]+""",
+    re.IGNORECASE,
 )
 
 
 def is_secret(key: Any) -> bool:
     # `authToken` has two words, and `tokenizer` is no token.
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key[:200]).lower() if isinstance(key, str) else ""
-    return bool(_SECRET_KEY.search(words))
+    return bool(_SECRET_KEY.search(words)) and not _NOT_SECRET.search(words)
 
 
 def mask_text(text: str) -> str:
-    """Without the credentials of any URL in it."""
-    return _SECRET_IN_TEXT.sub(MASK, text)
+    """Without the credentials of any URL, header, command line or JSON in it."""
+    return _SECRET_IN_TEXT.sub(lambda found: (found[1] or found[2] or found[3]) + MASK, text)
 
 
 def display(key: str, value: Any, width: int = 200) -> str:

@@ -44,11 +44,16 @@ def write_files(checkpoint: Checkpoint, folder: Path) -> dict[str, int]:
     """Write all but the record into an existing, empty folder. Returns each file's size."""
     names = [name for name in checkpoint.files if name != RECORD]
     for name in names:
-        if {"", ".", ".."} & set(name.split("/")) or "\\" in name or "\0" in name:
+        if (
+            {"", ".", ".."} & set(name.split("/"))
+            or os.sep in name.replace("/", "")
+            or "\0" in name
+        ):
             raise RlckptError(
                 f"{checkpoint.root} would need a file named {name!r}, which is unsafe"
             )
     parents = {parent for name in (*names, *checkpoint.links) for parent in Path(name).parents}
+    parents |= {*map(Path, checkpoint.own_folders)}
     for parent in sorted(parents - {Path()}):
         (folder / parent).mkdir()
     sizes = {}

@@ -54,14 +54,15 @@ def check(
 
     project = read_project(Path.cwd())
     paths = paths or project.paths or ["."]
+    to, python, accept = to or project.to, python or project.python, project.accept + (accept or [])
     threshold: Any = fail_on or project.fail_on or "migration"
     with ExitStack() as stack:
         report = rlckpt.check(
             *paths,
-            to=to or project.to,
-            python=python or project.python,
+            to=to,
+            python=python,
             exclude=[*project.exclude, *(exclude or ())],
-            accept=[*project.accept, *(accept or ())],
+            accept=accept,
             fail_on=threshold,
             verify=verify,
             imports=imports or (),
@@ -75,11 +76,13 @@ def check(
     if json:
         print_json(report)
     else:
-        _print(report, paths, verbose)
+        same = ["--to", to or report.target, *(["--python", python] if python else [])]
+        same += (f"--accept={name}" for name in accept)
+        _print(report, [["rlckpt", "migrate", path, *same] for path in paths], verbose)
     raise Exit(int(not report.passed))
 
 
-def _print(report: CheckReport, paths: list[str], verbose: bool) -> None:
+def _print(report: CheckReport, mending: list[list[str]], verbose: bool) -> None:
     if behind := [each for each in report.checkpoints if each.verdict == "needs migration"]:
         heading("Needs migration")
         _print_paths([each.path for each in behind], "yellow", verbose)
@@ -102,14 +105,21 @@ def _print(report: CheckReport, paths: list[str], verbose: bool) -> None:
                     paragraph(("      hint: ", "bold"), finding.hint)
                 if finding.kind is Kind.LOSS:
                     line("      or: ", f"--accept {shlex.quote(finding.name)}")
+    warnings = [(path, "it holds no RLlib checkpoint") for path in report.empty]
+    if warnings := warnings + [
+        (each.path, call) for each in report.checkpoints for call in each.calls
+    ]:
+        heading("Take care")
+    for path, warning in warnings:
+        paragraph(("  ! ", "red"), f"{path}: {warning}")
     if report.skipped:
         heading("Skipped: Ray Train's checkpoints, not RLlib's")
         _print_paths(report.skipped, "", verbose)
     line()
     line((check_files.headline(report), "bold green" if report.passed else "bold red"))
     if report.counts["needs migration"]:
-        for path in paths[:_MOST_PATHS]:
-            line(("hint: ", "bold"), f"rlckpt migrate {shlex.quote(path)} --to {report.target}")
+        for command in mending[:_MOST_PATHS]:
+            line(("hint: ", "bold"), shlex.join(command))
 
 
 def _print_paths(paths: list[str], style: str, verbose: bool) -> None:

@@ -41,8 +41,8 @@ def junit(report: CheckReport) -> bytes:
             details.text = "\n".join(dict.fromkeys(printable(_told(f)) for f in checked.reasons))
     for path in report.skipped:
         SubElement(case(path), "skipped", message="a Ray Train checkpoint")
-    if not report.checkpoints:
-        SubElement(case("discovery"), "failure", message=NONE_FOUND)
+    for path in report.empty or ["."] * (not report.checkpoints):
+        SubElement(case(path), "failure", message=NONE_FOUND)
     suite.set("tests", str(len(suite)))
     for attribute, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
         suite.set(attribute, str(len(suite.findall(f"*/{tag}"))))
@@ -65,6 +65,11 @@ def _markdown_lines(report: CheckReport) -> Iterator[str]:
             yield from (f"  - {_code(_told(finding))}" for finding in findings[:_MOST])
             yield from [f"  - and {len(findings) - _MOST} more"] * (len(findings) > _MOST)
         yield from [f"- and {len(groups) - _MOST:,} more groups"] * (len(groups) > _MOST)
+    warnings = [f"- {_code(path)}: {NONE_FOUND}" for path in report.empty]
+    warnings += (
+        f"- {_code(each.path)}: {_code(call)}" for each in report.checkpoints for call in each.calls
+    )
+    yield from ("", "### Take care", "", *warnings[:_MOST]) if warnings else ()
     if report.skipped:
         yield from ("", f"Skipped {count(len(report.skipped), 'Ray Train checkpoint')}.")
 

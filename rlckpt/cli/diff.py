@@ -49,7 +49,7 @@ def _print(report: DiffReport, verbose: bool) -> None:
     algorithm = [("Algorithm", report.algorithm)] if report.algorithm else []
     table([("A", report.first), ("B", report.second), *algorithm], indent=0)
     if report.policies:
-        heading("Policies")
+        heading("Spaces and weights (verify --against compares the rest of the state)")
         table((policy.id, policy.summary) for policy in report.policies)
     if not report.differences:
         heading("The settings are the same.")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import shlex
 from contextlib import ExitStack
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
@@ -61,8 +63,9 @@ def migrate(
     """Write a copy of a checkpoint, or of a whole store, that another Ray loads."""
     values = {key: options.literal(text) for key, text in options.pairs("--set", settings).items()}
     from rlckpt.checkpoint.locate import holds_many
-    from rlckpt.commands.migrate import MigrateReport
+    from rlckpt.commands.migrate import MigrateReport, prepare
 
+    prepare(path, output, in_place, dry_run, verify)
     with ExitStack() as stack:
         arguments: dict[str, Any] = {
             "to": to,
@@ -110,6 +113,8 @@ def _print(report: MigrateReport, verbose: bool) -> None:
     )
     if report.backup:
         line(f"Backup of the original: {report.backup}")
+        if Path.cwd().is_relative_to(report.backup):
+            line(f"This shell is now in the backup: cd {shlex.quote(str(report.output))}")
     if report.proof:
         print_proof(report.proof, verbose)
     if report.code and report.succeeded and report.outcome != "planned":

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
 
 from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.locate import survey
-from rlckpt.checkpoint.storage import Location, PathLike, Remote
+from rlckpt.checkpoint.locate import Folder, survey, unreachable
+from rlckpt.checkpoint.storage import Location, PathLike, Remote, location
 from rlckpt.commands.parallel import UNREADABLE, Progress, for_each
 from rlckpt.errors import RlckptError, UnsupportedError
 from rlckpt.findings import Finding, Kind
+from rlckpt.upgrade.closing import CALLS
 from rlckpt.upgrade.plan import Options, plan
 from rlckpt.upgrade.target import wanted_release
 
@@ -41,6 +42,11 @@ class Checked:
     """Whether real Ray has confirmed the verdict."""
 
     @property
+    def calls(self) -> list[str]:
+        """What loading it would run, beyond rebuilding data."""
+        return [each.summary for each in self.findings if each.name == CALLS]
+
+    @property
     def reasons(self) -> list[Finding]:
         """The findings that decide the verdict."""
         changes = [each for each in self.findings if each.kind in (Kind.CHANGE, Kind.LOSS)]
@@ -55,10 +61,14 @@ class CheckReport:
     checkpoints: list[Checked]
     skipped: list[str]
     """Ray Train's checkpoints, which are not RLlib's."""
+    empty: list[str]
+    """The paths that hold no checkpoint."""
 
     @property
     def passed(self) -> bool:
-        return bool(self.checkpoints) and not any(map(self.fails, self.checkpoints))
+        return (
+            bool(self.checkpoints) and not self.empty and not any(map(self.fails, self.checkpoints))
+        )
 
     @property
     def counts(self) -> dict[Verdict, int]:
@@ -103,13 +113,15 @@ def check(
         raise RlckptError(f"cannot fail on {fail_on!r}", hint="use migration or blocked")
     release = wanted_release(to, python)
     options = Options(to, python, accept=accept)
-    folders = {
-        folder.path: folder
-        for path in paths or ["."]
-        for folder in survey(path)
-        if (folder.is_checkpoint or folder.is_from_ray_train)
-        and not _excluded(exclude, folder.name, _shown(folder.path))
-    }
+    folders: dict[Location, Folder] = {}
+    lost: dict[Location, RlckptError] = {}
+    empty = []
+    for path in paths or ["."]:
+        found = survey(path)
+        kept = partial(_kept, exclude, found[0].path if found else location(path))
+        folders |= {folder.path: folder for folder in found if kept(folder.path)}
+        lost |= {place: error for place, error in unreachable(found) if kept(place)}
+        empty += [] if any(folder.is_checkpoint for folder in found) else [str(path)]
     roots = [root for root, folder in folders.items() if folder.is_checkpoint]
     remote = any(isinstance(root, Remote) for root in roots)
     checked = []
@@ -121,19 +133,24 @@ def check(
 
         with Verifier(imports=imports, trust=trust, progress=progress) as verifier:
             checked = list(map(partial(_confirm, verifier, options), roots, checked))
-    skipped = [_shown(root) for root, folder in folders.items() if not folder.is_checkpoint]
-    return CheckReport(str(release), fail_on, checked, skipped)
+    checked += (_failed(place, error) for place, error in lost.items())
+    skipped = [_shown(root) for root, folder in folders.items() if folder.is_from_ray_train]
+    return CheckReport(str(release), fail_on, checked, skipped, empty)
+
+
+def _failed(root: Location, error: Exception) -> Checked:
+    # The path is given once, so that the same cause in many checkpoints is one finding.
+    cause = str(error).replace(f"{root}/", "").replace(str(root), "it")
+    finding = Finding(Kind.BLOCKER, cause, "error", hint=getattr(error, "hint", None))
+    verdict: Verdict = "blocked" if isinstance(error, UnsupportedError) else "unreadable"
+    return Checked(_shown(root), verdict, findings=(finding,))
 
 
 def _judge(options: Options, root: Location) -> Checked:
     try:
         planned = plan(Checkpoint(root), options)
     except UNREADABLE as error:
-        # The path is given once, so that the same cause in many checkpoints is one finding.
-        cause = str(error).replace(f"{root}/", "").replace(str(root), "it")
-        finding = Finding(Kind.BLOCKER, cause, "error", hint=getattr(error, "hint", None))
-        verdict: Verdict = "blocked" if isinstance(error, UnsupportedError) else "unreadable"
-        return Checked(_shown(root), verdict, findings=(finding,))
+        return _failed(root, error)
     source = planned.source
     checked = Checked(_shown(root), "ready", source.ray, source.algorithm, tuple(planned.findings))
     if not checked.reasons:
@@ -168,10 +185,11 @@ def _confirm(verifier: Verifier, options: Options, root: Location, checked: Chec
     return dataclasses.replace(checked, verified=True)
 
 
-def _excluded(patterns: Collection[str], *names: str) -> bool:
-    """A pattern matches any run of whole folder names in the path."""
+def _kept(patterns: Collection[str], top: Location, place: Location) -> bool:
+    """A pattern matches any run of whole folder names, from the searched folder's own down."""
     cleaned = [pattern.replace("\\", "/").removeprefix("./").strip("/") for pattern in patterns]
-    return any(fnmatchcase(f"/{name}/", f"*/{each}/*") for each in cleaned for name in names)
+    name = f"/{top.name}{str(place).removeprefix(str(top))}/".replace("\\", "/")
+    return not any(fnmatchcase(name, f"*/{pattern}/*") for pattern in cleaned)
 
 
 def _shown(place: Location) -> str:

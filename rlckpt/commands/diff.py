@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.missing import missing_files
 from rlckpt.checkpoint.storage import PathLike
 from rlckpt.commands.policy_diff import PolicyDifference, compare_policies
 from rlckpt.commands.settings import defaults_of, in_force, is_default, leaves, public, text
@@ -182,7 +183,7 @@ def _carried(older: _Side, release: Release, stored: dict[str, _Leaf]) -> dict[s
     """The older side's values as `release` writes them: by the plan, or at least by moved names."""
     if older.checkpoint and older.release.minor != release.minor:
         copy = Checkpoint(older.checkpoint.root)
-        if not agent.missing_files(copy) and not plan(copy, Options(str(release))).stuck:
+        if not missing_files(copy) and not plan(copy, Options(str(release))).stuck:
             return leaves(in_force(copy, release, older.algorithm))
     carried = {name: leaf.value for name, leaf in stored.items() if isinstance(leaf.value, Global)}
     for _, step in hops(older.release, release):

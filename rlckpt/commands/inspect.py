@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.missing import missing_files
 from rlckpt.checkpoint.record import read_history
 from rlckpt.checkpoint.storage import Location, PathLike
 from rlckpt.commands.settings import Setting, batch_size, changed_settings
@@ -86,7 +87,7 @@ def inspect(
     """Describe a checkpoint without running any of it. With a target, plan its migration too."""
     checkpoint = Checkpoint.open(path)
     source = identify(checkpoint, from_release)
-    missing = agent.missing_files(checkpoint)
+    missing = missing_files(checkpoint)
     if missing and not checkpoint.configs and not agent.policies(checkpoint):
         require_whole(checkpoint)
     report = InspectReport(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from rlckpt.checkpoint import staging
 from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.locate import owner
 from rlckpt.checkpoint.storage import Location, PathLike, location
 from rlckpt.commands.loading import loading_code
 from rlckpt.commands.output import Delivery, Outcome
@@ -89,6 +90,7 @@ def prepare(
         raise RlckptError("--dry-run writes nothing for --verify to load", hint="give one of them")
     if in_place and not dry_run and isinstance(place := location(path), Path):
         staging.resume_swap(place)
+        staging.resume_swaps(place)
 
 
 def migrate_one(
@@ -112,7 +114,9 @@ def migrate_one(
 
 
 def sibling(place: Location, release: str) -> Location:
-    return location(f"{place}-ray{release}")
+    """Beside it, or for a policy's folder, beside the checkpoint that it is a part of."""
+    stem = f"{whole}-{place.name}" if (whole := owner(place)) else place
+    return location(f"{stem}-ray{release}")
 
 
 def proved(report: MigrateReport, verifier: Verifier, from_release: str | None) -> MigrateReport:

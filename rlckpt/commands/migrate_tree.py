@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from itertools import groupby
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rlckpt.checkpoint import mirror, staging
+from rlckpt.checkpoint import mirror
 from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.locate import Folder, no_checkpoint, survey
+from rlckpt.checkpoint.locate import Folder, no_checkpoint, survey, unreachable
 from rlckpt.checkpoint.storage import Location, PathLike, Remote, location
 from rlckpt.commands.migrate import MigrateReport, migrate_one, prepare, proved, sibling
 from rlckpt.commands.parallel import UNREADABLE, Progress, for_each
@@ -75,8 +73,6 @@ def migrate_tree(
     prepare(path, output, in_place, dry_run, verify)
     options = Options(to, python, from_release, settings or {}, cpu, replace or {}, accept)
     release = wanted_release(to, python)
-    if in_place and not dry_run and isinstance(top := location(path), Path):
-        staging.resume_swaps(top)
     folders = survey(path)
     found = [folder for folder in folders if folder.is_checkpoint]
     if not found:
@@ -86,9 +82,10 @@ def migrate_tree(
         raise RlckptError(f"{root} cannot be replaced in one step", hint="use -o, not --in-place")
     out = root if in_place else location(output) if output else sibling(root, release.minor)
     loose = [] if in_place else mirror.loose_files(folders)
-    if not in_place and not folders[0].is_checkpoint:
-        mirror.claim(out, root, json.dumps({"mirror_of": str(root)}).encode(), dry_run)
+    if mirrored := not in_place and not folders[0].is_checkpoint:
+        mirror.claim(out, root, dry_run)
     results: list[MigrateReport | Failure] = []
+    failures = [Failure.of(*each) for each in unreachable(folders)]
     jobs = mirror.nesting(found)
     work = partial(_one, options, None if in_place else out, dry_run)
     advance(0, len(jobs))
@@ -97,20 +94,22 @@ def migrate_tree(
         for result in for_each(work, list(level), remote=Remote in (type(root), type(out))):
             results.append(result)
             advance(len(results), len(jobs))
-    if not dry_run:
-        for name in loose:
-            try:
-                mirror.copy(root / name, out / name)
-            except UNREADABLE as error:
-                results.append(Failure.of(root / name, error))
+    copied = len(loose) if dry_run else 0
+    for name in () if dry_run else loose:
+        try:
+            copied += mirror.copy(root / name, out / name)
+        except UNREADABLE as error:
+            failures.append(Failure.of(root / name, error))
+    if mirrored and not dry_run:
+        mirror.finish(out, folders)
     if verify:
         results = _prove(results, imports, trust, progress, from_release)
     return TreeReport(
         root,
         out,
         [result for result in results if isinstance(result, MigrateReport)],
-        [result for result in results if isinstance(result, Failure)],
-        len(loose),
+        [result for result in results if isinstance(result, Failure)] + failures,
+        copied,
         any(name.startswith(_TUNE_STATE) for folder in folders for name in folder.files),
     )
 

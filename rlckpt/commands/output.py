@@ -16,12 +16,14 @@ import rlckpt
 from rlckpt.checkpoint import staging
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.layout import RECORD, UPLOADING
+from rlckpt.checkpoint.locate import owner
 from rlckpt.checkpoint.record import encode_history, read_history
 from rlckpt.checkpoint.secrets import display
 from rlckpt.checkpoint.storage import Location, Remote
 from rlckpt.checkpoint.upload import upload
 from rlckpt.errors import RlckptError
 from rlckpt.formats.graph import dig, mapping
+from rlckpt.formats.values import same
 from rlckpt.rules.rule import RECORDED_WIDTH
 from rlckpt.upgrade.plan import Options, Plan
 
@@ -41,6 +43,11 @@ class Delivery:
                 f"the output {destination} would lie within the checkpoint itself",
                 hint="choose a folder beside it, or use --in-place",
             )
+        if whole := owner(destination):
+            raise RlckptError(
+                f"the output {destination} would become a part of the checkpoint {whole}",
+                hint="choose a folder outside it with -o",
+            )
         if self._is_done(destination):
             return "already migrated"
         if dry_run:
@@ -58,6 +65,10 @@ class Delivery:
         if isinstance(root, Remote):
             raise RlckptError(
                 f"{root} cannot be replaced in one step", hint="use -o instead of --in-place"
+            )
+        if whole := owner(root):
+            raise RlckptError(
+                f"{root} is a part of the checkpoint {whole}", hint="migrate that one, or use -o"
             )
         first = f"{root}-backup-ray{self.planned.source.ray}"
         names = chain([first], (f"{first}-{number}" for number in range(2, 1 << 30)))
@@ -143,11 +154,22 @@ class Delivery:
             trusted = "objects" in identity["source"]
             identity["source"]["digest"] = recorded if trusted else staging.digest(self.checkpoint)
             files = mapping(last.get("files"))
-            if identity.items() <= last.items() and files.items() <= present.items():
+            whole = identity.items() <= last.items() and files.items() <= present.items()
+            if whole and self._has_settings(destination):
                 return True
         raise RlckptError(
             f"{destination} already holds something other than this migration",
             hint="choose another folder with -o, or remove that one",
+        )
+
+    def _has_settings(self, destination: Location) -> bool:
+        """The record masks secrets, so it cannot tell one from another."""
+        if not self.options.settings:
+            return True
+        ours, theirs = self.checkpoint.config, Checkpoint(destination).config
+        return all(
+            same(ours and ours.get(key), theirs and theirs.get(key))
+            for key in self.options.settings
         )
 
 

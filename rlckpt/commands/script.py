@@ -12,6 +12,7 @@ from rlckpt.commands.literals import Literals, is_name
 from rlckpt.commands.loading import registrations
 from rlckpt.commands.settings import defaults_of, in_force, is_default
 from rlckpt.errors import RlckptError
+from rlckpt.formats.blob import FormatError
 from rlckpt.formats.graph import Global, mapping
 from rlckpt.releases import Algorithm
 from rlckpt.rules import ABSENT, facts_of
@@ -46,7 +47,13 @@ def builder_script(checkpoint: Checkpoint, planned: Plan, show_secrets: bool) ->
     calls: dict[str, list[str]] = {}
     assignments = []
     for key, value in _needed(checkpoint, planned, facts).items():
-        source = literals.source(value, key)
+        try:
+            source = literals.source(value, key)
+        except (RecursionError, FormatError) as error:
+            raise RlckptError(
+                f"{checkpoint.root}: {key} is too deep or too large to be written as code",
+                hint="leave out --code",
+            ) from error
         if key in facts.groups and key not in _NO_ARGUMENT:
             calls.setdefault(facts.groups[key], []).append(f"{_argument(key)}={source}")
         elif is_name(key):

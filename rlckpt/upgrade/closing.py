@@ -1,4 +1,4 @@
-"""The last steps of every plan: the checks that no release module should have to repeat."""
+"""The first and last steps of every plan, which no release module should have to repeat."""
 
 from __future__ import annotations
 
@@ -8,11 +8,14 @@ from collections.abc import Iterator
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.config import DICT_SPELLINGS
+from rlckpt.checkpoint.layout import is_litter
 from rlckpt.findings import Finding
+from rlckpt.formats.documents import JsonFile
 from rlckpt.formats.graph import mapping
 from rlckpt.formats.values import show
 from rlckpt.releases import known
-from rlckpt.rules import ABSENT, Step, Transform, blocker, holders, tidy
+from rlckpt.rules import ABSENT, Step, Transform, blocker, change, holders, note, tidy
+from rlckpt.upgrade.needs import needs
 
 
 def _algorithm_remains(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
@@ -27,6 +30,25 @@ def _algorithm_remains(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
         why=f"Ray {last.minor} is the last release before it that does",
         hint=f"migrate --to {(later or last).minor}, or take the policy out with rlckpt export",
     )
+
+
+def _repair(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    """rlckpt reads these as they are, but Ray does not."""
+    for name, source in checkpoint.sources.items():
+        if is_litter(name):
+            yield change("leave out the files that a file manager added", name)
+        elif "\\" in getattr(source.origin, "name", "") and "\\" not in name:
+            yield change("turn backslashes in file names into folders", name)
+        held = checkpoint.files.get(name)
+        if isinstance(held, JsonFile) and source.read(0, 1) in (b"\xef", b"\xff", b"\xfe"):
+            held.source = None
+            yield change("remove the byte-order mark", name)
+
+
+def _point_out_calls(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    for need in needs(checkpoint):
+        if need.kind == "call":
+            yield note(f"loading it would call {need.name}", *need.places)
 
 
 def _keys_are_writable(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
@@ -89,7 +111,12 @@ def _stamp(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
             )
 
 
-ALGORITHM_REMAINS = Transform("removed-algorithm", _algorithm_remains, why="")
+CALLS = "calls-on-load"
+OPENING = (
+    Transform(CALLS, _point_out_calls, why="that is more than rebuilding data"),
+    Transform("repair", _repair, why="Ray would trip on them"),
+    Transform("removed-algorithm", _algorithm_remains, why=""),
+)
 FIT_TO_TARGET = (
     Transform("read-only", _keys_are_writable, why="Ray works it out, and lets nobody set it"),
     Transform(

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.secrets import mask_text
 from rlckpt.formats.graph import Call, Global, dig, mapping
 from rlckpt.formats.values import name_of
 
@@ -27,7 +28,8 @@ _DATA = re.compile(
     r"|numpy\.(dtype|[\w.]+\.(_reconstruct|scalar|_frombuffer)|random\.[\w.]+)"
     r"|torch\.(_utils\._rebuild_\w+|storage\._load_from_bytes|Size|device|serialization\._get_layout)"
     r"|gym(nasium)?\.(utils\.seeding|spaces|vector\.vector_env|envs\.registration)\.[\w.]+"
-    r"|ray\.rllib\.[\w.]+\.[A-Z]\w*|ray\.util\.annotations\.AnnotationType"
+    r"|ray\.rllib\.[\w.]+\.(TorchCompileWhatToCompile|StrKey|PolicySpec)"
+    r"|ray\.util\.annotations\.AnnotationType|[\w.]*packaging\.version\._?Version"
 )
 """What pickles call to rebuild plain data."""
 _REGISTERED = {
@@ -58,7 +60,7 @@ def needs(checkpoint: Checkpoint) -> list[Need]:
     """What it refers to by name. Code that it carries by value is `python.stored_code`."""
     found: dict[tuple[str, str], dict[str, None]] = {}
     for kind, name, file in (*_registered(checkpoint), *_named(checkpoint)):
-        found.setdefault((kind, name), {})[file] = None
+        found.setdefault((kind, mask_text(name)), {})[file] = None
     return [Need(*key, tuple(files)) for key, files in found.items()]
 
 
@@ -94,8 +96,9 @@ def _unusual_call(call: Call) -> str | None:
         allocates = call.new and not call.args and not mapping(call.kwargs)
         # `module.os.system` is `os.system`, reached through whatever imported it.
         indirect = "." in func.name and func.name[:1].islower()
-        is_users = not _is_at_hand(path)
-        ordinary = allocates or is_users or _DATA.fullmatch(path) or func.name == "_Version"
+        # A class of the user's is listed as an import. A function of theirs is really run.
+        users_class = not _is_at_hand(path) and func.name[:1].isupper()
+        ordinary = allocates or users_class or _DATA.fullmatch(path)
         return path if indirect or not ordinary else None
     if isinstance(func, Call) and func.path.endswith(("._builtin_type", "._make_skeleton_class")):
         return None

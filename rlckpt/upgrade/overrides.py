@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.config import DICT_SPELLINGS
+from rlckpt.checkpoint.config import DICT_SPELLINGS, Config
 from rlckpt.checkpoint.secrets import display
 from rlckpt.errors import RlckptError
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import Call, Persistent, dig, mapping
 from rlckpt.formats.values import fresh, same
 from rlckpt.releases import known
-from rlckpt.rules import ABSENT, DEPRECATED, Rule, Step, change, holders
+from rlckpt.rules import ABSENT, DEPRECATED, Rule, Step, change, holders, loss
 from rlckpt.upgrade.registry import renames
 
 _OPTIMIZERS = {
@@ -25,6 +27,10 @@ _OPTIMIZERS = {
     "alpha_lr": ("_alpha",),
 }
 """The optimizers that a learning rate drives, by position or by the end of their name."""
+_DECIDES_THE_NETWORK = re.compile(
+    r"^(framework_str|enable_rl_module_and_learner|enable_env_runner_and_connector_v2|twin_q)$"
+    r"|(^|[._])(hiddens|conv_filters|use_lstm|lstm_cell_size|use_attention|dueling|num_atoms)$"
+)
 
 
 class Set(Rule):
@@ -39,6 +45,8 @@ class Set(Rule):
         if self.checked and checkpoint.config is None:
             raise RlckptError(f"{checkpoint.root} stores no config", hint="leave out --set")
         key = _current_name(self.name, checkpoint, step) if self.checked else self.name
+        if self.checked and checkpoint.config:
+            yield from _judge(checkpoint, checkpoint.config, key, self.value)
         for config in checkpoint.configs:
             old = config.get(key, ABSENT)
             if same(old, self.value) or (old is ABSENT and not (config.complete and self.checked)):
@@ -46,16 +54,45 @@ class Set(Rule):
             config[key] = fresh(self.value)
             summary = f"set {key} to {display(key, self.value, 60)}"
             yield change(summary, config.file, name=key, old=old, new=self.value)
-            if (key == "lr" or key in _OPTIMIZERS) and isinstance(self.value, int | float):
-                yield from self._retune(checkpoint, key, old)
+        if (key == "lr" or key in _OPTIMIZERS) and isinstance(self.value, int | float):
+            yield from self._retune(checkpoint, key)
 
-    def _retune(self, checkpoint: Checkpoint, key: str, old: Any) -> Iterator[Finding]:
+    def _retune(self, checkpoint: Checkpoint, key: str) -> Iterator[Finding]:
+        config = checkpoint.config
+        if key == "lr" and config and any(rate in config for rate in _OPTIMIZERS):
+            return  # each of its optimizers has a rate of its own
         for file, names, group in _parameter_groups(checkpoint):
-            if (key == "lr" or names & set(_OPTIMIZERS[key])) and same(group.get("lr"), old):
+            old = group.get("lr")
+            if (key == "lr" or names & set(_OPTIMIZERS[key])) and not same(old, self.value):
                 group["lr"] = self.value
                 why = "restoring an optimizer brings back its own rate, over the config's"
                 summary = f"set the stored optimizer's rate to {self.value}"
                 yield change(summary, file, name=key, why=why, old=old, new=self.value)
+
+
+def set_rules(settings: Mapping[str, Any]) -> list[Set]:
+    """`lr` goes last, since it depends on whether a schedule is left."""
+    return [Set(key, settings[key]) for key in sorted(settings, key=lambda key: key == "lr")]
+
+
+def _judge(checkpoint: Checkpoint, config: Config, key: str, value: Any) -> Iterator[Finding]:
+    """Refuse a value that Ray would ignore or choke on."""
+    old, parent = config.get(key, ABSENT), config.get(key.rpartition(".")[0], {})
+    is_number = type(old) in (bool, int, float) and not key.startswith("env_config.")
+    if is_number and isinstance(value, str) and value != "auto":
+        raise RlckptError(f"{key} is {old}, so it cannot be {value!r}", hint=f"--set {key}={old}")
+    if not (parent is None or isinstance(parent, dict) or mapping(parent)):
+        hint = f"--set {key.rpartition('.')[0]}=VALUE"
+        raise RlckptError(f"there is no {key}: that setting is no dict", hint=hint)
+    if key == "lr" and config.get("lr_schedule"):
+        raise RlckptError("lr_schedule would override lr", hint="add --set lr_schedule=None")
+    per_learner = (config.get(f"{each}train_batch_size_per_learner") for each in ("", "_"))
+    if key == "train_batch_size" and agent.stack(checkpoint) == "new" and any(per_learner):
+        hint = f"--set train_batch_size_per_learner={value}"
+        raise RlckptError("Ray would ignore train_batch_size for this agent", hint=hint)
+    if _DECIDES_THE_NETWORK.search(key) and old is not ABSENT and not same(old, value):
+        why = "the stored weights were made for the old value"
+        yield loss(f"with another {key}, the weights will not load", name=key, why=why, old=old)
 
 
 class Cpu(Rule):

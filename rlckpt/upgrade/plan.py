@@ -8,13 +8,15 @@ from typing import Any
 
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.missing import missing_files
 from rlckpt.errors import RlckptError, UnsupportedError
 from rlckpt.findings import Finding, Kind
-from rlckpt.rules import Platform, Rule, Step
+from rlckpt.releases import Release, resolve
+from rlckpt.rules import Platform, Rule, Step, note
 from rlckpt.upgrade import closing, libraries, python
 from rlckpt.upgrade.calls import Calls, changed_calls
-from rlckpt.upgrade.overrides import Cpu, Set
-from rlckpt.upgrade.registry import hops, migration_to, standing_rules
+from rlckpt.upgrade.overrides import Cpu, set_rules
+from rlckpt.upgrade.registry import NEW_STACK_FORM, hops, migration_to, standing_rules
 from rlckpt.upgrade.source import Source, identify
 from rlckpt.upgrade.target import resolve_target
 
@@ -28,6 +30,7 @@ class Options:
     cpu: bool = False
     replace: Mapping[str, str] = field(default_factory=dict)
     accept: Collection[str] = ()
+    stack: str | None = None
 
 
 @dataclass(frozen=True)
@@ -63,22 +66,67 @@ def plan(checkpoint: Checkpoint, options: Options, source: Source | None = None)
         )
     whole = Step(start.release, target.release, start, target, source.algorithm)
     calls = Calls(checkpoint, start)
-    findings = run([closing.ALGORITHM_REMAINS], checkpoint, whole)
-    for before, after in hops(start.release, target.release):
-        if not _stuck(findings):
-            found = run(migration_to(after), checkpoint, replace(whole, before=before, after=after))
-            findings += [replace(finding, release=after.minor) for finding in found]
+    findings = run(closing.OPENING, checkpoint, whole)
+    finishing: list[Rule] = []
+    if _converts(checkpoint, options, target.release):
+        whole, finishing = _convert(checkpoint, whole, options, findings)
+    else:
+        _cross(checkpoint, whole, findings)
     if not _stuck(findings):
-        asked: list[Rule] = [Set(key, value) for key, value in options.settings.items()]
+        asked: list[Rule] = [*set_rules(options.settings)]
         asked += [Cpu()] * options.cpu
         standing = standing_rules(target.release)
-        steps = [*asked, *standing, *python.steps(options.replace), *libraries.steps()]
+        steps = [*asked, *standing, *python.steps(options.replace), *finishing, *libraries.steps()]
         findings += run(steps, checkpoint, whole)
     if not _stuck(findings):
         findings += run(closing.FIT_TO_TARGET, checkpoint, whole)
         if checkpoint.kind == "algorithm":
             findings += changed_calls(calls, Calls(checkpoint, target))
+    losses = {finding.name for finding in findings if finding.kind is Kind.LOSS}
+    for name in sorted(set(options.accept) - losses) if not _stuck(findings) else ():
+        findings.append(
+            note(f"--accept {name} changes nothing", name="accept", why="no loss has that name")
+        )
     return Plan(source, target, [_judged(finding, options.accept) for finding in findings])
+
+
+def _cross(checkpoint: Checkpoint, span: Step, findings: list[Finding]) -> None:
+    for before, after in hops(span.before, span.after):
+        if not _stuck(findings):
+            found = run(migration_to(after), checkpoint, replace(span, before=before, after=after))
+            findings += [replace(finding, release=after.minor) for finding in found]
+
+
+def _converts(checkpoint: Checkpoint, options: Options, target: Release) -> bool:
+    if options.stack not in (None, "new"):
+        raise RlckptError(f"there is no way to the stack {options.stack}", hint="--stack new")
+    if options.stack is None or agent.stack(checkpoint) == "new":
+        return False
+    if target < resolve(NEW_STACK_FORM):
+        raise RlckptError(
+            f"--stack new needs Ray {NEW_STACK_FORM} or later, not {target}", hint="--to latest"
+        )
+    return True
+
+
+def _convert(
+    checkpoint: Checkpoint, whole: Step, options: Options, findings: list[Finding]
+) -> tuple[Step, list[Rule]]:
+    """Cross the releases by way of the new stack. Returns the step and rules that are left."""
+    from rlckpt.upgrade.new_stack import Conversion
+
+    conversion, form = Conversion(options.settings), resolve(NEW_STACK_FORM)
+    turn = max(whole.before, form)
+    findings += run([conversion.read], checkpoint, whole)
+    _cross(checkpoint, replace(whole, after=turn), findings)
+    if not _stuck(findings):
+        findings += run([conversion.write], checkpoint, replace(whole, before=turn, after=turn))
+    # From a later source, the components first catch up with the config. That is no news.
+    catching_up = [*findings]
+    _cross(checkpoint, replace(whole, before=form, after=turn), catching_up)
+    findings += [each for each in catching_up[len(findings) :] if each.blocks]
+    _cross(checkpoint, replace(whole, before=turn), findings)
+    return replace(whole, before=min(whole.before, form)), [conversion.finish]
 
 
 def run(rules: Iterable[Rule], checkpoint: Checkpoint, step: Step) -> list[Finding]:
@@ -99,7 +147,7 @@ def run(rules: Iterable[Rule], checkpoint: Checkpoint, step: Step) -> list[Findi
 
 
 def require_whole(checkpoint: Checkpoint) -> None:
-    if missing := agent.missing_files(checkpoint):
+    if missing := missing_files(checkpoint):
         others = f" and {len(missing) - 1} more" if missing[1:] else ""
         raise RlckptError(
             f"{checkpoint.root} lacks {missing[0]}{others}",

@@ -17,6 +17,9 @@ from rlckpt.rules import Platform
 from rlckpt.upgrade.dating import infer_release
 from rlckpt.upgrade.python import infer_python
 
+_POLICY_USERS = {"AsyncPPO": "APPO", "VTrace": "IMPALA", "MARWIL": "MARWIL BC", "DDPG": "DDPG TD3"}
+"""The algorithms behind policy classes that are named otherwise, or are shared."""
+
 
 @dataclass(frozen=True)
 class Source:
@@ -111,9 +114,9 @@ def _algorithm(checkpoint: Checkpoint, release: Release) -> str | None:
     if bare in release.algorithms and ("." not in stored or stored.startswith("ray.")):
         return bare
     config = checkpoint.config
-    # Up to Ray 1.13, APPO's and IMPALA's policies go by other names.
     named = [policy.class_name or "" for policy in agent.policies(checkpoint)[:10]]
-    named = [name.replace("AsyncPPO", "APPO").replace("VTrace", "IMPALA") for name in named]
+    for policy_name, users in _POLICY_USERS.items():
+        named = [name.replace(policy_name, users) for name in named]
     config_class = config and name_of(config.owner.func if config.owner else config.get("class"))
 
     stored_settings = dict(config or {})
