@@ -14,6 +14,7 @@ from rlckpt.checkpoint.spaces import read_space
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import Call, Global, attributes, dig, mapping
 from rlckpt.formats.values import fresh, name_of
+from rlckpt.releases import Release
 from rlckpt.rules import Step, blocker, change, loss, note
 
 from ._new_stack import is_multi_agent
@@ -52,6 +53,23 @@ def build_tree(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     for name, value in tree.files.items():
         checkpoint[name] = value
     yield change("rewrite the state as a tree of components", *superseded)
+
+
+def component_files(
+    folder: str, kind: Any, arguments: Any, state: Any, state_file: str, release: Release
+) -> dict[str, Any]:
+    return {
+        folder + state_file: state,
+        # Files share no nodes, or a later edit would reach one twice.
+        folder + CONSTRUCTOR: deepcopy({"class": kind, "ctor_args_and_kwargs": arguments}),
+        folder + "metadata.json": {
+            "class_and_ctor_args_file": CONSTRUCTOR,
+            "state_file": state_file,
+            "ray_version": str(release.version),
+            "ray_commit": release.commit,
+            "checkpoint_version": "2.0",
+        },
+    }
 
 
 def _old_files(checkpoint: Checkpoint, old_root: str) -> Iterator[str]:
@@ -189,17 +207,8 @@ class _Tree:
         state: Any,
         state_file: str = "state.pkl",
     ) -> None:
-        self.files[folder + state_file] = state
-        constructor = {"class": kind, "ctor_args_and_kwargs": (args, kwargs)}
-        # Files share no nodes, or a later edit would reach one twice.
-        self.files[folder + CONSTRUCTOR] = deepcopy(constructor)
-        self.files[folder + "metadata.json"] = {
-            "class_and_ctor_args_file": CONSTRUCTOR,
-            "state_file": state_file,
-            "ray_version": str(self.step.before.version),
-            "ray_commit": self.step.before.commit,
-            "checkpoint_version": "2.0",
-        }
+        arguments, release = (args, kwargs), self.step.before
+        self.files |= component_files(folder, kind, arguments, state, state_file, release)
 
     def _class(self, path: str) -> Any:
         """The class that JSON names. One from a script is at hand only in the config, by value."""

@@ -16,8 +16,8 @@ from rlckpt.rules import Step, change, note
 from ._new_stack import is_multi_agent, keywords
 
 _PACKAGE = "ray.rllib.connectors."
-_OWN = "the user's own pieces"
-_FOR_SEVERAL_AGENTS = ("AgentToModuleMapping", "ModuleToAgentUnmapping")
+OWN = "the user's own pieces"
+FOR_SEVERAL_AGENTS = ("AgentToModuleMapping", "ModuleToAgentUnmapping")
 # The only pieces whose arguments follow from what was saved.
 _REBUILDABLE = (
     f"{_PACKAGE}env_to_module.mean_std_filter.MeanStdFilter",
@@ -50,7 +50,7 @@ PIPELINES = (
         "env_to_module",
         "EnvToModulePipeline",
         (
-            _OWN,
+            OWN,
             "common.add_observations_from_episodes_to_batch.AddObservationsFromEpisodesToBatch",
             "common.add_states_from_episodes_to_batch.AddStatesFromEpisodesToBatch",
             "common.agent_to_module_mapping.AgentToModuleMapping",
@@ -67,7 +67,7 @@ PIPELINES = (
             "module_to_env.unbatch_to_individual_items.UnBatchToIndividualItems",
             "common.module_to_agent_unmapping.ModuleToAgentUnmapping",
             "module_to_env.remove_single_ts_time_rank_from_batch.RemoveSingleTsTimeRankFromBatch",
-            _OWN,
+            OWN,
             "module_to_env.normalize_and_clip_actions.NormalizeAndClipActions",
             "module_to_env.listify_data_for_vector_env.ListifyDataForVectorEnv",
         ),
@@ -93,14 +93,14 @@ def _paths(
 ) -> list[str] | None:
     has_defaults = config.get(f"add_default_connectors_to_{pipeline.name}_pipeline", True)
     paths = [
-        path if path is _OWN else _PACKAGE + path
-        for path in (pipeline.order if has_defaults else [_OWN])
-        if is_multi_agent(config) or not path.endswith(_FOR_SEVERAL_AGENTS)
+        path if path is OWN else _PACKAGE + path
+        for path in (pipeline.order if has_defaults else [OWN])
+        if is_multi_agent(config) or not path.endswith(FOR_SEVERAL_AGENTS)
     ]
     stored = checkpoint.glob(file.replace(CONSTRUCTOR, f"*/{CONSTRUCTOR}"))
     classes = (name_of(dig(checkpoint[name], "class")) or "" for name in stored)
     own = [path for path in classes if path not in paths]
     if len(own) > 1 or any(path not in _REBUILDABLE for path in own):
         return None
-    place = paths.index(_OWN)
+    place = paths.index(OWN)
     return [*paths[:place], *own, *paths[place + 1 :]]

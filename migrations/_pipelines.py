@@ -33,7 +33,7 @@ def complete_arguments(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
             if not isinstance(kind, Global) or not kind.module.startswith("ray.rllib.connectors"):
                 continue
             folder = file.removesuffix(CONSTRUCTOR) + kind.name + "/"
-            options = _options(kind.name, config, checkpoint.state(folder + "state"))
+            options = options_of(kind.name, config, checkpoint.state(folder + "state"))
             pieces[index] = (kind, (), mapping(dig(piece, 2)) | options)
             if own := mapping(checkpoint.get(folder + CONSTRUCTOR)):
                 own["ctor_args_and_kwargs"] = copy.deepcopy(pieces[index][1:])
@@ -74,7 +74,7 @@ def _pipelines(checkpoint: Checkpoint) -> Iterator[tuple[str, list[Any]]]:
             yield file, pieces
 
 
-def _options(piece: str, config: Config, state: Any) -> dict[str, Any]:
+def options_of(piece: str, config: Config, state: Any) -> dict[str, Any]:
     agents = {"multi_agent": is_multi_agent(config)}
     if piece == "MeanStdFilter":
         first = mapping(next(iter(mapping(state).values()), None))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from typing import Any
 
-from rlckpt.formats.arrays import as_array
+from rlckpt.formats.arrays import Array, as_array
 from rlckpt.formats.blob import Blob
 from rlckpt.formats.documents import Document, TorchArchive
 from rlckpt.formats.graph import Call, Global, Persistent, Pickle, calls, dig, mapping
@@ -40,6 +41,16 @@ def unpacked_weights(document: Document) -> dict[str, Any]:
         name: array.node() if array and array.data is not None else stored[name]
         for name, array in arrays.items()
     }
+
+
+def make_tensor(array: Array) -> Call:
+    """A tensor as `pickle` stores it, from a float32 array in C order."""
+    reference = Persistent(("storage", Global("torch", "FloatStorage"), "0", "cpu", array.size))
+    storage = _storage(reference, {"data/0": Blob.of(array.data)})
+    strides = tuple(math.prod(array.shape[axis + 1 :]) for axis in range(len(array.shape)))
+    hooks = Call(Global("collections", "OrderedDict"))
+    arguments = (storage, 0, array.shape, strides, False, hooks)
+    return Call(Global("torch._utils", "_rebuild_tensor_v2"), arguments)
 
 
 def _storage(reference: Persistent, members: dict[str, Blob]) -> Call:

@@ -52,6 +52,9 @@ def migrate(
         Option(metavar="NAME=MODULE:ATTR", help="Bind stored code to importable code. Repeatable."),
     ] = None,
     accept: options.Accept = None,
+    api_stack: Annotated[
+        str | None, Option("--stack", metavar="new", help="Convert it to the new API stack.")
+    ] = None,
     verify: Annotated[
         bool, Option("--verify", help="Then prove it under real Ray. This runs its code.")
     ] = False,
@@ -76,6 +79,7 @@ def migrate(
             "cpu": cpu,
             "replace": options.pairs("--replace", replace),
             "accept": accept or (),
+            "stack": api_stack,
             "in_place": in_place,
             "dry_run": dry_run,
             "verify": verify,

@@ -57,6 +57,7 @@ def migrate(
     cpu: bool = False,
     replace: Mapping[str, str] | None = None,
     accept: Collection[str] = (),
+    stack: str | None = None,
     in_place: bool = False,
     dry_run: bool = False,
     verify: bool = False,
@@ -70,7 +71,7 @@ def migrate(
     for `rlckpt.verify`.
     """
     prepare(path, output, in_place, dry_run, verify)
-    options = Options(to, python, from_release, settings or {}, cpu, replace or {}, accept)
+    options = Options(to, python, from_release, settings or {}, cpu, replace or {}, accept, stack)
     destination = None if output is None else location(output)
     report = migrate_one(Checkpoint.open(path), options, destination, in_place, dry_run)
     if not verify:

@@ -61,6 +61,7 @@ def migrate_tree(
     cpu: bool = False,
     replace: Mapping[str, str] | None = None,
     accept: Collection[str] = (),
+    stack: str | None = None,
     in_place: bool = False,
     dry_run: bool = False,
     verify: bool = False,
@@ -71,7 +72,7 @@ def migrate_tree(
 ) -> TreeReport:
     """As `migrate`, for all below `path`. One that fails is reported, and the rest go on."""
     prepare(path, output, in_place, dry_run, verify)
-    options = Options(to, python, from_release, settings or {}, cpu, replace or {}, accept)
+    options = Options(to, python, from_release, settings or {}, cpu, replace or {}, accept, stack)
     release = wanted_release(to, python)
     folders = survey(path)
     found = [folder for folder in folders if folder.is_checkpoint]

@@ -134,7 +134,8 @@ class Delivery:
         return {
             "source": source,
             "target": self.planned.target.versions,
-            "options": {"set": settings, "cpu": options.cpu, "replace": dict(options.replace)},
+            "options": {"set": settings, "cpu": options.cpu, "replace": dict(options.replace)}
+            | ({"stack": options.stack} if options.stack else {}),
         }
 
     def _marker(self) -> bytes:

@@ -21,8 +21,8 @@ from rlckpt.networks.spaces import action_parts, parts_of
 from rlckpt.networks.weights import stored_arrays
 from rlckpt.releases import Release
 
-SQUASH = "SquashGreedyActions"
-"""The connector that a conversion gives SAC."""
+SQUASH, CAST = "SquashGreedyActions", "FloatObservations"
+"""The connectors that a conversion gives to SAC, and to images of whole numbers."""
 
 _FLATTEN, _FILTER = "FlattenObservations", "MeanStdFilter"
 _PLUMBING = {
@@ -35,7 +35,7 @@ def read_actor(checkpoint: Checkpoint, module: agent.Policy, release: Release) -
     folder = module.file.rpartition("module_state.")[0].removesuffix("module_state_dir/")
     model = module_recipe(checkpoint, folder.rstrip("/"))
     incoming, outgoing = (_Connectors(checkpoint, pipeline) for pipeline in PIPELINES)
-    incoming.require_only(_FLATTEN, _FILTER)
+    incoming.require_only(_FLATTEN, _FILTER, CAST)
     outgoing.require_only(SQUASH)
     space = incoming.observation_space(module) if _FLATTEN in incoming.own else None
     parts = parts_of(space or module.observation_space, sort=True)
@@ -103,7 +103,7 @@ class _Connectors:
         for piece in pieces:
             path = name_of(dig(piece, 0)) or "an object"
             name = path.rpartition(".")[2]
-            if not path.startswith("ray.rllib.connectors.") and name != SQUASH:
+            if not path.startswith("ray.rllib.connectors.") and name not in (SQUASH, CAST):
                 name = f"{path}, of your own"
             if name in self.own:
                 raise UnrecognisedError(f"has the connector {name} twice")

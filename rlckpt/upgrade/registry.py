@@ -13,6 +13,9 @@ from rlckpt.rules import Migration, RenameKey, Rule
 _STANDING = ("2.4", "2.41", "2.47")
 """The modules that have standing rules. Looking in every one would slow each start."""
 
+NEW_STACK_FORM = "2.40"
+"""`--stack new` writes components as this release saves them."""
+
 
 def migration_to(release: Release) -> Migration:
     """What a minor release changed since the one before."""

@@ -1,0 +1,113 @@
+"""Adam's state for a stored policy, as arrays that stand beside the policy's own."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rlckpt.formats.arrays import as_array, scalar
+from rlckpt.formats.graph import Call, dig, mapping
+from rlckpt.migrations._torch_archives import unpacked
+from rlckpt.networks import keras
+from rlckpt.networks.description import Numbers, UnrecognisedError
+from rlckpt.networks.model_v2 import CRITICS
+from rlckpt.networks.old_stack import StoredPolicy
+from rlckpt.networks.weights import to_numpy
+
+FIELDS = ("step", "exp_avg", "exp_avg_sq")
+
+_BETAS = (0.9, 0.999)
+_SETTLED = 100_000  # steps, after which Adam's bias correction is gone
+_GRAPH_ENDINGS = ("Adam", "Adam_1")
+
+
+@dataclass(frozen=True)
+class Moments:
+    fields: dict[str, dict[str, Numbers]]
+    """For each of FIELDS, an array like each variable. A step of 0 means no state."""
+    groups: list[dict[str, Any]]
+    """The settings of each optimizer, as far as they were stored."""
+
+    def put(self, name: str, values: list[Any]) -> None:
+        for field, value in zip(FIELDS, values, strict=True):
+            array = as_array(value)
+            numbers = to_numpy(array) if array else np.asarray(value)
+            shape = self.fields[field][name].shape
+            if value is None or (field != "step" and numbers.shape != shape):
+                raise UnrecognisedError("has an optimizer that is not Adam over its weights")
+            self.fields[field][name] = np.broadcast_to(numbers, shape)
+
+
+def read_moments(policy: StoredPolicy) -> Moments | None:
+    """None if Ray saved none."""
+    stored = _learners(policy) if policy.hybrid else policy.state.get("_optimizer_variables")
+    if not (stored.items or stored.entries if isinstance(stored, Call) else stored):
+        return None
+    zeros = {name: np.zeros_like(each) for name, each in policy.variables.items()}
+    moments = Moments({field: dict(zeros) for field in FIELDS}, [])
+    if policy.blueprint.torch:
+        _torch(moments, policy, stored)
+    elif mapping(stored):
+        _graph(moments, mapping(stored))
+    else:
+        _eager(moments, policy, stored.items if isinstance(stored, Call) else stored)
+    return moments
+
+
+def _learners(policy: StoredPolicy) -> list[Any]:
+    checkpoint, name = policy.checkpoint, f"{policy.policy.id}_default_optimizer"
+    files = [f"learner/optimizer_state/{stem}.pt" for stem in (name, policy.policy.id)]
+    found = [unpacked(checkpoint.document(file)) for file in files if file in checkpoint]
+    return [
+        *filter(None, [*found, dig(checkpoint.state("learner/learner/state"), "optimizer", name)])
+    ]
+
+
+def _torch(moments: Moments, policy: StoredPolicy, optimizers: Any) -> None:
+    names = [name for name in policy.variables if not name.endswith("_const")]
+    owners = ("action_model.", *CRITICS, "log_alpha") if policy.blueprint.family == "SAC" else ("",)
+    owned = [*filter(None, ([n for n in names if n.startswith(owner)] for owner in owners))]
+    if len(owned) != len(optimizers):
+        raise UnrecognisedError(f"has {len(optimizers)} optimizers")
+    for optimizer, parameters in zip(optimizers, owned, strict=True):
+        group = mapping(dig(optimizer, "param_groups", 0))
+        # Before torch 1.6, parameters went by their ids and not by their positions.
+        slots = dict(zip(map(scalar, group["params"]), parameters, strict=False))
+        for slot, state in mapping(dig(optimizer, "state")).items():
+            if scalar(slot) not in slots:
+                raise UnrecognisedError("has an optimizer with more parameters than its network")
+            moments.put(slots[scalar(slot)], [dig(state, field) for field in FIELDS])
+        settings = {key: scalar(group.get(key)) for key in ("lr", "eps", "weight_decay")}
+        moments.groups.append(settings | {"betas": tuple(map(scalar, group.get("betas", _BETAS)))})
+
+
+def _graph(moments: Moments, stored: dict[str, Any]) -> None:
+    powers = [scalar(each) for name, each in stored.items() if name.endswith("/beta2_power")]
+    if len(powers) != 1:
+        raise UnrecognisedError("has an optimizer that is not one Adam")
+    step = round(math.log(powers[0], _BETAS[1])) - 1 if powers[0] > 1e-30 else _SETTLED
+    for name in moments.fields["step"]:
+        pair = [
+            v for end in _GRAPH_ENDINGS for k, v in stored.items() if k.endswith(f"{name}/{end}")
+        ]
+        if len(pair) == 2:
+            moments.put(name, [step, *pair])
+
+
+def _eager(moments: Moments, policy: StoredPolicy, stored: list[Any]) -> None:
+    """Keras lists the step count, and the moments of all variables that get a gradient."""
+    given = [mapping(dig(getattr(each, "func", None).state, 2)) for each in stored]
+    roles = zip(policy.variables, keras.variable_names(policy.blueprint), strict=True)
+    trained = [name for name, role in roles if not role.startswith(keras.UNUSED)]
+    first, second = (
+        [each["initial_value"] for each in given if re.search(rf"/{key}(/|:|$)", each["name"])]
+        for key in "mv"
+    )
+    if not len(first) == len(second) == len(trained):
+        raise UnrecognisedError("has an optimizer that is not Adam over its weights")
+    for name, *pair in zip(trained, first, second, strict=True):
+        moments.put(name, [given[0]["initial_value"], *pair])

@@ -1,0 +1,255 @@
+"""The config of a converted agent: the same effective values, under the new stack's keys."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from typing import Any
+
+from rlckpt.checkpoint import agent
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.config import Config
+from rlckpt.checkpoint.secrets import display
+from rlckpt.findings import Finding
+from rlckpt.formats.arrays import scalar
+from rlckpt.formats.graph import Call, Global, dig, mapping
+from rlckpt.formats.values import fresh, name_of, same
+from rlckpt.rules import Step, blocker, change, loss, note, tidy
+from rlckpt.upgrade.new_stack.policies import STAY, Converted
+
+_OFFLINE = ("BC", "MARWIL")
+# Settings that only the old stack acts on, with the values at which they do nothing.
+_OLD_STACK_ONLY: dict[str, tuple[Any, ...]] = {
+    "clip_rewards": (None, False),
+    "output": (None,),
+    "render_env": (False,),
+    "env_runner_cls": (None, Global.of("ray.rllib.evaluation.rollout_worker.RolloutWorker")),
+    "off_policy_estimation_methods": ({},),
+    "before_learn_on_batch": (None,),
+    "replay_proportion": (0,),
+    "opt_type": ("adam",),
+    "_separate_vf_optimizer": (False,),
+    "use_gae": (True,),
+    "use_critic": (True,),
+}
+_RESET = (
+    *("model", "observation_filter", "lr_schedule", "entropy_coeff_schedule", "grad_clip_by"),
+    *("_disable_preprocessor_api", "_disable_action_flattening", "learner_queue_size"),
+    *("minibatch_buffer_size", "num_multi_gpu_tower_stacks", "policy_model_config"),
+    *("q_model_config", "create_local_env_runner", *_OLD_STACK_ONLY),
+)
+# What a learner looks up for each module.
+_PER_MODULE = (
+    *("lr", "gamma", "grad_clip", "lambda_", "entropy_coeff", "vf_loss_coeff", "vf_clip_param"),
+    *("clip_param", "kl_coeff", "kl_target", "use_kl_loss", "tau", "initial_alpha", "beta"),
+    *("target_entropy", "actor_lr", "critic_lr", "alpha_lr", "target_network_update_freq"),
+)
+_SAC_RATES = {"actor_lr": "actor", "critic_lr": "critic", "alpha_lr": "entropy"}
+_KL_FLAG_COUNTS = (2, 58)
+
+
+def obstacles(
+    checkpoint: Checkpoint, policies: list[Converted], step: Step, asked: Mapping[str, Any]
+) -> Iterator[Finding]:
+    config, state = _main(checkpoint), agent.algorithm_state(checkpoint)
+    source = asked.get("input_", asked.get("input", _input(config)))
+    if step.algorithm in _OFFLINE and not isinstance(dig(source, 0) or source, str):
+        hint = "name the files of its data: --set input_=PATH"
+        yield blocker("the new API stack does not run an input reader of your own", hint=hint)
+    if step.algorithm not in _OFFLINE and source != "sampler":
+        yield blocker(f"{step.algorithm} on the new API stack only samples its data", hint=STAY)
+    if step.algorithm in _OFFLINE and any(each.preprocesses for each in policies):
+        yield blocker("offline data would reach the module unflattened or unfiltered", hint=STAY)
+    if isinstance(state.get("algorithm_class", ""), str):
+        hint = "migrate it without --stack new, and convert the result"
+        yield blocker("a msgpack checkpoint holds its classes only as text", hint=hint)
+    if config.get("vtrace") is False:
+        yield blocker("the new API stack has no vtrace=False", hint=STAY)
+    if any(each.flattens for each in policies) and not all(p.module.input_layers for p in policies):
+        yield blocker("some policies need flat observations, and others images", hint=STAY)
+    steps = [dig(state, "counters", f"num_{unit}_steps_sampled") or 0 for unit in ("agent", "env")]
+    if _is_single(policies) and scalar(steps[0]) > scalar(steps[1]) > 0:
+        summary = "several agents share default_policy, which the new API stack keeps for one"
+        yield blocker(summary, hint=STAY)
+    yield from _losses(config, state, step)
+
+
+def _losses(config: Config, state: dict[Any, Any], step: Step) -> Iterator[Finding]:
+    why = "only the old API stack acts on it"
+    for key, neutral in _OLD_STACK_ONLY.items():
+        if key in config and not any(same(config[key], each) for each in neutral):
+            summary = f"{key}={display(key, config[key], 60)} can no longer be honoured"
+            yield loss(summary, config.file, name=key, why=why, old=config[key])
+    kind = dig(config.get("exploration_config"), "type")
+    usual = "EpsilonGreedy" if step.algorithm == "DQN" else "StochasticSampling"
+    if kind and (name := name_of(kind) or str(kind)).rpartition(".")[2] != usual:
+        yield loss(f"exploration by {name} becomes {usual}", name="exploration", why=why)
+    if dig(config.get("exploration_config"), "random_timesteps"):
+        yield loss("exploration no longer begins at random", name="exploration", why=why)
+    if "local_replay_buffer" in state:
+        why = "the new API stack replays episodes, and stores none"
+        yield loss("the replay buffer starts empty", name="replay-buffer", why=why)
+    callbacks = config.get("callbacks_class")
+    if callbacks and not (name := name_of(callbacks) or "your class").startswith("ray.rllib."):
+        yield loss(
+            f"the callbacks of {name} are called with other arguments, and some not at all",
+            name="callbacks",
+            why="the new API stack has other episodes, and no Policies or postprocessing",
+            hint="port the class, and bind it with --replace",
+        )
+
+
+class NewConfig:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        policies: list[Converted],
+        step: Step,
+        asked: Mapping[str, Any],
+    ) -> None:
+        self._step, self._old = step, _main(checkpoint)
+        self.multi_agent = not _is_single(policies)
+        old, facts = self._old, step.new
+        self.entries: dict[str, Any] = {
+            key: old[key] if key in old else facts.default(key) for key in facts.defaults
+        }
+        # Keys of the user's own stay. A dict's other keys are Ray's former spellings.
+        self.entries |= {} if old.from_to_dict else dict(old.entries)
+        self._class = self.entries.pop("class", None) or getattr(old.owner, "func", None)
+        updates = self._stack(policies[0]) | self._learning(old) | self._data(asked)
+        if self.multi_agent:
+            updates |= self._per_module(checkpoint, policies, self.entries | updates)
+        else:
+            updates |= policies[0].learned
+        self.findings = list(self._changes(updates))
+        self.entries |= updates | {"_is_frozen": False}
+        self.entries["algo_class"] = old.get("algo_class") or Global.of(facts.path)
+        if evaluation := old.get("evaluation_config"):
+            given = Config(mapping(evaluation) or mapping(getattr(evaluation, "state", None)), "")
+            kept = (
+                key for key in given if key not in updates and key not in ("algo_class", "class")
+            )
+            own = {key: given[key] for key in kept if not same(given[key], old.get(key))}
+            self.entries["evaluation_config"] = own
+
+    def node(self) -> Call:
+        """A config object that shares nothing with any other."""
+        kind = self._class or Global.of(self._step.new.config_path)
+        return deepcopy(Call(kind, new=True, state=self.entries))
+
+    def _changes(self, updates: dict[str, Any]) -> Iterator[Finding]:
+        for key, new in updates.items():
+            if not same(old := self.entries.get(key), new):
+                is_reset = key in _RESET or key.startswith(("_prior", "_rl"))
+                summary = f"{key} becomes {'its default' if is_reset else display(key, new, 70)}"
+                report = tidy if is_reset else change
+                yield report(summary, self._old.file, name=key, old=old, new=new)
+        if self.multi_agent:
+            yield note("your MultiAgentEnv must now list its agents, and give each one's spaces")
+
+    def _stack(self, first: Converted) -> dict[str, Any]:
+        old, facts = self._old, self._step.new
+        return {key: facts.default(key) for key in _RESET if key in facts.defaults} | {
+            "enable_rl_module_and_learner": True,
+            "enable_env_runner_and_connector_v2": True,
+            "framework_str": "torch",
+            "_prior_exploration_config": old.get("exploration_config") or None,
+            "exploration_config": {},
+            "_model_config": fresh(first.model),
+            "_rl_module_spec": None,
+            "policies": {agent.DEFAULT_POLICY: (None,) * 4},
+        }
+
+    def _learning(self, old: Mapping[str, Any]) -> dict[str, Any]:
+        algorithm, new = self._step.algorithm, {}
+        for key in ("lr", "entropy_coeff"):
+            if schedule := old.get(f"{key}_schedule"):
+                new[key] = _schedule(schedule)
+        if algorithm == "PPO" and self._step.after.version.release < _KL_FLAG_COUNTS:
+            new["use_kl_loss"] = bool(old.get("kl_coeff"))
+        if algorithm == "SAC":
+            rates = mapping(old["optimization"])
+            new = {key: rates[f"{name}_learning_rate"] for key, name in _SAC_RATES.items()}
+            new["lr"] = None
+        if algorithm == "APPO":
+            # As before: each batch is learned from once, and then the target network follows.
+            batches = self.entries["circular_buffer_num_batches"]
+            new |= {"circular_buffer_iterations_per_batch": 1, "lambda_": 1.0}
+            new["target_network_update_freq"] = 1 / batches
+        exploration = mapping(old.get("exploration_config"))
+        if algorithm == "DQN" and "epsilon_timesteps" in exploration:
+            first, warmup = exploration["initial_epsilon"], exploration.get("warmup_timesteps", 0)
+            end = (warmup + exploration["epsilon_timesteps"], exploration["final_epsilon"])
+            new["epsilon"] = _schedule(
+                exploration.get("epsilon_schedule") or [(warmup, first), end]
+            )
+        return new
+
+    def _data(self, asked: Mapping[str, Any]) -> dict[str, Any]:
+        old = self._old
+        learners = old.get("num_learners") or 1
+        new: dict[str, Any] = {"train_batch_size_per_learner": old["train_batch_size"] // learners}
+        if old.get("num_gpus"):
+            new |= {"num_gpus": 0, "num_gpus_per_learner": min(old["num_gpus"], 1)}
+        if self._step.algorithm in ("DQN", "SAC"):
+            new["replay_buffer_config"] = self._buffer(mapping(old["replay_buffer_config"]))
+        if self._step.algorithm in _OFFLINE:
+            new["dataset_num_iters_per_learner"] = 1
+            if source := asked.get("input_", asked.get("input")):
+                return new | {"input_": source}
+            new |= {"input_read_method": "read_json", "input_read_sample_batches": True}
+            new["input_"] = _input(old)
+        return new
+
+    def _buffer(self, old: dict[str, Any]) -> dict[str, Any]:
+        prioritized = "Prioritized" in (name_of(old["type"]) or str(old["type"]))
+        kind = "MultiAgent" * self.multi_agent + "Prioritized" * prioritized + "EpisodeReplayBuffer"
+        new = {"type": kind, "capacity": int(old["capacity"])}
+        for key, default in {"alpha": 0.6, "beta": 0.4}.items() if prioritized else ():
+            new[key] = old.get(f"prioritized_replay_{key}", default)
+        return new
+
+    def _per_module(
+        self, checkpoint: Checkpoint, policies: list[Converted], shared: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        files = {policy.id: policy.file for policy in agent.policies(checkpoint)}
+        overrides = {}
+        for policy in policies:
+            old = next((c for c in checkpoint.configs if c.file == files[policy.id]), self._old)
+            own = {key: old[key] for key in _PER_MODULE if key in old}
+            own |= self._learning(old) | policy.learned
+            own = {k: own[k] for k in _PER_MODULE if k in own and not same(own[k], shared.get(k))}
+            overrides |= {policy.id: own} if own else {}
+        new = {
+            "policies": {each.id: (None, *each.module_spaces(), {}) for each in policies},
+            "algorithm_config_overrides_per_module": overrides,
+        }
+        mapping_fn = shared["policy_mapping_fn"]
+        if isinstance(mapping_fn, Global) and not mapping_fn.module.startswith("ray."):
+            # It is stored by name, so only this is known of it: the old stack passed a worker.
+            state = (mapping_fn, (), {"worker": None}, None)
+            partial: Any = Call(Global("functools", "partial"), (mapping_fn,), state=state)
+            new["policy_mapping_fn"] = partial
+        return new
+
+
+def _main(checkpoint: Checkpoint) -> Config:
+    assert checkpoint.config, "reading the policies took one"
+    return checkpoint.config
+
+
+def _is_single(policies: list[Converted]) -> bool:
+    return [each.id for each in policies] == [agent.DEFAULT_POLICY]
+
+
+def _input(config: Config) -> Any:
+    given = config.get("input_")
+    return dig(config.get("input_config"), "paths") if given == "dataset" else given
+
+
+def _schedule(points: Any) -> Any:
+    """The new stack wants two points or more, the first at step 0."""
+    pairs = [[int(scalar(step)), scalar(value)] for step, value in points]
+    if len(pairs) == 1:
+        return pairs[0][1]
+    return [[0, pairs[0][1]], *pairs] if pairs[0][0] else pairs
