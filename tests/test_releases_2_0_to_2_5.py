@@ -11,6 +11,7 @@ import rlckpt
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.spaces import decode_array, read_space
+from rlckpt.commands.verify import Verifier
 from rlckpt.formats.arrays import as_array
 from rlckpt.formats.graph import Call, Fold, Global, attributes, dig, walk
 from rlckpt.formats.pickle_reader import unfold
@@ -450,3 +451,14 @@ def test_an_optimizer_whose_parameters_are_unclear_is_a_loss():
 def test_a_custom_model_keeps_the_names_of_its_weights():
     checkpoint = migrated("2.2.0/ppo-mixed", {"model.custom_model": "mine"})
     assert list(checkpoint[POLICY]["weights"]) == list(opened("2.2.0/ppo-mixed")[POLICY]["weights"])
+
+
+@pytest.mark.ray
+def test_ray_2_61_loads_and_trains_what_ray_1_13_saved(tmp_path):
+    with Verifier(imports=[str(FIXTURES / "user_code.py")], trust=True, timeout=120) as verifier:
+        for name in ("ppo-filter", "ppo-multi-agent", "dqn-replay"):
+            source, output = FIXTURES / "1.13.0" / name, tmp_path / name
+            rlckpt.migrate(source, to="2.61", python="3.11", output=output)
+            steps = {step.name: step for step in verifier.verify(output).steps}
+            proved = [steps[each] for each in ("config", "load", "train")]
+            assert [step.summary for step in proved if step.status != "passed"] == []
