@@ -15,19 +15,21 @@ from ray.rllib.algorithms.algorithm import Algorithm  # noqa: E402
 
 def plain(value):
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        value = vars(value)
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, dict):
         return {key: plain(each) for key, each in value.items() if each is not None}
     if isinstance(value, (list, tuple)):
         return [plain(each) for each in value]
-    if hasattr(value, "__code__"):
-        return value.__code__.co_code
     return getattr(value, "__name__", value)
 
 
 def settings(algorithm):
     found = plain(vars(algorithm.config))
-    return {**found, "policies": sorted(found["policies"])}
+    mapped = [
+        algorithm.config.policy_mapping_fn(agent, None, worker=None)
+        for agent in ("scout_1", "guard")
+    ]
+    return {**found, "policies": sorted(found["policies"]), "mapped": mapped}
 
 
 differences = {}

@@ -84,11 +84,14 @@ def stack(checkpoint: Checkpoint) -> Stack:
 
 def framework(checkpoint: Checkpoint) -> str:
     """`torch`, `tf` or `tf2`."""
-    if (config := checkpoint.config) and isinstance(config.get("framework_str"), str):
-        return str(config["framework_str"])
-    names = " ".join(policy.class_name or "" for policy in policies(checkpoint))
-    if any(".weight" in name for policy in policies(checkpoint)[:1] for name in policy.weights):
+    stated = checkpoint.config and checkpoint.config.get("framework_str")
+    first = [] if stated == "torch" else policies(checkpoint)[:1]
+    # A policy class of the user's can be torch's whatever the config says.
+    if any(name.endswith(".weight") for policy in first for name in policy.weights):
         return "torch"
+    if isinstance(stated, str):
+        return stated
+    names = " ".join(policy.class_name or "" for policy in first)
     return "tf2" if "Tf" in names or "TF" in names else "torch"
 
 

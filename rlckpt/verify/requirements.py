@@ -102,17 +102,22 @@ class Requirements:
     @property
     def frameworks(self) -> list[str]:
         """These are large, so as few versions as possible serve all releases."""
-        if self.framework == "torch" and self._before("2.0"):
-            return ["torch==1.11.0"]  # Ray 1.13 cannot restore the optimizers of a later one.
+        torch = "torch>=2.3,<2.14"
+        if self._before("2.0"):
+            torch = "torch==1.11.0"  # Ray 1.13 cannot restore the optimizers of a later one.
+        elif self.python <= (3, 10) and self._before("2.11"):
+            torch = "torch==1.13.1"
         if self.framework == "torch":
-            old = self.python <= (3, 10) and self._before("2.11")
-            return ["torch==1.13.1" if old else "torch>=2.3,<2.14"]
+            return [torch]
+        # Up to 2.40 a module of RLlib's fails to import without torch, and more and more use it.
+        also = [torch] if self._before("2.41") and not self._before("2.10") else []
         old = self.python <= (3, 8) or self._before("2.4")
         version, probability = ("2.10.1", "0.18.0") if old else ("2.15.1", "0.23.0")
         return [
             f"tensorflow-cpu=={version}; platform_machine == 'x86_64'",
             f"tensorflow=={version}; platform_machine != 'x86_64'",
             f"tensorflow-probability=={probability}",
+            *also,
         ]
 
     def _before(self, version: str) -> bool:

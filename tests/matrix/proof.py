@@ -1,6 +1,7 @@
 """Decide one cell."""
 
 import json
+import re
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -126,10 +127,15 @@ def _in_two_hops(original, cell, scratch):
 
 def file_differences(one_path, other_path):
     one, other = Checkpoint.open(one_path), Checkpoint.open(other_path)
-    found = [f"only one has {name}" for name in sorted(one.files.keys() ^ other.files.keys())]
-    for name in sorted(one.files.keys() & other.files.keys() - {RECORD}):
-        if (one.root / name).read_bytes() != (other.root / name).read_bytes():
-            found += _value_differences(one[name], other[name], name)
+    # A stopover that cannot load msgpack turns it into pickle, so files go by name without ending.
+    ours, theirs = (
+        {re.sub(r"\.msgpa?ck$", ".pkl", name): name for name in each.files if name != RECORD}
+        for each in (one, other)
+    )
+    found = [f"only one has {name}" for name in sorted(ours.keys() ^ theirs.keys())]
+    for name in sorted(ours.keys() & theirs.keys()):
+        if one.sources[ours[name]].read() != other.sources[theirs[name]].read():
+            found += _value_differences(one[ours[name]], other[theirs[name]], name)
     return found
 
 
