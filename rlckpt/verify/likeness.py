@@ -88,11 +88,17 @@ def _inner_differences(
         else:
             yield from ((text, False) for text in lines)
     settings = dict(_settings(original, migrated, intent.renamed))
-    meant = [path for path in settings if intent.covers(path)]
+    # A conversion describes the network in other settings. The answers judge it.
+    moved = ("model.",) if _is_conversion(original, migrated) else ()
+    meant = [path for path in settings if intent.covers(path) or path.startswith(moved)]
     for text in some([text for path, text in settings.items() if path not in meant]):
         yield text, False
     if meant:
         yield f"changed on purpose, as the migration records: {', '.join(some(meant))}", True
+
+
+def _is_conversion(original: Portrait, migrated: Portrait) -> bool:
+    return bool(original["stack"] != "new" == migrated["stack"])
 
 
 def _section(portrait: Portrait, section: str) -> dict[str, Any]:
@@ -145,8 +151,11 @@ def _optimizers(original: Portrait, migrated: Portrait) -> Iterator[str]:
 
 
 def _filters(original: Portrait, migrated: Portrait) -> Iterator[str]:
-    after = _live_filters(migrated).values()
-    for name, statistics in _live_filters(original).items():
+    # The new stack flattens a Dict in the order of its keys.
+    arrange = sorted if _is_conversion(original, migrated) else list
+    after = [list(map(arrange, each)) for each in _live_filters(migrated).values()]
+    for name, stored in _live_filters(original).items():
+        statistics = list(map(arrange, stored))
         if any(statistics[0]) and not any(same(statistics, other, 1e-4) for other in after):
             yield f"{name} has lost the statistics of {statistics[0][0]:.0f} observations"
 
