@@ -44,10 +44,10 @@ def _compare(first: Policy, second: Policy) -> PolicyDifference:
     a, b = first.weights, second.weights
     weights, equal = "same weights", True
     if a.keys() != b.keys():
-        equal = len(a) == len(b) and all(map(_same_array, a.values(), b.values()))
+        equal = len(a) == len(b) and all(map(same_array, a.values(), b.values()))
         weights = f"weights differ: {len(a.keys() ^ b.keys())} are on one side only"
         weights = "same weights, under other names" if equal else weights
-    elif unequal := [name for name in a if not _same_array(a[name], b[name])]:
+    elif unequal := [name for name in a if not same_array(a[name], b[name])]:
         reshaped = sum(a[name].shape != b[name].shape for name in unequal)
         weights, equal = f"{len(unequal)} of {len(a)} weights differ", False
         weights += f", {reshaped} of them in shape" if reshaped else ""
@@ -67,7 +67,7 @@ def _outline(space: Space | None) -> Any:
     )
 
 
-def _same_array(first: Array, second: Array) -> bool:
+def same_array(first: Array, second: Array) -> bool:
     if (first.dtype, first.shape, first.fortran) != (second.dtype, second.shape, second.fortran):
         return False
     held = (array.data for array in (first, second))

@@ -14,14 +14,12 @@ import typer
 from make import is_made, make, python_version
 
 from rlckpt.commands.verify import Verifier
-from rlckpt.verify.environments import cache_folder
 
-from . import ROOT
+from . import CACHE, ROOT
 from .cells import all_cells
 from .page import render
 from .proof import USER_CODE, Result, fingerprint, prove
 
-CACHE = cache_folder().with_name("matrix")
 PAGE = ROOT / "docs" / "support.md"
 FAILED, UNFINISHED = 1, 3
 

@@ -13,6 +13,8 @@ import rlckpt
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.layout import RECORD
 from rlckpt.checkpoint.staging import digest
+from rlckpt.commands.policy_diff import same_array
+from rlckpt.formats.arrays import as_array
 from rlckpt.formats.graph import Pickle, attributes
 from rlckpt.formats.values import same, show
 from rlckpt.releases import minors
@@ -140,7 +142,9 @@ def file_differences(one_path, other_path):
 
 
 def _value_differences(one, other, place, depth=12):
-    if same(one, other):
+    # A stopover may have needed as a tensor what the target takes as an array too.
+    arrays = as_array(one), as_array(other)
+    if same(one, other) or (all(arrays) and same_array(*arrays)):
         return []
     parts, other_parts = _parts(one), _parts(other)
     found = [f"only one has {place}/{key}" for key in parts.keys() ^ other_parts.keys()]
