@@ -160,7 +160,7 @@ def test_the_child_dies_with_its_parent(tmp_path):
         [*command, "--config", builder(tmp_path, spy)], env=environment
     ) as parent:
         try:
-            wait_until(lambda: pids.exists() and pids.read_text())
+            wait_until(lambda: parent.poll() is not None or (pids.exists() and pids.read_text()))
         finally:
             parent.kill()
     wait_until(lambda: not any(map(is_running, pids.read_text().split())), 20)
