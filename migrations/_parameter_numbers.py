@@ -43,11 +43,16 @@ def _wrap(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
 
 
 def _unwrap(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    pickled = f"{LEARNER_STATE}.pkl"
     for group in _groups(checkpoint):
         for key, kind in _SEQUENCES.items():
             if (array := as_array(group.get(key))) and isinstance(array.data, list):
                 group[key] = kind(array.data)
-                yield tidy("store the optimizer in torch's own form", f"{LEARNER_STATE}.pkl")
+                yield tidy("store the optimizer in torch's own form", pickled)
+    if pickled in checkpoint and "algorithm_state.msgpack" in checkpoint:
+        checkpoint[f"{LEARNER_STATE}.msgpack"] = checkpoint[pickled]
+        del checkpoint[pickled]
+        yield tidy("write the learner's state as msgpack again", pickled)
 
 
 def _object_array(items: list[Any]) -> Call:

@@ -24,7 +24,7 @@ from rlckpt.rules import (
     tidy,
 )
 
-from . import _counters
+from . import _counters, _dueling
 from . import _new_stack as tree
 from ._parameter_numbers import WRAP_NUMBERS
 from ._previous_action import PLAIN_ACTION_SIZE
@@ -237,6 +237,11 @@ MIGRATION = Migration(
         why="Ray 2.41 and 2.42 refuse a local CPU learner or a lone remote GPU one, which work",
     ).only("IMPALA", "APPO", stack="new"),
     # State
+    Transform(
+        "dueling-atoms",
+        _dueling.centre_advantages,
+        why="Ray no longer centres them over the actions, so the Q-values would change",
+    ).only(stack="new"),
     Transform("bc-layers", _rename_bc_layers, why="Ray would skip weights under the old names"),
     MoveClass(
         f"{_ALGORITHMS}.callbacks.DefaultCallbacks",

@@ -12,7 +12,7 @@ from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.spaces import decode_array
 from rlckpt.findings import Kind
-from rlckpt.formats.arrays import as_array, scalar
+from rlckpt.formats.arrays import as_array, make_array, scalar
 from rlckpt.formats.graph import Call, Global, attributes, dig, mapping
 from rlckpt.formats.pickle_writer import dumps
 from rlckpt.formats.values import name_of, same
@@ -308,6 +308,7 @@ def test_parameter_numbers_are_out_of_rays_reach_until_2_56():
     assert list(loaded["params"]) == list(range(8))
     unwrapped = group(migrated(checkpoint))
     assert (unwrapped["params"], unwrapped["betas"]) == (list(range(8)), (0.9, 0.999))
+    assert set(checkpoint.files) == set(migrated("2.41.0/ppo-msgpack-new").files)
 
 
 def test_superseded_state_is_gone():
@@ -327,6 +328,22 @@ def test_bc_layers_are_renamed():
     weights = module_of(migrated(checkpoint, "2.41")).weights
     assert weights["_pi_head.net.mlp.0.weight"].flat() == head
     assert not any(name.startswith(("encoder", "pi.")) for name in weights)
+
+
+def test_dueling_atoms_stay_centred_over_the_actions():
+    checkpoint = opened("2.40.0/dqn-new")
+    module = module_of(checkpoint)
+    module_keywords(checkpoint, module)["model_config"].update(dueling=True, num_atoms=3)
+    name = [name for name in module.weights if name.startswith("af.net.")][-2]
+    old = np.arange(12.0).reshape(2, 3, 2) ** 2  # actions, atoms, inputs
+    for head in ("", "_target_"):
+        weights = mapping(module.stored_weights)
+        weights[head + name] = make_array(list(old.flat), "<f4", (6, 2))
+        weights[head + name.replace("weight", "bias")] = make_array([1, 2, 3, 5, 8, 13], "<f4")
+    weights = mapping(module_of(migrated(checkpoint, "2.41")).stored_weights)
+    assert (numbers(weights[name]).reshape(old.shape) == old - old.mean(axis=0)).all()
+    bias = weights["_target_" + name.replace("weight", "bias")]
+    assert numbers(bias).tolist() == [-2, -3, -5, 2, 3, 5]
 
 
 def test_what_the_new_stack_lost_is_blocked():
