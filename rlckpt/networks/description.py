@@ -87,7 +87,7 @@ class Conv:
 @dataclass(frozen=True)
 class Lstm:
     tensors: tuple[Numbers, ...]
-    """Weights for the input and the state, then biases for both. Gates: input, forget, cell, out."""
+    """Weights for the input and the state, then their biases. Gates: in, forget, cell, out."""
     action_width: int = 0
     """Of the previous action, where that is appended to its input."""
     takes_reward: bool = False

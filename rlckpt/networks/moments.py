@@ -19,8 +19,8 @@ from rlckpt.networks.old_stack import StoredPolicy
 from rlckpt.networks.weights import to_numpy
 
 FIELDS = ("step", "exp_avg", "exp_avg_sq")
+BETAS = (0.9, 0.999)
 
-_BETAS = (0.9, 0.999)
 _SETTLED = 100_000  # steps, after which Adam's bias correction is gone
 _GRAPH_ENDINGS = ("Adam", "Adam_1")
 
@@ -42,13 +42,17 @@ class Moments:
             self.fields[field][name] = np.broadcast_to(numbers, shape)
 
 
-def read_moments(policy: StoredPolicy) -> Moments | None:
-    """None if Ray saved none."""
-    stored = _learners(policy) if policy.hybrid else policy.state.get("_optimizer_variables")
-    if not (stored.items or stored.entries if isinstance(stored, Call) else stored):
-        return None
+def blank_moments(policy: StoredPolicy) -> Moments:
     zeros = {name: np.zeros_like(each) for name, each in policy.variables.items()}
-    moments = Moments({field: dict(zeros) for field in FIELDS}, [])
+    return Moments({field: dict(zeros) for field in FIELDS}, [])
+
+
+def read_moments(policy: StoredPolicy) -> Moments:
+    """Blank if Ray saved none."""
+    moments = blank_moments(policy)
+    stored: Any = _learners(policy) if policy.hybrid else policy.state.get("_optimizer_variables")
+    if not (stored.items or stored.entries if isinstance(stored, Call) else stored):
+        return moments
     if policy.blueprint.torch:
         _torch(moments, policy, stored)
     elif mapping(stored):
@@ -82,14 +86,14 @@ def _torch(moments: Moments, policy: StoredPolicy, optimizers: Any) -> None:
                 raise UnrecognisedError("has an optimizer with more parameters than its network")
             moments.put(slots[scalar(slot)], [dig(state, field) for field in FIELDS])
         settings = {key: scalar(group.get(key)) for key in ("lr", "eps", "weight_decay")}
-        moments.groups.append(settings | {"betas": tuple(map(scalar, group.get("betas", _BETAS)))})
+        moments.groups.append(settings | {"betas": tuple(map(scalar, group.get("betas", BETAS)))})
 
 
 def _graph(moments: Moments, stored: dict[str, Any]) -> None:
     powers = [scalar(each) for name, each in stored.items() if name.endswith("/beta2_power")]
-    if len(powers) != 1:
+    if len(powers) != 1 or not any(name.endswith("/Adam") for name in stored):
         raise UnrecognisedError("has an optimizer that is not one Adam")
-    step = round(math.log(powers[0], _BETAS[1])) - 1 if powers[0] > 1e-30 else _SETTLED
+    step = round(math.log(powers[0], BETAS[1])) - 1 if powers[0] > 1e-30 else _SETTLED
     for name in moments.fields["step"]:
         pair = [
             v for end in _GRAPH_ENDINGS for k, v in stored.items() if k.endswith(f"{name}/{end}")
@@ -100,7 +104,7 @@ def _graph(moments: Moments, stored: dict[str, Any]) -> None:
 
 def _eager(moments: Moments, policy: StoredPolicy, stored: list[Any]) -> None:
     """Keras lists the step count, and the moments of all variables that get a gradient."""
-    given = [mapping(dig(getattr(each, "func", None).state, 2)) for each in stored]
+    given = [mapping(dig(each.func.state, 2)) for each in stored]
     roles = zip(policy.variables, keras.variable_names(policy.blueprint), strict=True)
     trained = [name for name, role in roles if not role.startswith(keras.UNUSED)]
     first, second = (

@@ -72,7 +72,7 @@ def module_recipe(checkpoint: Checkpoint, folder: str) -> dict[str, Any]:
 
     kind = dig(constructor, "class") or dig(spec, "module_class")
     require_stock(kind or "an unknown class", first("catalog_class", "catalog_class_path"))
-    return settings_in(first("model_config", "model_config_dict"))
+    return dict(settings_in(first("model_config", "model_config_dict")))
 
 
 class _Connectors:

@@ -73,7 +73,9 @@ class StoredPolicy:
         """A hybrid's learner has the whole module, where its Policy may lack the critic."""
         folder = re.compile(rf"learner/(.*/)?{re.escape(self.policy.id)}/(\w+/)?module_state\.pt")
         file = next(filter(folder.fullmatch, self.checkpoint.files), None)
-        return file and replace(self.policy, file=file, stored_weights=self.checkpoint[file])
+        if file is None:
+            return None
+        return replace(self.policy, file=file, stored_weights=self.checkpoint[file])
 
     @cached_property
     def variables(self) -> dict[str, Numbers]:

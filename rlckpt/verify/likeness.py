@@ -152,7 +152,7 @@ def _optimizers(original: Portrait, migrated: Portrait) -> Iterator[str]:
 
 def _filters(original: Portrait, migrated: Portrait) -> Iterator[str]:
     # The new stack flattens a Dict in the order of its keys.
-    arrange = sorted if _is_conversion(original, migrated) else list
+    arrange: Any = sorted if _is_conversion(original, migrated) else list
     after = [list(map(arrange, each)) for each in _live_filters(migrated).values()]
     for name, stored in _live_filters(original).items():
         statistics = list(map(arrange, stored))

@@ -135,7 +135,7 @@ def _function(name: str, body: str, names: dict[str, Any], step: Step) -> Call:
     constructor = Call(Global(_CLOUDPICKLE, "_builtin_type"), ("CodeType",))
     arguments = (write_code(code, constructor), {"__name__": _MODULE}, None, None, None)
     function = Call(Global(_CLOUDPICKLE, "_make_function"), arguments)
-    attributes = {
+    attributes: dict[str, Any] = {
         "__name__": name,
         "__qualname__": name,
         "__module__": _MODULE,

@@ -18,7 +18,7 @@ from rlckpt.migrations._space_objects import space_object
 from rlckpt.migrations._torch_archives import make_tensor
 from rlckpt.networks.description import Dense, Numbers, UnrecognisedError
 from rlckpt.networks.module_writer import CRITICS, Module, key_order
-from rlckpt.networks.moments import FIELDS, read_moments
+from rlckpt.networks.moments import BETAS, FIELDS, blank_moments, read_moments
 from rlckpt.networks.old_stack import StoredPolicy
 from rlckpt.networks.read import checked
 from rlckpt.networks.weights import to_array
@@ -26,6 +26,8 @@ from rlckpt.rules import Step, loss
 
 ALGORITHMS = ("PPO", "APPO", "IMPALA", "DQN", "SAC", "BC", "MARWIL")
 STAY = "leave out --stack new"
+
+_PER_NUMBER = ("mean", "squares", "shift", "scale")
 
 
 class Converted:
@@ -45,18 +47,16 @@ class Converted:
         self.model = self.module.model | {"max_seq_len": stored.config["model"]["max_seq_len"]}
         self.learned = self._learned()
         """Settings that stand for state which the new stack does not store."""
-        self.optimizers: dict[str, Any] = {}
-        try:
-            self._carry_optimizers()
-        except UnrecognisedError as error:
-            self._lose("optimizer", "the optimizer", f"the policy {error}")
+        self.optimizers = self._optimizers()
         self.filter = actor.filter
         if self.filter and len(self.filter.mean.shape) == 1:
             order = key_order(actor.observation)
             arrays: Any = {key: getattr(self.filter, key)[order] for key in _PER_NUMBER}
             self.filter = replace(self.filter, **arrays)
-        if self.filter and checkpoint.kind == "algorithm" and _ids(checkpoint) != _SINGLE:
-            self._fold_filter()
+        if self.filter and checkpoint.kind == "policy":
+            self._fold_filter("a lone RLModule has no connectors")
+        elif self.filter and not is_single_agent(checkpoint):
+            self._fold_filter("the new API stack filters by agent, and a checkpoint lists none")
 
     @property
     def flattens(self) -> bool:
@@ -95,23 +95,26 @@ class Converted:
             learned["initial_alpha"] = math.exp(log_alpha.item())
         return learned
 
-    def _carry_optimizers(self) -> None:
-        stored, moments = self._stored, read_moments(self._stored)
-        if moments is None:
-            return
+    def _optimizers(self) -> dict[str, Any]:
+        stored, sac = self._stored, self._algorithm == "SAC"
+        try:
+            moments = read_moments(stored)
+        except UnrecognisedError as error:
+            self._lose("optimizer", "the optimizer", f"the policy {error}")
+            moments = blank_moments(stored)
         fields = {}
         for field, arrays in moments.fields.items():
             variables = list(arrays.values())
             module = Module(stored.network(variables), self.actor.observation, self._algorithm)
             fields[field] = module.parameters
-            if self._algorithm == "SAC":
+            if sac:
                 fields[field]["log_alpha"] = stored.named(variables)["log_alpha"].reshape(1)
         owners: dict[str, Any] = {"default_optimizer": ""}
-        if self._algorithm == "SAC":
+        if sac:
             critics = CRITICS[: 1 + bool(stored.config.get("twin_q"))]
             owners = {name: (f"{name}.", f"{name}_encoder.") for name in critics}
             owners = {"policy": "pi", **owners, "alpha": "log_alpha"}
-        groups = moments.groups or [self._tensorflow_group()] * len(owners)
+        optimizers, groups = {}, moments.groups or map(self._group_from_config, owners)
         for (name, prefixes), group in zip(owners.items(), groups, strict=True):
             if owned := [each for each in fields["step"] if each.startswith(prefixes)]:
                 state = {
@@ -120,23 +123,26 @@ class Converted:
                     if fields["step"][each].any()
                 }
                 group = {**group, "amsgrad": False, "params": list(range(len(owned)))}
-                self.optimizers[name] = {"state": state, "param_groups": [group]}
+                optimizers[name] = {"state": state, "param_groups": [group]}
+        return optimizers
 
-    def _tensorflow_group(self) -> dict[str, Any]:
+    def _group_from_config(self, optimizer: str) -> dict[str, Any]:
         config = self._stored.config
-        rate = scalar(config["lr"])
-        if schedule := config.get("lr_schedule"):
-            steps = scalar(self._stored.state.get("global_timestep", 0))
-            rate = float(np.interp(steps, *zip(*schedule, strict=True)))
-        epsilon = scalar(config.get("adam_epsilon", 1e-8))
-        return {"lr": rate, "betas": (0.9, 0.999), "eps": epsilon, "weight_decay": 0}
+        rate, epsilon = config["lr"], config.get("adam_epsilon", 1e-8)
+        if self._algorithm == "SAC":
+            role = {"policy": "actor", "alpha": "entropy"}.get(optimizer, "critic")
+            rate, epsilon = config["optimization"][f"{role}_learning_rate"], 1e-7
+        elif schedule := config.get("lr_schedule") or (isinstance(rate, list) and rate):
+            steps, rates = ([scalar(point[axis]) for point in schedule] for axis in (0, 1))
+            now = scalar(self._stored.state.get("global_timestep", 0))
+            rate = float(np.interp(now, steps, rates))
+        return {"lr": scalar(rate), "betas": BETAS, "eps": scalar(epsilon), "weight_decay": 0}
 
-    def _fold_filter(self) -> None:
-        """The new stack filters by agent, and only the user's code knows which agents there are."""
+    def _fold_filter(self, why: str) -> None:
         normalizer, parameters = self.filter, self.module.parameters
         assert normalizer
         if normalizer.clip or not isinstance(self.actor.network.trunk[0], Dense):
-            raise UnrecognisedError("has a filter that clips or takes images, among several agents")
+            raise UnrecognisedError(f"has a filter that clips or takes images; {why}")
         for name in self.module.input_layers:
             weight = parameters[f"{name}.weight"].astype(np.float64)
             seen = weight[:, : normalizer.mean.size]
@@ -146,7 +152,6 @@ class Converted:
             parameters[f"{name}.bias"] = bias.astype(np.float32)
         self.filter = None
         summary = f"the filter of {self.id} becomes part of its first layer, and stops adapting"
-        why = "the new API stack filters by agent, and a checkpoint does not list its agents"
         self.findings.append(loss(summary, name="frozen-filter", why=why, hint=STAY))
 
     def _lose(self, name: str, what: str, why: str) -> None:
@@ -154,12 +159,8 @@ class Converted:
         self.findings.append(loss(summary, self._stored.policy.file, name=name, why=why))
 
 
-_PER_NUMBER = ("mean", "squares", "shift", "scale")
-_SINGLE = [agent.DEFAULT_POLICY]
-
-
-def _ids(checkpoint: Checkpoint) -> list[str]:
-    return [policy.id for policy in agent.policies(checkpoint)]
+def is_single_agent(checkpoint: Checkpoint) -> bool:
+    return [policy.id for policy in agent.policies(checkpoint)] == [agent.DEFAULT_POLICY]
 
 
 def _tensor(field: str, numbers: Numbers) -> Call:

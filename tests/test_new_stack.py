@@ -1,0 +1,154 @@
+"""`--stack new`. Without Ray, a conversion is judged by exporting it again."""
+
+import numpy as np
+import pytest
+from conftest import FIXTURES
+from test_export import answers_file, edited, episodes
+
+import rlckpt
+from rlckpt import RlckptError
+from rlckpt.checkpoint import agent
+from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.commands.verify import Verifier
+from rlckpt.formats.arrays import as_array, scalar
+from rlckpt.formats.graph import dig
+from rlckpt.networks.weights import to_numpy
+from rlckpt.verify.exported import ExportedPolicy
+
+POLICY_STATE = "policies/default_policy/policy_state.pkl"
+OTHERS = "networks/2.5.1"
+
+
+def convert(original, tmp_path, to="2.61", **options):
+    return rlckpt.migrate(
+        FIXTURES / original, to=to, stack="new", output=tmp_path / "new", **options
+    )
+
+
+def obstacles(report):
+    return [(each.name, each.summary) for each in report.findings if each.blocks]
+
+
+def assert_acts_as_saved(converted, fixture, tmp_path):
+    assert agent.stack(Checkpoint.open(converted)) == "new"
+    for policy in episodes(fixture):
+        file = rlckpt.export(converted, tmp_path / f"{policy}.onnx", policy=policy).output
+        act = rlckpt.verify(file, against=answers_file(fixture))["act"]
+        assert act.status == "passed" and act.largest_difference < 1e-5, act
+
+
+@pytest.mark.parametrize(
+    "fixture",
+    [
+        *("1.13.0/impala", "1.13.0/ppo-filter", "2.22.0/ppo-hybrid", "2.40.0/ppo-image"),
+        *("2.61.0/ppo-filter", "2.5.1/ppo-dict", "2.5.1/ppo-multi-agent", "2.5.1/dqn"),
+        *(f"{OTHERS}/{name}" for name in ("sac", "sac-discrete", "dqn-plain", "dqn-tf")),
+        *(f"{OTHERS}/ppo-{name}" for name in ("free-std", "head-apart", "image-lstm", "tuple")),
+        *(f"{OTHERS}/ppo-{name}" for name in ("tf-graph", "lstm-tf", "image-tf")),
+    ],
+)
+def test_an_ordinary_agent_converts_without_a_loss(fixture, tmp_path):
+    report = convert(fixture, tmp_path)
+    assert obstacles(report) == []
+    assert_acts_as_saved(report.output, fixture, tmp_path)
+
+
+def test_settings_and_counters_keep_their_effect(tmp_path):
+    old = Checkpoint.open(FIXTURES / "2.5.1/ppo-filter")
+    new = Checkpoint.open(convert("2.5.1/ppo-filter", tmp_path).output)
+    assert new.config["lr"] == old.config["lr_schedule"]
+    assert new.config["_train_batch_size_per_learner"] == old.config["train_batch_size"]
+    assert new.config["kl_coeff"] == old[POLICY_STATE]["current_kl_coeff"] != old.config["kl_coeff"]
+    assert (agent.iteration(new), agent.env_steps(new)) == (2, agent.env_steps(old))
+
+
+def test_exploration_and_replay_become_their_equivalents(tmp_path):
+    config = Checkpoint.open(convert("2.5.1/dqn", tmp_path).output).config
+    assert config["epsilon"] == [[0, 1.0], [10000, 0.02]]
+    assert config["replay_buffer_config.type"] == "PrioritizedEpisodeReplayBuffer"
+    assert config["replay_buffer_config.capacity"] == 200
+
+
+def test_tensorflows_moments_follow_their_weights(tmp_path):
+    fixture = f"{OTHERS}/ppo-tf-graph"
+    old = Checkpoint.open(FIXTURES / fixture)[POLICY_STATE]
+    new = Checkpoint.open(convert(fixture, tmp_path).output)["learner_group/learner/state.pkl"]
+    # The critic's first layer comes after the actor's two.
+    state = dig(new, "optimizer", "default_policy_default_optimizer", "state", "state", 4)
+    stored = dig(
+        old, "_optimizer_variables", "default_policy/default_policy/fc_value_1/kernel/Adam"
+    )
+    np.testing.assert_array_equal(
+        to_numpy(as_array(state["exp_avg"])), to_numpy(as_array(stored)).T
+    )
+    assert scalar(state["step"]) == old["num_grad_updates"]
+
+
+@pytest.mark.parametrize(
+    ("fixture", "reason"),
+    [
+        ("2.5.1/sac-custom-model", "custom_model='gated'"),
+        ("2.5.1/bc", "input reader of your own"),
+        ("2.2.0/ppo-mixed", "a branch for each part"),
+        (f"{OTHERS}/ppo-lstm-previous", "previous action or reward"),
+        (f"{OTHERS}/dqn-atoms", "a value for each atom"),
+    ],
+)
+def test_what_cannot_be_the_same_agent_is_blocked(fixture, reason, tmp_path):
+    report = convert(fixture, tmp_path)
+    (finding,) = (each for each in report.findings if each.blocks)
+    assert reason in finding.summary and finding.hint
+    assert not (tmp_path / "new").exists()
+
+
+def test_a_setting_that_only_the_old_stack_heeds_is_a_loss(tmp_path):
+    def clip_rewards(checkpoint):
+        checkpoint.config["clip_rewards"] = True
+
+    folder = edited("2.5.1/ppo-filter", tmp_path / "agent", clip_rewards)
+    assert [name for name, _ in obstacles(convert(folder, tmp_path))] == ["clip_rewards"]
+    assert not convert(folder, tmp_path, accept=["clip_rewards"]).blocked
+
+
+def test_a_filter_among_several_agents_is_frozen_exactly(tmp_path):
+    def rename_policy(checkpoint):
+        for name in checkpoint.glob("policies/*"):
+            checkpoint.move(name, name.replace("default_policy", "solo"))
+        checkpoint["rllib_checkpoint.json"]["policy_ids"] = ["solo"]
+
+    folder = edited("2.5.1/ppo-filter", tmp_path / "agent", rename_policy)
+    assert [name for name, _ in obstacles(convert(folder, tmp_path))] == ["frozen-filter"]
+    converted = convert(folder, tmp_path, accept=["frozen-filter"]).output
+    episode = episodes("2.5.1/ppo-filter")["default_policy"]
+    played = ExportedPolicy(rlckpt.export(converted, tmp_path / "p.onnx").output).play(episode)
+    expected = episode["answers"]["distribution_inputs"]
+    np.testing.assert_allclose(played["distribution_inputs"], expected, atol=1e-5)
+
+
+def test_the_target_must_have_the_stack(tmp_path):
+    with pytest.raises(RlckptError, match=r"needs Ray 2\.40 or later"):
+        convert("2.5.1/dqn", tmp_path, to="2.9")
+
+
+@pytest.fixture(scope="module")
+def verifier():
+    with Verifier(imports=[str(FIXTURES / "user_code.py")], trust=True, timeout=120) as shared:
+        yield shared
+
+
+@pytest.mark.ray
+@pytest.mark.parametrize(
+    ("fixture", "to"),
+    [
+        *((f"2.5.1/ppo-{name}", "2.61") for name in ("filter", "lstm", "dict", "multi-agent")),
+        ("2.5.1/ppo-hybrid", "2.61"),
+        ("2.5.1/dqn", "2.61"),
+        (f"{OTHERS}/sac", "2.61"),
+        ("2.61.0/ppo-filter", "2.61"),
+        ("2.5.1/ppo-filter", "2.40"),
+    ],
+)
+def test_real_ray_loads_it_acts_the_same_and_trains_on(fixture, to, verifier, tmp_path):
+    report = verifier.verify(convert(fixture, tmp_path, to).output, against=FIXTURES / fixture)
+    assert report.complete, [step for step in report.steps if step.status != "passed"]
+    assert report["act"].largest_difference < 1e-5
