@@ -16,6 +16,7 @@ from rlckpt.formats.values import name_of
 Stack = Literal["old", "hybrid", "new"]
 DEFAULT_POLICY = "default_policy"
 MODULES = "learner_group/learner/rl_module/"
+_SAMPLED = "num_env_steps_sampled_lifetime"
 
 
 @dataclass(frozen=True)
@@ -84,14 +85,13 @@ def stack(checkpoint: Checkpoint) -> Stack:
 
 def framework(checkpoint: Checkpoint) -> str:
     """`torch`, `tf` or `tf2`."""
-    stated = checkpoint.config and checkpoint.config.get("framework_str")
-    first = [] if stated == "torch" else policies(checkpoint)[:1]
-    # A policy class of the user's can be torch's whatever the config says.
-    if any(name.endswith(".weight") for policy in first for name in policy.weights):
-        return "torch"
-    if isinstance(stated, str):
-        return stated
-    names = " ".join(policy.class_name or "" for policy in first)
+    # A user's own trainer can leave the default in its policies' config, whatever the trial said.
+    config = checkpoint.config
+    trial = checkpoint.get("params.json") if "params.json" in checkpoint.nodes else None
+    for stated in (dig(trial, "framework"), config and config.get("framework_str")):
+        if isinstance(stated, str):
+            return stated
+    names = " ".join(policy.class_name or "" for policy in policies(checkpoint))
     return "tf2" if "Tf" in names or "TF" in names else "torch"
 
 
@@ -102,17 +102,24 @@ def iteration(checkpoint: Checkpoint) -> int | None:
 
 def env_steps(checkpoint: Checkpoint) -> int | None:
     state = algorithm_state(checkpoint)
-    logged = dig(state, "metrics_logger", "stats", ("num_env_steps_sampled_lifetime",), "values")
     places = (
         dig(state, "counters", "num_env_steps_sampled"),
-        dig(checkpoint.state("env_runner/state"), "num_env_steps_sampled_lifetime"),
-        sum(filter(None, map(_count, logged))) if isinstance(logged, list) else None,
+        dig(checkpoint.state("env_runner/state"), _SAMPLED),
+        *_logged_steps(dig(state, "metrics_logger", "stats")),
         dig(tune_metadata(checkpoint), "last_result", "timesteps_total"),
         dig(tune_metadata(checkpoint), "timesteps_total"),
         dig(state, "train_exec_impl", "counters", "num_steps_sampled"),
         dig(checkpoint.state("policy_state"), "global_timestep"),
     )
     return next(filter(None, map(_count, places)), None)
+
+
+def _logged_steps(stats: Any) -> Iterator[Any]:
+    """The only count where remote runners did the sampling, in each release's spelling."""
+    for key in ((_SAMPLED,), ("env_runners", _SAMPLED), f"env_runners--{_SAMPLED}"):
+        yield dig(stats, key, "lifetime_sum")
+        if isinstance(values := dig(stats, key, "values"), list):
+            yield sum(filter(None, map(_count, values)))
 
 
 def policies(checkpoint: Checkpoint) -> list[Policy]:

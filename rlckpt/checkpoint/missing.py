@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.layout import CONSTRUCTOR
+from rlckpt.checkpoint.layout import CONSTRUCTOR, RECORD
 from rlckpt.formats.arrays import scalar
 from rlckpt.formats.graph import dig, mapping
 
@@ -52,9 +52,14 @@ def _folders(checkpoint: Checkpoint) -> Iterator[str]:
         # Ray leaves the default id in the config of an agent whose spec names its own modules.
         if str(scalar(name)) not in stored and name != agent.DEFAULT_POLICY:
             yield f"{agent.MODULES}{scalar(name)}/"
-    # Only a pipeline of the user's own, such as a filter, has state to lose.
+    # Only a pipeline of the user's own, such as a filter, has state to lose. One that was migrated
+    # from before Ray 2.33 never had any.
     has_pipeline = config.get("_env_to_module_connector") and config.get("input_") == "sampler"
-    if has_pipeline and not checkpoint.glob("*env_to_module_connector/*"):
+    if (
+        has_pipeline
+        and RECORD not in checkpoint
+        and not checkpoint.glob("*env_to_module_connector/*")
+    ):
         yield "env_runner/env_to_module_connector/"
 
 

@@ -17,7 +17,7 @@ from rlckpt.commands.policy_diff import same_array
 from rlckpt.formats.arrays import as_array
 from rlckpt.formats.graph import Pickle, attributes
 from rlckpt.formats.values import same, show
-from rlckpt.releases import minors
+from rlckpt.releases import minors, resolve
 from rlckpt.verify.probe.acting_compare import compare
 
 from . import FIXTURES
@@ -115,7 +115,7 @@ def differences_from_stored(original, migrated, verifier):
 def _in_two_hops(original, cell, scratch):
     """The same migration by way of a release near the middle that can take the checkpoint."""
     source, target = cell.source.release, cell.target.release
-    between = [release for release in minors() if source < release < target]
+    between = [release for release in minors() if source < release < resolve(target.minor)]
     middle = len(between) // 2
     for release in between[middle:] + between[:middle]:
         first = rlckpt.migrate(original, to=str(release), output=scratch / "stopover")
