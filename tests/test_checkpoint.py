@@ -8,6 +8,7 @@ import pytest
 from conftest import FIXTURES
 
 import rlckpt
+from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.locate import locate
 from rlckpt.checkpoint.secrets import display
@@ -186,3 +187,14 @@ def test_secrets_are_masked(key, value, shown):
 def test_no_fixture_raises_a_false_alarm():
     report = rlckpt.check(FIXTURES / "2.5.1", FIXTURES / "2.40.0", FIXTURES / "1.13.0", to="2.61")
     assert [call for each in report.checkpoints for call in each.calls] == []
+
+
+@pytest.mark.parametrize(
+    "fixture", ["2.40.0/ppo-filter-new", "2.41.0/ppo-msgpack-new", "2.61.0/ppo-filter-new"]
+)
+def test_steps_are_counted_when_only_remote_runners_sampled(fixture):
+    checkpoint = Checkpoint.open(FIXTURES / fixture)
+    runner = checkpoint.state("env_runner/state")
+    sampled, runner["num_env_steps_sampled_lifetime"] = agent.env_steps(checkpoint), 0
+    assert sampled
+    assert agent.env_steps(checkpoint) == sampled
