@@ -11,7 +11,11 @@ from rlckpt.findings import Finding
 from rlckpt.formats.graph import Call, dig, mapping, substitute
 from rlckpt.rules import Migration, RenameKey, Step, Transform, tidy
 
-from ._loading_faults import ENV_RUNNERS_SKIPPED, OLD_STACK_BC_UNLOADABLE
+from ._loading_faults import (
+    ENV_RUNNERS_SKIPPED,
+    OLD_STACK_BC_UNLOADABLE,
+    RECURRENT_HYBRID_UNTRAINABLE,
+)
 from ._rl_modules import rename_keys
 
 RESOURCES = {
@@ -65,4 +69,5 @@ MIGRATION = Migration(
     Transform("metric-groups", rename_metric_groups, why="results have shorter names"),
     ENV_RUNNERS_SKIPPED,
     OLD_STACK_BC_UNLOADABLE,
+    RECURRENT_HYBRID_UNTRAINABLE,
 )

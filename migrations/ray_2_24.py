@@ -10,7 +10,11 @@ from rlckpt.findings import Finding
 from rlckpt.formats.graph import dig, mapping
 from rlckpt.rules import AddKeys, KeepDefault, Migration, Refuse, Step, Transform, tidy
 
-from ._loading_faults import ENV_RUNNERS_SKIPPED, OLD_STACK_BC_UNLOADABLE
+from ._loading_faults import (
+    ENV_RUNNERS_SKIPPED,
+    OLD_STACK_BC_UNLOADABLE,
+    RECURRENT_HYBRID_UNTRAINABLE,
+)
 from ._rl_modules import uses
 
 EXTREMES = ("episode_len_min", "episode_len_max", "episode_return_min", "episode_return_max")
@@ -42,4 +46,5 @@ MIGRATION = Migration(
     ),
     ENV_RUNNERS_SKIPPED,
     OLD_STACK_BC_UNLOADABLE,
+    RECURRENT_HYBRID_UNTRAINABLE,
 )

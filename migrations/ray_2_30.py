@@ -3,11 +3,16 @@
 from rlckpt.rules import KeepDefault, Migration
 
 from ._gone import EXAMPLES_GONE
-from ._loading_faults import ENV_RUNNERS_SKIPPED, OLD_STACK_BC_UNLOADABLE
+from ._loading_faults import (
+    ENV_RUNNERS_SKIPPED,
+    OLD_STACK_BC_UNLOADABLE,
+    RECURRENT_HYBRID_UNTRAINABLE,
+)
 
 MIGRATION = Migration(
     KeepDefault("use_worker_filter_stats", why="it decides whose statistics a filter uses"),
     ENV_RUNNERS_SKIPPED,
     OLD_STACK_BC_UNLOADABLE,
     EXAMPLES_GONE,
+    RECURRENT_HYBRID_UNTRAINABLE,
 )

@@ -23,7 +23,11 @@ from rlckpt.rules import (
 from ._batches import keep_batch_per_learner
 from ._gone import EXAMPLES_GONE
 from ._hybrid import refuse_hybrid
-from ._loading_faults import ENV_RUNNERS_SKIPPED, OLD_STACK_BC_UNLOADABLE
+from ._loading_faults import (
+    ENV_RUNNERS_SKIPPED,
+    OLD_STACK_BC_UNLOADABLE,
+    RECURRENT_HYBRID_UNTRAINABLE,
+)
 
 BUFFERS = "ray.rllib.utils.replay_buffers"
 PREVIOUS = "ray.rllib.connectors.env_to_module.prev_actions_prev_rewards.PrevActionsPrevRewards"
@@ -70,4 +74,5 @@ MIGRATION = Migration(
     ENV_RUNNERS_SKIPPED,
     OLD_STACK_BC_UNLOADABLE,
     EXAMPLES_GONE,
+    RECURRENT_HYBRID_UNTRAINABLE,
 )

@@ -3,7 +3,11 @@
 from rlckpt.rules import DropKey, Migration
 
 from ._gone import EXAMPLES_GONE
-from ._loading_faults import ENV_RUNNERS_SKIPPED, OLD_STACK_BC_UNLOADABLE
+from ._loading_faults import (
+    ENV_RUNNERS_SKIPPED,
+    OLD_STACK_BC_UNLOADABLE,
+    RECURRENT_HYBRID_UNTRAINABLE,
+)
 
 MIGRATION = Migration(
     DropKey(
@@ -14,4 +18,5 @@ MIGRATION = Migration(
     ENV_RUNNERS_SKIPPED,
     OLD_STACK_BC_UNLOADABLE,
     EXAMPLES_GONE,
+    RECURRENT_HYBRID_UNTRAINABLE,
 )

@@ -24,7 +24,7 @@ from rlckpt.rules import (
 )
 
 from ._checkpointable import SPECS, build_tree
-from ._loading_faults import LEARNER_SKIPPED, OLD_STACK_BC_UNLOADABLE
+from ._loading_faults import LEARNER_SKIPPED, OLD_STACK_BC_UNLOADABLE, RECURRENT_HYBRID_UNTRAINABLE
 from ._new_stack import keywords, optimizers
 from ._rl_modules import (
     DQN_LEARNER_MISSING,
@@ -152,4 +152,5 @@ MIGRATION = Migration(
     ).only("PPO", "APPO", "IMPALA", stack="new"),
     LEARNER_SKIPPED,
     OLD_STACK_BC_UNLOADABLE,
+    RECURRENT_HYBRID_UNTRAINABLE,
 )

@@ -2,7 +2,7 @@
 
 from rlckpt.rules import AddKeys, Harmless, KeepDefault, Migration, RenameKey
 
-from ._loading_faults import LEARNER_SKIPPED
+from ._loading_faults import LEARNER_SKIPPED, RECURRENT_HYBRID_UNTRAINABLE
 from ._rl_modules import DQN_LEARNER_MISSING
 from .ray_2_23 import RESOURCES
 
@@ -37,4 +37,5 @@ MIGRATION = Migration(
         why="modules inherited from these, and a checkpoint names only the module's own class",
     ),
     LEARNER_SKIPPED,
+    RECURRENT_HYBRID_UNTRAINABLE,
 )

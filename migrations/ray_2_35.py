@@ -14,13 +14,14 @@ from rlckpt.rules import (
     Migration,
     MoveClass,
     Refuse,
+    RenameKey,
     Step,
     Transform,
     change,
 )
 
 from ._hybrid import refuse_hybrid
-from ._loading_faults import LEARNER_SKIPPED
+from ._loading_faults import LEARNER_SKIPPED, RECURRENT_HYBRID_UNTRAINABLE
 from ._rl_modules import SINGLE, AddFields, refuse_tensorflow
 
 MODULES = "ray.rllib.core.rl_module"
@@ -52,6 +53,7 @@ MIGRATION = Migration(
         )
         for part in ("", "Config", "Spec")
     ),
+    RenameKey("__marl_module_spec", to="__multi_rl_module_spec"),
     Transform("marl_module_class", rename_class_field, why="the former name is now ignored"),
     AddFields(
         "RLModuleSpec",
@@ -81,4 +83,5 @@ MIGRATION = Migration(
     Harmless("prelearner_class", why="unset, it means OfflinePreLearner, as BC needs"),
     KeepDefault("model.vf_share_layers", why="it decides the shape of the network"),
     LEARNER_SKIPPED,
+    RECURRENT_HYBRID_UNTRAINABLE,
 )

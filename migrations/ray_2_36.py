@@ -20,7 +20,7 @@ from rlckpt.rules import (
 )
 
 from ._batches import PER_LEARNER, keep_total_batch
-from ._loading_faults import LEARNER_SKIPPED
+from ._loading_faults import LEARNER_SKIPPED, RECURRENT_HYBRID_UNTRAINABLE
 from ._rl_modules import is_stock, model_configs, uses
 
 RATES = ("actor_lr", "critic_lr", "alpha_lr")
@@ -74,4 +74,5 @@ MIGRATION = Migration(
         why="their defaults do what Ray did before",
     ),
     LEARNER_SKIPPED,
+    RECURRENT_HYBRID_UNTRAINABLE,
 )

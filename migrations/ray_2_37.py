@@ -3,7 +3,7 @@
 from rlckpt.formats.values import name_of
 from rlckpt.rules import ConvertKey, Harmless, Migration
 
-from ._loading_faults import LEARNER_SKIPPED
+from ._loading_faults import LEARNER_SKIPPED, RECURRENT_HYBRID_UNTRAINABLE
 
 PRELEARNER = "ray.rllib.algorithms.marwil.marwil_offline_prelearner.MARWILOfflinePreLearner"
 
@@ -18,4 +18,5 @@ MIGRATION = Migration(
         "new-stack", why="CQL fails to build only with its default actor_lr, which no agent has"
     ).only("CQL"),
     LEARNER_SKIPPED,
+    RECURRENT_HYBRID_UNTRAINABLE,
 )

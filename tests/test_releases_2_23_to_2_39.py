@@ -293,6 +293,11 @@ def test_a_hybrid_keeps_its_policies_and_its_learner_becomes_a_tree():
     assert checkpoint.glob("learner/module_state/*") == []
 
 
+def test_a_hybrid_policy_finds_its_spec():
+    config = dig(migrated(HYBRID, "2.35")[POLICY], "policy_spec", "config")
+    assert name_of(config["__multi_rl_module_spec"].func).endswith(".MultiRLModuleSpec")
+
+
 def test_a_class_from_the_users_script_is_taken_from_the_config():
     skeleton = Global("ray.cloudpickle.cloudpickle", "_make_skeleton_class")
     own = Call(skeleton, (Global("builtins", "type"), "Own", (), {}, "0" * 32, None))
@@ -454,6 +459,28 @@ def test_a_pipeline_lists_its_pieces_as_a_native_one_does():
         for pipeline in ("env_to_module", "module_to_env"):
             assert list(pieces(checkpoint, pipeline)) == list(pieces(native, pipeline))
     assert pieces(checkpoint, "env_to_module")["BatchIndividualItems"] == {"multi_agent": True}
+
+
+def test_the_order_and_options_of_two_pieces_follow_from_their_spaces():
+    def box(width):
+        return Space("Box", {side: make_array([0] * width, "<f4") for side in ("low", "high")})
+
+    checkpoint = opened(FILTER)
+    folder = "env_runner/env_to_module_connector/"
+    observations, actions = checkpoint[folder + CONSTRUCTOR]["ctor_args_and_kwargs"][0]
+    history = Space("Dict", parts={"prev_n_actions": box(6), "prev_n_rewards": box(2)})
+    checkpoint[f"{folder}MeanStdFilter/{CONSTRUCTOR}"]["ctor_args_and_kwargs"] = (
+        (space_object(history), actions),
+        {},
+    )
+    path = "ray.rllib.connectors.env_to_module.prev_actions_prev_rewards.PrevActionsPrevRewards"
+    checkpoint[f"{folder}PrevActionsPrevRewards/{CONSTRUCTOR}"] = {
+        "class": Global.of(path),
+        "ctor_args_and_kwargs": ((observations, actions), {}),
+    }
+    listed = pieces(migrated(checkpoint, "2.39"), "env_to_module")
+    assert list(listed)[:2] == ["PrevActionsPrevRewards", "MeanStdFilter"]
+    assert listed["PrevActionsPrevRewards"] == {"n_prev_actions": 3, "n_prev_rewards": 2}
 
 
 def test_a_pipeline_with_an_unknown_piece_is_not_guessed():
