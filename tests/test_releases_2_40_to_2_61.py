@@ -346,11 +346,18 @@ def test_dueling_atoms_stay_centred_over_the_actions():
     assert numbers(bias).tolist() == [-2, -3, -5, 2, 3, 5]
 
 
+def as_tensorflow(checkpoint):
+    """Keras stores its weights as a list."""
+    module = module_of(checkpoint)
+    checkpoint[module.file] = list(mapping(module.stored_weights).values())
+    checkpoint.config["framework_str"] = "tf2"
+    return checkpoint
+
+
 def test_what_the_new_stack_lost_is_blocked():
-    tensorflow = opened("2.40.0/ppo-filter-new", framework_str="tf2")
+    tensorflow = as_tensorflow(opened("2.40.0/ppo-filter-new"))
     assert "2.40" in obstacles(tensorflow)["tensorflow-rl-module"].hint
-    later = migrated("2.40.0/ppo-filter-new", "2.48")
-    later.config["framework_str"] = "tf2"
+    later = as_tensorflow(migrated("2.40.0/ppo-filter-new", "2.48"))
     assert "2.48" in obstacles(later)["tensorflow-rl-module"].hint
     noisy = opened("2.40.0/dqn-new")
     module_keywords(noisy, module_of(noisy))["model_config"]["noisy"] = True
