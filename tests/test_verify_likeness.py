@@ -51,3 +51,11 @@ def test_a_secret_that_differs_is_not_shown():
     summary = judge(before, after, Intent({})).summary
     assert "env_config.api_token" in summary
     assert "one" not in summary
+
+
+@pytest.mark.parametrize(("layer", "status"), [("af.net.0", "passed"), ("vf.net.0", "failed")])
+def test_a_finding_excuses_only_the_weights_that_it_recomputes(layer, status):
+    name = f"weights/p/{layer}.weight"
+    before, after = (portrait(state={name: f"<4 values, {it}/{it}>"}) for it in "ab")
+    assert judge(before, after, Intent({})).status == "failed"
+    assert judge(before, after, Intent.of(record(name="dueling-atoms"), {})).status == status

@@ -21,6 +21,11 @@ _ATTRIBUTES = {spelling: name for name, spelling in DICT_SPELLINGS.items()}
 # Ray fills these in as it builds. What they stand for is compared through its effects.
 _DERIVED = {"policies", "evaluation_config", "env", "_rl_module_spec", "in_evaluation"}
 
+# Building a DQN network sets this in its policy's config, whatever was stored there.
+_SET_BY_THE_POLICY = "model.no_final_linear"
+# By finding: the weights that it gives other values, so that the answers stay the same.
+_RECOMPUTED = {"dueling-atoms": "af.net."}
+
 
 @dataclass(frozen=True)
 class Intent:
@@ -34,7 +39,8 @@ class Intent:
 
     @classmethod
     def of(cls, migrations: Iterable[dict[str, Any]], renamed: Mapping[str, str]) -> Intent:
-        altered, lost = set(), set()
+        altered: set[str] = set()
+        lost: set[str] = set()
         for finding in (each for migration in migrations for each in migration.get("findings", ())):
             name, old = str(finding.get("name")), finding.get("old")
             if finding.get("kind") != "note" and (old is None or old != finding.get("new")):
@@ -81,8 +87,12 @@ def _inner_differences(
         "replay": _replay,
         "space": _key_orders,
     }
+    recomputed = [name for finding, name in _RECOMPUTED.items() if finding in intent.changed]
+    for name in recomputed:
+        yield f"the migration recomputed the weights {name}*, so only the answers judge them", True
     for part, differences in parts.items():
-        lines = some(list(differences(original, migrated)))
+        found = differences(original, migrated)
+        lines = some([text for text in found if not any(name in text for name in recomputed)])
         if lines and part in intent.lost:
             yield f"an accepted loss: {lines[0]}", True
         else:
@@ -207,6 +217,8 @@ def _settings(
         before, after = current(settings), current(migrated["settings"].get(owner, {}))
         before = {key: value for key, value in before.items() if key not in renamed}
         for path, old, new in changed(before, after):
+            if owner and path == _SET_BY_THE_POLICY:
+                continue
             if new != ABSENT and new != -1 and not _holds_code([old, new]):
                 where = f"{owner}: " * bool(owner)
                 shown = [display(path, value, 60) for value in (old, new)]
