@@ -22,7 +22,7 @@ def _extend_model_configs(checkpoint: Checkpoint, step: Step) -> Iterator[Findin
         yield tidy("add fusionnet_hiddens to DefaultModelConfig", file)
     for file, model in model_configs(checkpoint):
         for key in ("fcnet_use_layernorm", "head_fcnet_use_layernorm"):
-            if model.get(key) and _uses_rays_modules(checkpoint):
+            if model.get(key) and _uses_rays_modules(checkpoint) and not _took(checkpoint, key):
                 model[key] = False
                 yield change(f"turn off {key}, which Ray ignored", file, name=key, old=True)
 
@@ -30,6 +30,16 @@ def _extend_model_configs(checkpoint: Checkpoint, step: Step) -> Iterator[Findin
 def _uses_rays_modules(checkpoint: Checkpoint) -> bool:
     """A module of the user's own may have given these names a meaning before Ray did."""
     return all((each.class_name or "").startswith("ray.") for each in agent.policies(checkpoint))
+
+
+def _took(checkpoint: Checkpoint, key: str) -> bool:
+    """Whether the layer norms are there: a user's catalog, or a nightly Ray, honoured the key."""
+    return any(
+        len(array.shape) == 1 and ("encoder" in name) != key.startswith("head_")
+        for policy in agent.policies(checkpoint)
+        for name, array in policy.weights.items()
+        if ".mlp." in name and name.endswith(".weight")
+    )
 
 
 MIGRATION = Migration(

@@ -384,6 +384,15 @@ def test_model_configs_get_the_new_field_and_no_layer_norm():
     assert stored.state == {"fcnet_use_layernorm": False, "fusionnet_hiddens": [256, 256]}
 
 
+def test_layer_norm_stays_on_where_the_weights_have_it():
+    model = {"fcnet_use_layernorm": True, "head_fcnet_use_layernorm": True}
+    checkpoint = opened("2.40.0/ppo-filter-new", _model_config=model)
+    weights = mapping(module_of(checkpoint).stored_weights)
+    weights["pi.net.mlp.1.weight"] = weights["pi.net.mlp.0.bias"]
+    kept = migrated(checkpoint).config["_model_config"]
+    assert (kept["fcnet_use_layernorm"], kept["head_fcnet_use_layernorm"]) == (False, True)
+
+
 def test_a_shared_spec_is_spelled_out_for_each_module():
     shared = Call.instance("ray.rllib.core.rl_module.rl_module.RLModuleSpec", {"model_config": {}})
     multi = Call.instance(
