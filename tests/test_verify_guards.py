@@ -175,6 +175,19 @@ def test_a_missing_custom_model_is_named(verifier, tmp_path):
 
 
 @ray
+def test_a_missing_catalog_of_a_lone_module_is_named(verifier, copy_of):
+    def name_a_lost_catalog(checkpoint):
+        named = checkpoint["class_and_ctor_args.pkl"]["ctor_args_and_kwargs"][1]
+        named["catalog_class"] = Global("my_project.nets", "Catalog")
+
+    module = copy_of("2.61.0/ppo-filter-new/learner_group/learner/rl_module/default_policy")
+    assert verifier.verify(module, level="load").passed
+    result = verifier.verify(planted(module, name_a_lost_catalog))["config"]
+    assert "my_project.nets.Catalog" in result.summary
+    assert "--import" in result.hint
+
+
+@ray
 def test_one_checkpoints_code_does_not_leak_into_the_next(verifier, tmp_path):
     folder = migrated("sac-custom-model", tmp_path)
     registers = builder(tmp_path, f"sys.path.append({str(FIXTURES)!r}); import user_code; 1 / 0")
@@ -202,6 +215,32 @@ def test_missing_callbacks_and_an_unregistered_environment_are_stood_in_for(veri
     assert report["train"].status == "passed"
     assert "stand in for my_project.hooks.Hooks" in report.notes[0]
     assert "'my-simulator' is not available" in report.notes[1]
+
+
+@ray
+def test_an_environment_is_stood_in_for_from_spaces_as_early_releases_wrote_them(
+    verifier, tmp_path
+):
+    def lose_the_environment(checkpoint):
+        for config in checkpoint.configs:
+            config["env"] = "my-simulator"
+
+    output = rlckpt.migrate(FIXTURES / "2.2.0/ppo-mixed", to="2.9", output=tmp_path / "out").output
+    report = verifier.verify(planted(output, lose_the_environment), level="config")
+    assert report["config"].status == "passed", report.steps
+
+
+@ray
+def test_the_stand_in_keeps_to_modest_values_within_wide_bounds(verifier, tmp_path):
+    seen = tmp_path / "seen.json"
+    spy = builder(
+        tmp_path,
+        "env = next(it for name, it in sys.modules.items() if name.endswith('.stand_in_env')); "
+        "solo = env.Solo(env.gym.spaces.Box(0, 2000, (50,)), None); "
+        f"open({str(seen)!r}, 'w').write(json.dumps(solo.observe().tolist()))",
+    )
+    verifier.verify(DQN, config=spy, level="load")
+    assert 0 < max(json.loads(seen.read_text())) <= 10
 
 
 @ray

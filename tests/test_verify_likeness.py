@@ -2,6 +2,7 @@
 
 import pytest
 
+from rlckpt.upgrade.overrides import Set
 from rlckpt.verify.likeness import Intent, judge
 
 FILTER = {"filter/p/connector/0/count": [128], "filter/p/connector/0/mean": [0.5]}
@@ -59,3 +60,10 @@ def test_a_finding_excuses_only_the_weights_that_it_recomputes(layer, status):
     before, after = (portrait(state={name: f"<4 values, {it}/{it}>"}) for it in "ab")
     assert judge(before, after, Intent({})).status == "failed"
     assert judge(before, after, Intent.of(record(name="dueling-atoms"), {})).status == status
+
+
+@pytest.mark.parametrize(("why", "status"), [(Set.WHY, "passed"), ("it was renamed", "failed")])
+def test_only_the_user_may_change_the_total_batch(why, status):
+    before, after = (portrait({"total_train_batch_size": size}) for size in (4000, 512))
+    intent = Intent.of(record(name="train_batch_size", why=why), {})
+    assert judge(before, after, intent).status == status

@@ -36,9 +36,11 @@ _DECIDES_THE_NETWORK = re.compile(
 class Set(Rule):
     """Give a setting a value in every copy of the config."""
 
+    WHY = "asked for with --set"
+
     def __init__(self, key: str, value: Any, *, checked: bool = True) -> None:
         """Unless `checked` against the target's keys, it changes only a key that is stored."""
-        super().__init__(key, "asked for with --set", [key])
+        super().__init__(key, self.WHY, [key])
         self.value, self.checked = value, checked
 
     def edit(self, checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from rlckpt.checkpoint.config import DICT_SPELLINGS
 from rlckpt.checkpoint.secrets import display
+from rlckpt.upgrade.overrides import Set
 from rlckpt.verify.probe.acting_compare import compare
 from rlckpt.verify.probe.differences import ABSENT, changed, is_opaque, same, some
 from rlckpt.verify.report import StepResult
@@ -25,6 +26,8 @@ _DERIVED = {"policies", "evaluation_config", "env", "_rl_module_spec", "in_evalu
 _SET_BY_THE_POLICY = "model.no_final_linear"
 # By finding: the weights that it gives other values, so that the answers stay the same.
 _RECOMPUTED = {"dueling-atoms": "af.net."}
+# Ray works out `total_train_batch_size` from these. Only the user may mean to change it.
+_BATCH_SIZES = ("train_batch_size", "train_batch_size_per_learner", "_train_batch_size_per_learner")
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class Intent:
             if finding.get("kind") != "note" and (old is None or old != finding.get("new")):
                 words = re.findall(r"\w+(?:\.\w+)*", str(finding.get("summary")))
                 altered.update([name, *words])
+            if name in _BATCH_SIZES and finding.get("why") == Set.WHY:
+                altered.add("total_train_batch_size")
             if finding.get("accepted"):
                 lost.update(word.removesuffix("s") for word in re.findall("[a-z]+", name))
         return cls(renamed, frozenset(altered), frozenset(lost))

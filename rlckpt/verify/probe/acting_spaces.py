@@ -39,20 +39,20 @@ def kind_of(space: Any) -> str:
     raise NotImplementedError(f"cannot make observations for the space {space}")
 
 
-def draw(space: Any, seed: str) -> Any:
+def draw(space: Any, seed: str, wide: float = _WIDE) -> Any:
     """A member of `space`. Each part is seeded by its name, so that key order plays no role."""
     kind, uniform = kind_of(space), random.Random(seed).random
     if kind == "Dict":
-        return {str(key): draw(part, f"{seed}/{key}") for key, part in space.spaces.items()}
+        return {str(key): draw(part, f"{seed}/{key}", wide) for key, part in space.spaces.items()}
     if kind == "Tuple":
-        return [draw(part, f"{seed}/{index}") for index, part in enumerate(space.spaces)]
+        return [draw(part, f"{seed}/{index}", wide) for index, part in enumerate(space.spaces)]
     if kind == "Repeated":
         count = 1 + int(uniform() * space.max_len)
-        return [draw(space.child_space, f"{seed}/{index}") for index in range(count)]
+        return [draw(space.child_space, f"{seed}/{index}", wide) for index in range(count)]
     if kind == "Box":
         whole = space.dtype.kind != "f"
         bounds = zip(space.low.ravel().tolist(), space.high.ravel().tolist())
-        return [_between(low, high, uniform(), whole) for low, high in bounds]
+        return [_between(low, high, uniform(), whole, wide) for low, high in bounds]
     if kind == "MultiBinary":
         return [int(uniform() * 2) for _ in range(math.prod(space.shape))]
     counts = np.ravel(space.n if kind == "Discrete" else space.nvec)
@@ -60,10 +60,10 @@ def draw(space: Any, seed: str) -> Any:
     return (drawn + np.ravel(getattr(space, "start", 0))).tolist()
 
 
-def _between(low: float, high: float, fraction: float, whole: bool) -> float:
-    if low < -_WIDE:
+def _between(low: float, high: float, fraction: float, whole: bool, wide: float) -> float:
+    if low < -wide:
         low = min(high, _REACH) - 2 * _REACH
-    if high > _WIDE:
+    if high > wide:
         high = max(low, -_REACH) + 2 * _REACH
     if whole:
         return int(low) + int(fraction * (high - low + 1))

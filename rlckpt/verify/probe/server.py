@@ -56,7 +56,7 @@ def _start_ray() -> dict[str, Any]:
     importlib.import_module("ray.rllib")
     importlib.import_module(f"{__package__}.steps")
     for name in _PRELOADED:
-        with suppress(ImportError):
+        with suppress(Exception):  # Without torch, some of Ray 2.6 to 2.9 raises AttributeError.
             importlib.import_module(name)
     gc.freeze()
     gc.enable()

@@ -18,6 +18,9 @@ from .stored import DEFAULT, Stored, constructor_arguments
 _USES_GYM = RELEASE < (2, 3)
 gym: Any = importlib.import_module("gym" if _USES_GYM else "gymnasium")
 _EPISODE_LENGTH = 20
+# Many environments declare wide bounds and return scaled values. On large ones, a sound policy's
+# deviation falls to zero or overflows, and Ray raises.
+_WIDEST_BOUND = 10
 
 
 def make_stand_in(stored: Stored, known_agents: list[Any]) -> Callable[[Any], Any]:
@@ -104,9 +107,8 @@ class Solo(gym.Env):  # type: ignore[misc]
         self.steps = 0
 
     def observe(self) -> Any:
-        return for_space(
-            self.observation_space, draw(self.observation_space, str(next(self.draws)))
-        )
+        drawn = draw(self.observation_space, str(next(self.draws)), _WIDEST_BOUND)
+        return for_space(self.observation_space, drawn)
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
         self.steps = 0

@@ -12,7 +12,7 @@ from .failures import MissingCodeError, one_line
 from .routes import algorithm_base
 from .settings import entries
 from .stand_in_env import make_stand_in
-from .stored import Stored
+from .stored import Stored, constructor_arguments, read
 
 _ENV_NAME = "rlckpt-stand-in"
 _REPLACEABLE = {"env", "env_config", "env_task_fn", "logger_config"}
@@ -34,6 +34,10 @@ def arrange(stored: Stored, agents: list[Any]) -> tuple[list[str], dict[str, Any
                 notes += [_mute(callbacks) for callbacks in absent]
             elif key not in _REPLACEABLE:
                 _require(absent, f"the setting {key}")
+    # Where these cannot be unpickled, Ray builds an empty module and only logs a warning.
+    for file in stored.module_root.rglob("class_and_ctor_args.*") if stored.module_root else ():
+        parts = [read(file.with_suffix(""))["class"], constructor_arguments(file.parent)]
+        _require(user_code.placeholders_in(parts), "the RLModule")
     settings = {} if stored.config is None else entries(stored.config)
     data = stand_in_data.arrange(settings, components=stored.components)
     if data is not None:

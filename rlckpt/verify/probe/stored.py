@@ -157,7 +157,9 @@ class Stored:
             if isinstance(stored, dict):
                 written = stored["observation_space"]
                 written = written.get("original_space", written)
-                seen = _in_stored_order(seen, written.get("space", written))
+                # Up to Ray 2.3 the original space is not wrapped, and "space" names its kind.
+                inner = written["space"]
+                seen = _in_stored_order(seen, written if isinstance(inner, str) else inner)
             found[name] = seen, spec.action_space
         return found
 
