@@ -16,7 +16,7 @@ from rlckpt.formats.documents import PickleFile
 from rlckpt.formats.graph import Call, Global, Pickle, attributes, dig, mapping
 from rlckpt.formats.pickle_reader import read_pickle
 from rlckpt.formats.pickle_writer import dumps
-from rlckpt.formats.values import fresh, same, show
+from rlckpt.formats.values import fresh, name_of, same, show
 from rlckpt.rules import Step, blocker, change, tidy
 
 from ._serialized_spaces import UnknownSpaceError, serialize_space
@@ -202,6 +202,8 @@ def _serialize_spec(spec: Any, config: dict[Any, Any]) -> Any:
         observations, actions = serialize_space(observations), serialize_space(actions)
     local = {"worker_index": 0, "tf_session_args": config.get("local_tf_session_args", {})}
     own = merged(merged(config, local), mapping(overrides))
+    if own.get("hiddens") and "DQN" in (name_of(kind) or ""):
+        own["model"]["no_final_linear"] = True  # as DQN's policy notes while it builds its model
     # Through bytes, so that the policy's file shares no node with the algorithm's.
     fields = dict(zip(SPEC_FIELDS, (kind, observations, actions, own), strict=True))
     return read_pickle(dumps(fields)).value

@@ -135,6 +135,12 @@ def test_ray_2_1_finds_no_replay_mode_under_multiagent():
     assert checkpoint.config["replay_buffer_config.replay_mode"] == "independent"
 
 
+@pytest.mark.parametrize("fixture", ["1.13.0/dqn-replay", "2.0.0/dqn-replay"])
+def test_a_dqn_policy_describes_its_model_as_a_native_one_does(fixture):
+    for checkpoint in (migrated(fixture), opened("2.5.1/dqn")):
+        assert checkpoint[POLICY]["policy_spec"]["config"]["model"]["no_final_linear"] is True
+
+
 def test_ray_2_0_gets_the_single_file_that_its_restore_reads():
     checkpoint = migrated("1.13.0/ppo-filter", to="2.0")
     assert set(checkpoint.files) == {"checkpoint-2", ".tune_metadata", ".is_checkpoint"}
