@@ -180,6 +180,11 @@ def test_arrays_stay_writable_and_can_be_read_without_numpy(protocol, size):
     assert (scalar(number), scalar(text)) == (0.5, "pé")
 
 
+def test_an_array_with_a_damaged_type_is_shown_as_an_object():
+    data = pickle.dumps(np.float32(1), 4).replace(b"\x8c\x01<", b"\x8c\x01`")
+    assert show(read_pickle(data).value).startswith("scalar(")
+
+
 def test_a_made_array_loads_in_numpy():
     array = pickle.loads(dumps(make_array([1, 2, 3, 4], "<f8", (2, 2))))
     assert (array.dtype, array.tolist()) == (np.float64, [[1, 2], [3, 4]])

@@ -84,7 +84,9 @@ def make_dtype(dtype: str) -> Call:
 
 def dtype_of(value: Any) -> str | None:
     if isinstance(value, Call) and value.path == "numpy.dtype":
-        return f"{dig(value.state, 1)}{dig(value.args, 0)}"
+        order, kind = dig(value.state, 1), dig(value.args, 0)
+        if order in ("<", ">", "|", "=") and isinstance(kind, str):
+            return f"{order}{kind}"
     return None
 
 
