@@ -13,7 +13,6 @@ from rlckpt.commands.verify import Verifier
 from rlckpt.formats.arrays import as_array, scalar
 from rlckpt.formats.graph import dig
 from rlckpt.networks.weights import to_numpy
-from rlckpt.verify.exported import ExportedPolicy
 
 POLICY_STATE = "policies/default_policy/policy_state.pkl"
 OTHERS = "networks/2.5.1"
@@ -44,7 +43,10 @@ def assert_acts_as_saved(converted, fixture, tmp_path):
         *("2.61.0/ppo-filter", "2.5.1/ppo-dict", "2.5.1/ppo-multi-agent", "2.5.1/dqn"),
         *(f"{OTHERS}/{name}" for name in ("sac", "sac-discrete", "dqn-plain", "dqn-tf")),
         *(f"{OTHERS}/ppo-{name}" for name in ("free-std", "head-apart", "image-lstm", "tuple")),
-        *(f"{OTHERS}/ppo-{name}" for name in ("tf-graph", "lstm-tf", "image-tf")),
+        *(
+            f"{OTHERS}/ppo-{name}"
+            for name in ("tf-graph", "lstm-tf", "image-tf", "multi-agent-filter")
+        ),
     ],
 )
 def test_an_ordinary_agent_converts_without_a_loss(fixture, tmp_path):
@@ -110,19 +112,12 @@ def test_a_setting_that_only_the_old_stack_heeds_is_a_loss(tmp_path):
     assert not convert(folder, tmp_path, accept=["clip_rewards"]).blocked
 
 
-def test_a_filter_among_several_agents_is_frozen_exactly(tmp_path):
-    def rename_policy(checkpoint):
-        for name in checkpoint.glob("policies/*"):
-            checkpoint.move(name, name.replace("default_policy", "solo"))
-        checkpoint["rllib_checkpoint.json"]["policy_ids"] = ["solo"]
-
-    folder = edited("2.5.1/ppo-filter", tmp_path / "agent", rename_policy)
-    assert [name for name, _ in obstacles(convert(folder, tmp_path))] == ["frozen-filter"]
-    converted = convert(folder, tmp_path, accept=["frozen-filter"]).output
-    episode = episodes("2.5.1/ppo-filter")["default_policy"]
-    played = ExportedPolicy(rlckpt.export(converted, tmp_path / "p.onnx").output).play(episode)
-    expected = episode["answers"]["distribution_inputs"]
-    np.testing.assert_allclose(played["distribution_inputs"], expected, atol=1e-5)
+def test_a_lone_policy_takes_its_filter_into_its_first_layer(copy_of, tmp_path):
+    policy = copy_of("2.5.1/ppo-filter/policies/default_policy")
+    assert [name for name, _ in obstacles(convert(policy, tmp_path))] == ["frozen-filter"]
+    converted = convert(policy, tmp_path, accept=["frozen-filter"]).output
+    assert Checkpoint.open(converted).kind == "module"
+    assert_acts_as_saved(converted, "2.5.1/ppo-filter", tmp_path)
 
 
 def test_the_target_must_have_the_stack(tmp_path):
@@ -144,6 +139,7 @@ def verifier():
         ("2.5.1/ppo-hybrid", "2.61"),
         ("2.5.1/dqn", "2.61"),
         (f"{OTHERS}/sac", "2.61"),
+        (f"{OTHERS}/ppo-multi-agent-filter", "2.61"),
         ("2.61.0/ppo-filter", "2.61"),
         ("2.5.1/ppo-filter", "2.40"),
     ],

@@ -21,8 +21,8 @@ from rlckpt.networks.spaces import action_parts, parts_of
 from rlckpt.networks.weights import stored_arrays
 from rlckpt.releases import Release
 
-SQUASH, CAST = "SquashGreedyActions", "FloatObservations"
-"""The connectors that a conversion gives to SAC, and to images of whole numbers."""
+ADDED = SQUASH, CAST, MODULE_FILTER = "SquashGreedyActions", "FloatObservations", "FilterByModule"
+"""The connectors that a conversion brings along, as Ray has none like them."""
 
 _FLATTEN, _FILTER = "FlattenObservations", "MeanStdFilter"
 _PLUMBING = {
@@ -35,7 +35,7 @@ def read_actor(checkpoint: Checkpoint, module: agent.Policy, release: Release) -
     folder = module.file.rpartition("module_state.")[0].removesuffix("module_state_dir/")
     model = module_recipe(checkpoint, folder.rstrip("/"))
     incoming, outgoing = (_Connectors(checkpoint, pipeline) for pipeline in PIPELINES)
-    incoming.require_only(_FLATTEN, _FILTER, CAST)
+    incoming.require_only(_FLATTEN, _FILTER, CAST, MODULE_FILTER)
     outgoing.require_only(SQUASH)
     space = incoming.observation_space(module) if _FLATTEN in incoming.own else None
     parts = parts_of(space or module.observation_space, sort=True)
@@ -47,9 +47,8 @@ def read_actor(checkpoint: Checkpoint, module: agent.Policy, release: Release) -
         notes.append("as on Ray's new stack, its greedy action is the mean without tanh")
     if checkpoint.config is None:
         notes.append("a lone RLModule has no connectors: nothing is filtered or unsquashed")
-    normalizer = incoming.filter() if _FILTER in incoming.own else None
     rescale = rescaling(checkpoint.config or {})
-    return Actor(parts, normalizer, network, action, rescale, notes=notes)
+    return Actor(parts, incoming.filter(module), network, action, rescale, notes=notes)
 
 
 def rescaling(config: Mapping[str, Any]) -> Literal["unsquash", "clip"] | None:
@@ -103,7 +102,7 @@ class _Connectors:
         for piece in pieces:
             path = name_of(dig(piece, 0)) or "an object"
             name = path.rpartition(".")[2]
-            if not path.startswith("ray.rllib.connectors.") and name not in (SQUASH, CAST):
+            if not path.startswith("ray.rllib.connectors.") and name not in ADDED:
                 name = f"{path}, of your own"
             if name in self.own:
                 raise UnrecognisedError(f"has the connector {name} twice")
@@ -129,9 +128,19 @@ class _Connectors:
             raise UnrecognisedError("flattens by agent, and the agents' spaces differ")
         return next(iter(space.parts.values()))
 
-    def filter(self) -> Filter:
-        own = self.checkpoint.state(f"{self.folder}{_FILTER}/state")
-        states = mapping(own or dig(self.checkpoint.state(f"{self.folder}state"), _FILTER))
-        if len(states) != 1:
-            raise UnrecognisedError(f"has {len(states)} saved observation filters, one per agent")
+    def filter(self, module: agent.Policy) -> Filter | None:
+        if MODULE_FILTER in self.own:
+            state = self._state(MODULE_FILTER).get(module.id)
+            return state and read_filter(state)
+        if _FILTER not in self.own:
+            return None
+        states = self._state(_FILTER)
+        if len(states) > 1:
+            raise UnrecognisedError("has an observation filter for each agent")
         return read_filter(*states.values())
+
+    def _state(self, piece: str) -> dict[Any, Any]:
+        own = self.checkpoint.state(f"{self.folder}{piece}/state")
+        if state := mapping(own or dig(self.checkpoint.state(f"{self.folder}state"), piece)):
+            return state
+        raise UnrecognisedError(f"was saved without the state of its {piece}")

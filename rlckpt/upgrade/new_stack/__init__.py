@@ -72,7 +72,7 @@ class Conversion:
             files = components.lone_module(checkpoint, self.policies[0], step)
             if self.policies[0].preprocesses:
                 yield loss(
-                    "a lone RLModule takes its observations only as flat floats, or as float images",
+                    "a lone RLModule neither flattens its observations nor casts them to floats",
                     name="connectors",
                     hint="convert the Algorithm's checkpoint, or use rlckpt export",
                 )

@@ -12,6 +12,7 @@ from rlckpt.formats.graph import Call, Global, dig
 from rlckpt.migrations._checkpointable import component_files
 from rlckpt.migrations._counters import SAMPLED, TRAINED
 from rlckpt.migrations._pipeline_pieces import PIPELINES
+from rlckpt.networks.new_stack import MODULE_FILTER
 from rlckpt.networks.weights import to_array
 from rlckpt.releases import resolve
 from rlckpt.rules import Step
@@ -95,10 +96,12 @@ def algorithm(
     for pipeline in PIPELINES:
         pieces = connectors.pieces(pipeline, policies, config)
         tree.add(pipeline.folder, Global.of(pipeline.path), {"connectors": pieces}, {}, args=spaces)
-        for kind, _, options in pieces:
-            if kind.path == connectors.FILTER:
-                folder = f"{pipeline.folder}{kind.name}/"
-                tree.add(folder, kind, options, connectors.filter_state(policies[0]))
+    if filters := connectors.filter_state(policies, config):
+        kind = Global.of(connectors.FILTER)
+        name = MODULE_FILTER if config.multi_agent else kind.name
+        tree.add(
+            f"{PIPELINES[0].folder}{name}/", kind, {"multi_agent": config.multi_agent}, filters
+        )
 
     counts = {
         ("env_runners", SAMPLED): sampled,

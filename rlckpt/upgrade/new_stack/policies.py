@@ -54,9 +54,7 @@ class Converted:
             arrays: Any = {key: getattr(self.filter, key)[order] for key in _PER_NUMBER}
             self.filter = replace(self.filter, **arrays)
         if self.filter and checkpoint.kind == "policy":
-            self._fold_filter("a lone RLModule has no connectors")
-        elif self.filter and not is_single_agent(checkpoint):
-            self._fold_filter("the new API stack filters by agent, and a checkpoint lists none")
+            self._fold_filter()
 
     @property
     def flattens(self) -> bool:
@@ -138,7 +136,8 @@ class Converted:
             rate = float(np.interp(now, steps, rates))
         return {"lr": scalar(rate), "betas": BETAS, "eps": scalar(epsilon), "weight_decay": 0}
 
-    def _fold_filter(self, why: str) -> None:
+    def _fold_filter(self) -> None:
+        why = "a lone RLModule has no connectors"
         normalizer, parameters = self.filter, self.module.parameters
         assert normalizer
         if normalizer.clip or not isinstance(self.actor.network.trunk[0], Dense):
@@ -152,15 +151,12 @@ class Converted:
             parameters[f"{name}.bias"] = bias.astype(np.float32)
         self.filter = None
         summary = f"the filter of {self.id} becomes part of its first layer, and stops adapting"
-        self.findings.append(loss(summary, name="frozen-filter", why=why, hint=STAY))
+        hint = "convert the Algorithm's checkpoint"
+        self.findings.append(loss(summary, name="frozen-filter", why=why, hint=hint))
 
     def _lose(self, name: str, what: str, why: str) -> None:
         summary = f"{what} of {self.id} would start afresh"
         self.findings.append(loss(summary, self._stored.policy.file, name=name, why=why))
-
-
-def is_single_agent(checkpoint: Checkpoint) -> bool:
-    return [policy.id for policy in agent.policies(checkpoint)] == [agent.DEFAULT_POLICY]
 
 
 def _tensor(field: str, numbers: Numbers) -> Call:

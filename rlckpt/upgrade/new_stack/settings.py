@@ -15,7 +15,7 @@ from rlckpt.formats.arrays import scalar
 from rlckpt.formats.graph import Call, Global, dig, mapping
 from rlckpt.formats.values import fresh, name_of, same
 from rlckpt.rules import Step, blocker, change, loss, note, tidy
-from rlckpt.upgrade.new_stack.policies import STAY, Converted, is_single_agent
+from rlckpt.upgrade.new_stack.policies import STAY, Converted
 
 _OFFLINE = ("BC", "MARWIL")
 # Settings that only the old stack acts on, with the values at which they do nothing.
@@ -68,7 +68,7 @@ def obstacles(
     if any(each.flattens for each in policies) and not all(p.module.input_layers for p in policies):
         yield blocker("some policies need flat observations, and others images", hint=STAY)
     steps = [dig(state, "counters", f"num_{unit}_steps_sampled") or 0 for unit in ("agent", "env")]
-    if is_single_agent(checkpoint) and scalar(steps[0]) > scalar(steps[1]) > 0:
+    if _is_single_agent(checkpoint) and scalar(steps[0]) > scalar(steps[1]) > 0:
         summary = "several agents share default_policy, which the new API stack keeps for one"
         yield blocker(summary, hint=STAY)
     yield from _losses(config, state, step)
@@ -108,7 +108,7 @@ class NewConfig:
         asked: Mapping[str, Any],
     ) -> None:
         self._step, self._old = step, _main(checkpoint)
-        self.multi_agent = not is_single_agent(checkpoint)
+        self.multi_agent = not _is_single_agent(checkpoint)
         old, facts = self._old, step.new
         self.entries: dict[str, Any] = {
             key: old[key] if key in old else facts.default(key) for key in facts.defaults
@@ -236,6 +236,10 @@ class NewConfig:
 def _main(checkpoint: Checkpoint) -> Config:
     assert checkpoint.config, "reading the policies took one"
     return checkpoint.config
+
+
+def _is_single_agent(checkpoint: Checkpoint) -> bool:
+    return [policy.id for policy in agent.policies(checkpoint)] == [agent.DEFAULT_POLICY]
 
 
 def _input(config: Config) -> Any:
