@@ -37,6 +37,16 @@ def rename_reset_on_reduce(checkpoint: Checkpoint, step: Step) -> Iterator[Findi
             yield tidy("rename each metric's reset_on_reduce to clear_on_reduce", file)
 
 
+def forget_learner_results(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    file = checkpoint.state_file("algorithm_state") or ""
+    stats = mapping(dig(checkpoint.get(file), "metrics_logger", "stats"))
+    for key in list(stats):
+        # Ray's own keys are made of a subclass of str.
+        if "learner_results" in (key[0], dig(getattr(key[0], "args", None), 0)):
+            del stats[key]
+            yield tidy("drop the last iteration's learner metrics", file)
+
+
 MIGRATION = Migration(
     RenameKey("_enable_new_api_stack", to="enable_rl_module_and_learner"),
     SetKey(
@@ -47,6 +57,11 @@ MIGRATION = Migration(
     AddKeys("enable_env_runner_and_connector_v2", why="the agent samples with RolloutWorkers"),
     DropKey("evaluation_num_workers", why="it became evaluation_num_env_runners in 2.20"),
     KeepDefault("env_runner_health_probe_timeout_s", why="a shorter limit could fail slow workers"),
+    Transform(
+        "learner-metrics",
+        forget_learner_results,
+        why="step counts among them are now sums, which Ray cannot merge with stored means",
+    ),
     Transform("clear_on_reduce", rename_reset_on_reduce, why="renamed"),
     EXAMPLES_GONE,
     ENV_RUNNERS_SKIPPED,

@@ -307,6 +307,16 @@ def test_a_recurrent_hybrid_that_ray_cannot_train_is_a_named_loss(to):
     assert list(obstacles(checkpoint, to)) == ["recurrent-training"]
 
 
+def test_learner_metrics_that_2_21_reduces_another_way_are_dropped():
+    checkpoint = migrated("2.10.0/ppo-new", "2.20")
+    stats = checkpoint[STATE]["metrics_logger"]["stats"]
+    counters = list(stats)
+    group = Call(Global("ray.rllib.utils.nested_dict", "StrKey"), ("learner_results",), new=True)
+    stats[group, "__all_modules__", "num_env_steps_trained"] = {"reduce": "mean", "window": 1}
+    hop(checkpoint, "2.20", "2.21", "PPO")
+    assert list(stats) == counters
+
+
 def test_a_remedy_is_not_given_for_a_release_on_the_way():
     assert "learner-skipped" not in notes(opened("2.5.1/ppo-hybrid"), "2.10")
 
