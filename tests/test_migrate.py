@@ -305,3 +305,9 @@ def test_in_place_keeps_the_users_own_files_as_they_are(copy_of):
     (root / "a\\b.txt").write_text("mine")
     rlckpt.migrate(root, to="2.9", in_place=True)
     assert ((root / "code/.git/refs").is_dir(), (root / "a\\b.txt").read_text()) == (True, "mine")
+
+
+def test_the_closing_lines_restore_too_where_from_checkpoint_is_not_enough():
+    agent = FIXTURES / "2.22.0/ppo-new"
+    short, whole = (rlckpt.migrate(agent, to=to, dry_run=True).code for to in ("2.24", "2.61"))
+    assert ("algo.restore(" in short, "algo.restore(" in whole) == (True, False)

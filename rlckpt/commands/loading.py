@@ -5,6 +5,7 @@ from __future__ import annotations
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.storage import Location
+from rlckpt.findings import Finding
 from rlckpt.formats.values import show
 from rlckpt.upgrade.needs import needs
 
@@ -13,9 +14,15 @@ _LOADERS = {
     "policy": ("policy.policy", "Policy", "policy"),
     "module": ("core.rl_module.rl_module", "RLModule", "module"),
 }
+_SECOND_STEPS = {
+    "learner-skipped": "algo.restore({})",
+    "env-runners-skipped": "algo.restore({})",
+    "env-runners-skipped": "algo.workers.sync_weights(from_worker_or_learner_group=algo.learner_group)",
+}
+"""By finding: what some releases need before the agent is whole."""
 
 
-def loading_code(checkpoint: Checkpoint, folder: Location) -> str:
+def loading_code(checkpoint: Checkpoint, folder: Location, findings: list[Finding]) -> str:
     """For `checkpoint` as migrated, once it lies in `folder`. Ray wants an absolute path."""
     module, loader, variable = _LOADERS[checkpoint.kind]
     if "marl_module_meta.json" in checkpoint:
@@ -23,6 +30,11 @@ def loading_code(checkpoint: Checkpoint, folder: Location) -> str:
     lines = [f"from ray.rllib.{module} import {loader}", ""]
     lines += registrations(checkpoint)
     lines.append(f"{variable} = {loader}.from_checkpoint({str(folder)!r})")
+    lines += dict.fromkeys(
+        _SECOND_STEPS[finding.name].format(repr(str(folder)))
+        for finding in findings
+        if finding.name in _SECOND_STEPS
+    )
     if checkpoint.kind == "algorithm":
         lines.append(_acting(checkpoint))
     return "\n".join(lines)

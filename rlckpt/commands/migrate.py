@@ -111,7 +111,8 @@ def migrate_one(
     else:
         output = output or sibling(root, planned.target.release.minor)
         outcome = delivery.to(output, dry_run)
-    return MigrateReport(outcome, *facts, output, backup, loading_code(checkpoint, output))
+    code = loading_code(checkpoint, output, planned.findings)
+    return MigrateReport(outcome, *facts, output, backup, code)
 
 
 def sibling(place: Location, release: str) -> Location:
