@@ -48,7 +48,7 @@ ENV_RUNNERS_SKIPPED = Transform(
 ).only(stack="new", final=True)
 
 ENV_RUNNERS_NEVER_LOADED = Transform(
-    "env-runners-skipped",
+    "env-runners-never-loaded",
     _copy_weights,
     why="this release loads the Learner, but leaves the env runners with untrained weights",
 ).only(stack="new", final=True)

@@ -17,7 +17,9 @@ _LOADERS = {
 _SECOND_STEPS = {
     "learner-skipped": "algo.restore({})",
     "env-runners-skipped": "algo.restore({})",
-    "env-runners-skipped": "algo.workers.sync_weights(from_worker_or_learner_group=algo.learner_group)",
+    "env-runners-never-loaded": (
+        "algo.workers.sync_weights(from_worker_or_learner_group=algo.learner_group)"
+    ),
 }
 """By finding: what some releases need before the agent is whole."""
 
