@@ -292,7 +292,7 @@ def test_the_new_stacks_step_counts_go_on_in_the_metrics_logger(to, flag):
     ("fixture", "to", "name", "remedy"),
     [
         ("2.5.1/ppo-hybrid", "2.9", "learner-skipped", "restore("),
-        ("2.10.0/ppo-new", "2.11", "env-runners-skipped", "sync_weights("),
+        ("2.10.0/ppo-new", "2.11", "env-runners-never-loaded", "sync_weights("),
         ("2.10.0/ppo-new", "2.22", "env-runners-skipped", "restore("),
     ],
 )
