@@ -40,7 +40,13 @@ def assert_acts_as_saved(converted, fixture, tmp_path):
     "fixture",
     [
         *("1.13.0/impala", "1.13.0/ppo-filter", "2.22.0/ppo-hybrid", "2.40.0/ppo-image"),
-        *("2.61.0/ppo-filter", "2.5.1/ppo-dict", "2.5.1/ppo-multi-agent", "2.5.1/dqn"),
+        *(
+            "2.61.0/ppo-filter",
+            "2.5.1/ppo-dict",
+            "2.40.0/ppo-msgpack",
+            "2.5.1/ppo-multi-agent",
+            "2.5.1/dqn",
+        ),
         *(f"{OTHERS}/{name}" for name in ("sac", "sac-discrete", "dqn-plain", "dqn-tf")),
         *(f"{OTHERS}/ppo-{name}" for name in ("free-std", "head-apart", "image-lstm", "tuple")),
         *(
@@ -62,6 +68,12 @@ def test_settings_and_counters_keep_their_effect(tmp_path):
     assert new.config["_train_batch_size_per_learner"] == old.config["train_batch_size"]
     assert new.config["kl_coeff"] == old[POLICY_STATE]["current_kl_coeff"] != old.config["kl_coeff"]
     assert (agent.iteration(new), agent.env_steps(new)) == (2, agent.env_steps(old))
+
+
+def test_no_note_says_that_the_old_stack_is_kept(tmp_path):
+    findings = convert("2.5.1/ppo-filter", tmp_path).findings
+    assert [f.kind for f in findings if f.name == "enable_rl_module_and_learner"][-1] == "change"
+    assert not [f for f in findings if f.kind == "note" and "enable_rl_module" in f.summary]
 
 
 def test_exploration_and_replay_become_their_equivalents(tmp_path):

@@ -113,14 +113,18 @@ def _convert(
     checkpoint: Checkpoint, whole: Step, options: Options, findings: list[Finding]
 ) -> tuple[Step, list[Rule]]:
     """Cross the releases by way of the new stack. Returns the step and rules that are left."""
-    from rlckpt.upgrade.new_stack import Conversion
+    from rlckpt.upgrade.new_stack import HYBRID_FLAGS, Conversion
 
     conversion, form = Conversion(options.settings), resolve(NEW_STACK_FORM)
     turn = max(whole.before, form)
     findings += run([conversion.read], checkpoint, whole)
     _cross(checkpoint, replace(whole, after=turn), findings)
     if not _stuck(findings):
-        findings += run([conversion.write], checkpoint, replace(whole, before=turn, after=turn))
+        written = run([conversion.write], checkpoint, replace(whole, before=turn, after=turn))
+        # What was kept for the old stack's sake is kept no longer.
+        undone = {*HYBRID_FLAGS, *(each.name for each in written)}
+        findings[:] = [f for f in findings if f.kind is not Kind.NOTE or f.name not in undone]
+        findings += written
     # From a later source, the components first catch up with the config. That is no news.
     catching_up = [*findings]
     _cross(checkpoint, replace(whole, before=form, after=turn), catching_up)

@@ -20,7 +20,7 @@ from rlckpt.upgrade.new_stack import components, connectors, settings
 from rlckpt.upgrade.new_stack.policies import ALGORITHMS, STAY, Converted
 
 _WHY = "the new API stack"
-_HYBRID_FLAGS = (
+HYBRID_FLAGS = (
     *("_enable_rl_module_api", "_enable_learner_api"),
     *("_enable_new_api_stack", "enable_rl_module_and_learner"),
 )
@@ -59,7 +59,7 @@ class Conversion:
                 )
         for each in self.policies:
             yield from each.findings
-            yield from (note(f"{each.id}: {text}", why="") for text in each.actor.notes)
+            yield from (note(f"{each.id}: {text}", name="network") for text in each.actor.notes)
             too_early = step.after.version.release < _DISCRETE_SAC
             if step.algorithm == "SAC" and each.actor.action[0].counts and too_early:
                 yield blocker(f"SAC on {_WHY} takes no discrete actions", hint="migrate --to 2.49")
@@ -104,7 +104,7 @@ def _is_superseded(name: str) -> bool:
 
 def _leave_hybrid(checkpoint: Checkpoint) -> Iterator[Finding]:
     """Its modules have been read. What remains travels as the old stack, which no release drops."""
-    for keys, value in ((_HYBRID_FLAGS, False), (_HYBRID_SPECS, None)):
+    for keys, value in ((HYBRID_FLAGS, False), (_HYBRID_SPECS, None)):
         for key in keys:
             for config in holders(checkpoint, key):
                 if config[key] != -1:

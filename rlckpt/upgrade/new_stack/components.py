@@ -18,7 +18,7 @@ from rlckpt.releases import resolve
 from rlckpt.rules import Step
 from rlckpt.upgrade.new_stack import connectors
 from rlckpt.upgrade.new_stack.policies import Converted
-from rlckpt.upgrade.new_stack.settings import NewConfig
+from rlckpt.upgrade.new_stack.settings import NewConfig, as_class
 from rlckpt.upgrade.registry import NEW_STACK_FORM
 
 _PPO_MODULE, _PPO_CATALOG = (
@@ -112,7 +112,9 @@ def algorithm(
         "metrics_logger": {"stats": stats},
         "training_iteration": agent.iteration(checkpoint) or 0,
     }
-    tree.add("", old["algorithm_class"], {}, state, "algorithm_state.pkl", (config.node(),))
+    tree.add(
+        "", as_class(old["algorithm_class"]), {}, state, "algorithm_state.pkl", (config.node(),)
+    )
     tree.files["rllib_checkpoint.json"] = tree.files.pop("metadata.json")
     return tree.files
 

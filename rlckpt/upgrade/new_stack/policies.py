@@ -159,11 +159,11 @@ class Converted:
         self.findings.append(loss(summary, self._stored.policy.file, name=name, why=why))
 
 
-def _tensor(field: str, numbers: Numbers) -> Call:
+def _tensor(field: str, numbers: Numbers) -> Any:
     return make_tensor(to_array(np.asarray(numbers.max() if field == "step" else numbers, "<f4")))
 
 
-def _built(space: Space | None) -> Call | None:
+def _built(space: Space | None) -> Any:
     def plain(space: Space) -> Space:
         fields = {key: scalar(value) for key, value in space.fields.items()}
         return Space(space.kind, fields, {key: plain(part) for key, part in space.parts.items()})

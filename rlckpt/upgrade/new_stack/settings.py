@@ -45,6 +45,7 @@ _PER_MODULE = (
     *("target_entropy", "actor_lr", "critic_lr", "alpha_lr", "target_network_update_freq"),
 )
 _SAC_RATES = {"actor_lr": "actor", "critic_lr": "critic", "alpha_lr": "entropy"}
+_NOT_STORED = "__not_serializable__"
 _KL_FLAG_COUNTS = (2, 58)
 
 
@@ -60,9 +61,9 @@ def obstacles(
         yield blocker(f"{step.algorithm} on the new API stack only samples its data", hint=STAY)
     if step.algorithm in _OFFLINE and any(each.preprocesses for each in policies):
         yield blocker("offline data would reach the module unflattened or unfiltered", hint=STAY)
-    if isinstance(state.get("algorithm_class", ""), str):
-        hint = "migrate it without --stack new, and convert the result"
-        yield blocker("a msgpack checkpoint holds its classes only as text", hint=hint)
+    if same(config.get("policy_mapping_fn"), _NOT_STORED) and not _is_single_agent(checkpoint):
+        hint = "convert a checkpoint that was saved as pickle"
+        yield blocker("msgpack did not store policy_mapping_fn", hint=hint)
     if config.get("vtrace") is False:
         yield blocker("the new API stack has no vtrace=False", hint=STAY)
     if any(each.flattens for each in policies) and not all(p.module.input_layers for p in policies):
@@ -115,7 +116,11 @@ class NewConfig:
         }
         # Keys of the user's own stay. A dict's other keys are Ray's former spellings.
         self.entries |= {} if old.from_to_dict else dict(old.entries)
-        self._class = self.entries.pop("class", None) or getattr(old.owner, "func", None)
+        for key in ("callbacks_class", "sample_collector"):
+            self.entries[key] = as_class(self.entries[key])
+        for key in [key for key in facts.defaults if same(self.entries[key], _NOT_STORED)]:
+            self.entries[key] = facts.default(key)
+        self._class = as_class(self.entries.pop("class", None) or getattr(old.owner, "func", None))
         updates = self._stack(policies[0]) | self._learning(old) | self._data(asked)
         if self.multi_agent:
             updates |= self._per_module(checkpoint, policies, self.entries | updates)
@@ -123,7 +128,7 @@ class NewConfig:
             updates |= policies[0].learned
         self.findings = list(self._changes(updates))
         self.entries |= updates | {"_is_frozen": False}
-        self.entries["algo_class"] = old.get("algo_class") or Global.of(facts.path)
+        self.entries["algo_class"] = as_class(old.get("algo_class") or facts.path)
         if evaluation := old.get("evaluation_config"):
             given = Config(mapping(evaluation) or mapping(getattr(evaluation, "state", None)), "")
             kept = (
@@ -231,6 +236,11 @@ class NewConfig:
             partial: Any = Call(Global("functools", "partial"), (mapping_fn,), state=state)
             new["policy_mapping_fn"] = partial
         return new
+
+
+def as_class(stored: Any) -> Any:
+    """msgpack holds a class as text."""
+    return Global.of(stored) if isinstance(stored, str) else stored
 
 
 def _main(checkpoint: Checkpoint) -> Config:
