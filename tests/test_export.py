@@ -117,6 +117,10 @@ def add_connector(state):
     state["connector_configs"]["agent"][1].append(("Mine", None))
 
 
+def spoil_connectors(state):
+    state["connector_configs"]["agent"][1].append(7)
+
+
 def rename_activation(state):
     state["policy_spec"]["config"]["model"]["fcnet_activation"] = "Mish"
 
@@ -127,6 +131,7 @@ def rename_activation(state):
         (add_weight, "norm.weight"),
         (shrink_layer, "do not fit"),
         (add_connector, "connector 'Mine'"),
+        (spoil_connectors, "policy_state.pkl is not laid out"),
         (rename_activation, "activation 'Mish'"),
     ],
 )

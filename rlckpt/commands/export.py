@@ -124,6 +124,12 @@ def _onnx(
             f"cannot export {checkpoint.root} exactly: the policy {policy.id} {error}",
             hint="-o weights.safetensors gives its weights, to load into your own code",
         ) from error
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        raise RlckptError(
+            f"{checkpoint.root / policy.file} is not laid out as Ray {release.minor} saves it "
+            f"({type(error).__name__}: {error})",
+            hint="if another release saved it, name that one with --from",
+        ) from error
     return model.SerializeToString(), dataclasses.replace(
         report,
         code="\n".join(_running_code(report.output, actor, model)),
