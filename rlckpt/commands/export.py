@@ -124,6 +124,8 @@ def _onnx(
             f"cannot export {checkpoint.root} exactly: the policy {policy.id} {error}",
             hint="-o weights.safetensors gives its weights, to load into your own code",
         ) from error
+    except FormatError:
+        raise
     except (LookupError, TypeError, AttributeError, ValueError) as error:
         raise RlckptError(
             f"{checkpoint.root / policy.file} is not laid out as Ray {release.minor} saves it "

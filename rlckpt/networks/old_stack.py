@@ -82,7 +82,7 @@ class StoredPolicy:
         """As stored, but without TensorFlow's copy of a target network."""
         arrays = stored_arrays(self.checkpoint, self.module or self.policy)
         if self.blueprint.torch:
-            return without_aliases(arrays)
+            return arrays if self.hybrid else without_aliases(arrays)
         if self.hybrid:
             raise UnrecognisedError("is a TensorFlow RLModule")
         count = len(keras.variable_names(self.blueprint))
