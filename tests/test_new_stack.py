@@ -39,6 +39,7 @@ def assert_acts_as_saved(converted, fixture, tmp_path):
 @pytest.mark.parametrize(
     "fixture",
     [
+        "networks/2.7.0/ppo-image-hybrid",
         *("1.13.0/impala", "1.13.0/ppo-filter", "2.22.0/ppo-hybrid", "2.40.0/ppo-image"),
         *(
             "2.61.0/ppo-filter",

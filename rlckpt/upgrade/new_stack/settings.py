@@ -45,6 +45,7 @@ _PER_MODULE = (
     *("target_entropy", "actor_lr", "critic_lr", "alpha_lr", "target_network_update_freq"),
 )
 _SAC_RATES = {"actor_lr": "actor", "critic_lr": "critic", "alpha_lr": "entropy"}
+_PER_LEARNER = "train_batch_size_per_learner"
 _NOT_STORED = "__not_serializable__"
 _KL_FLAG_COUNTS = (2, 58)
 
@@ -193,7 +194,9 @@ class NewConfig:
     def _data(self, asked: Mapping[str, Any]) -> dict[str, Any]:
         old = self._old
         learners = old.get("num_learners") or 1
-        new: dict[str, Any] = {"train_batch_size_per_learner": old["train_batch_size"] // learners}
+        # From Ray 2.41 on, the attribute is a private one.
+        size = _PER_LEARNER if _PER_LEARNER in self._step.new.defaults else f"_{_PER_LEARNER}"
+        new: dict[str, Any] = {size: old["train_batch_size"] // learners}
         if old.get("num_gpus"):
             new |= {"num_gpus": 0, "num_gpus_per_learner": min(old["num_gpus"], 1)}
         if self._step.algorithm in ("DQN", "SAC"):
