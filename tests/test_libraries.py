@@ -241,8 +241,8 @@ def test_an_optimizers_settings_and_steps_become_plain_numbers():
 @pytest.mark.parametrize(
     ("versions", "verdict"),
     [
-        ({"torch": "2.13.0+cpu"}, Kind.BLOCKER),
-        ({}, Kind.NOTE),
+        ({"torch": "2.13.0+cpu"}, Kind.LOSS),
+        ({}, Kind.LOSS),
         ({"torch": "2.10.0"}, None),
         ({"torch": "2.13.0", "gymnasium": "0.26.3"}, None),
     ],

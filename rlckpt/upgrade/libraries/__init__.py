@@ -113,10 +113,11 @@ def _lstm_input(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     kinds = ["MultiDiscrete", *["Discrete"] * bool(gymnasium and gymnasium >= Version("0.27"))]
     for policy in agent.policies(checkpoint) if agent.stack(checkpoint) == "old" else ():
         if policy.action_space and spaces.holds(policy.action_space, kinds):
-            yield (blocker if torch else note)(
+            # On 2.61 only Policy.from_checkpoint trips on it.
+            yield (note if step.after.version >= Version("2.61") else loss)(
                 "from torch 2.11 on, Ray cannot build an LSTM that is fed its discrete actions",
                 policy.file,
-                hint="install torch<2.11 beside this Ray",
+                hint="use torch<2.11 with this Ray, or migrate --to 2.61",
             )
 
 
