@@ -177,11 +177,9 @@ def _name_in_specs(checkpoint: Checkpoint, catalogs: dict[str, Call]) -> None:
         kind = spec.func if isinstance(spec, Call) else Global.of(_SPEC)
         return Call(kind, new=True, state=attributes(spec) | {"catalog_class": catalogs[module_id]})
 
-    for nodes in checkpoint.nodes.values():
-        for node in nodes:
-            specs = node.get("rl_module_specs") if type(node) is dict else None
-            if isinstance(specs, dict):
-                specs.update({each: spec_for(each, specs.get(each)) for each in catalogs})
+    for _, node in checkpoint.each(dict):
+        if isinstance(specs := node.get("rl_module_specs"), dict):
+            specs.update({each: spec_for(each, specs.get(each)) for each in catalogs})
     for config in checkpoint.configs:
         spec = config.get("_rl_module_spec")
         if not config.complete or isinstance(dig(spec, "rl_module_specs"), dict):

@@ -116,7 +116,7 @@ def respell_specs(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
 
 def pass_keywords(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     """Modules take keyword arguments in place of one config object."""
-    for file in checkpoint.nodes:
+    for file in checkpoint.documents:
         if not file.endswith(CONSTRUCTOR):
             continue
         constructor = checkpoint[file]

@@ -17,7 +17,7 @@ _PLACEHOLDER = "__not_serializable__"
 
 
 def _make_loadable(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    files = [name for name in checkpoint.nodes if name.endswith(_ENDING)]
+    files = [name for name in checkpoint.documents if name.endswith(_ENDING)]
     for file in files:
         for connector in dig(checkpoint[file], "connector_configs", "agent", 1) or ():
             # It is a pickle, with bytecode of Ray's own.

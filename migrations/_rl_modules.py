@@ -19,9 +19,7 @@ def model_configs(checkpoint: Checkpoint) -> list[tuple[str, dict[Any, Any]]]:
     """Each model config with its file, whether a config, a spec or a module's JSON holds it."""
     found = {
         id(model): (file, model)
-        for file, nodes in checkpoint.nodes.items()
-        for node in nodes
-        if type(node) is dict
+        for file, node in checkpoint.each(dict)
         for key in _MODEL_KEYS
         if type(model := node.get(key)) is dict
     }
@@ -35,7 +33,7 @@ def uses(checkpoint: Checkpoint, key: str) -> bool:
 
 def state_dicts(checkpoint: Checkpoint) -> Iterator[tuple[str, dict[Any, Any]]]:
     """Each torch module's live weights, with their file."""
-    for file in checkpoint.nodes:
+    for file in checkpoint.documents:
         if file.rpartition("/")[2] == "module_state.pt":
             yield file, mapping(checkpoint[file])
 

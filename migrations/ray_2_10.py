@@ -58,9 +58,8 @@ def keep_conv_filters(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     sizes = set().union(*map(_image_sizes, spaces))
     if not sizes & _RETIRED_FILTERS.keys():
         return
-    dicts = ((file, node) for file, nodes in checkpoint.nodes.items() for node in nodes)
-    for file, model in dicts:
-        if type(model) is not dict or "fcnet_hiddens" not in model:
+    for file, model in checkpoint.each(dict):
+        if "fcnet_hiddens" not in model:
             continue
         if model.get("conv_filters") or model.get("custom_model"):
             continue

@@ -11,6 +11,7 @@ from rlckpt.formats.graph import mapping
 from rlckpt.rules import (
     AddKeys,
     DropKey,
+    EditData,
     Migration,
     Refuse,
     RenameKey,
@@ -67,7 +68,7 @@ MIGRATION = Migration(
     ),
     RenameKey("worker_health_probe_timeout_s", to="env_runner_health_probe_timeout_s"),
     RenameKey("worker_restore_timeout_s", to="env_runner_restore_timeout_s"),
-    Transform("num_workers", spell_num_workers, why="exploration still reads it by that name"),
+    EditData("num_workers", spell_num_workers, why="exploration still reads it by that name"),
     DropKey("auto_wrap_old_gym_envs", why="environments must now follow gymnasium's API"),
     DropKey("disable_env_checking", why="environments are no longer checked"),
     AddKeys("_evaluation_parallel_to_training_wo_thread", why="its default changes nothing"),

@@ -9,7 +9,7 @@ from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import Call, dig, mapping, substitute
-from rlckpt.rules import Migration, RenameKey, Step, Transform, tidy
+from rlckpt.rules import EditData, Migration, RenameKey, Step, Transform, tidy
 
 from ._loading_faults import (
     ENV_RUNNERS_SKIPPED,
@@ -62,7 +62,7 @@ def rename_metric_groups(checkpoint: Checkpoint, step: Step) -> Iterator[Finding
 MIGRATION = Migration(
     *(RenameKey(old, to=new) for old, new in RESOURCES.items()),
     RenameKey("custom_resources_per_worker", to="custom_resources_per_env_runner"),
-    Transform(
+    EditData(
         "dict-spellings", keep_dict_spellings, why="policies read them by those names until 2.34"
     ),
     Transform("metric-names", unwrap_metric_names, why="metrics no longer lie in a NestedDict"),

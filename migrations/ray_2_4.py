@@ -61,7 +61,7 @@ def _describe_format(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
         folder = label.removesuffix(_LABEL)
         is_policy = folder + "policy_state.pkl" in checkpoint
         file = "policy_state.pkl" if is_policy else "algorithm_state.pkl"
-        if label not in checkpoint.nodes or folder + file not in checkpoint:
+        if label not in checkpoint.documents or folder + file not in checkpoint:
             continue
         checkpoint[folder + file]["checkpoint_version"] = format_version("1.1")
         checkpoint[label].update(checkpoint_version="1.1", format="cloudpickle", state_file=file)

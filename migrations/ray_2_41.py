@@ -130,12 +130,12 @@ def _label_optimizers(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
 
 def _drop_unread_state(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     for file in checkpoint.glob("*state.pkl"):
-        if file not in checkpoint.nodes:
+        if file not in checkpoint.documents:
             continue
         for key in ("_multi_rl_module_spec", "agent_to_module_mapping_fn"):
             if mapping(checkpoint[file]).pop(key, None) is not None:
                 yield tidy(f"drop {key}, which the config also holds", file)
-    for file in checkpoint.nodes:
+    for file in checkpoint.documents:
         described = mapping(checkpoint[file]) if file.endswith(".json") else {}
         if "class_and_ctor_args_file" in described and "state_file" in described:
             described["state_file"] = str(described["state_file"]).partition(".")[0]

@@ -17,10 +17,9 @@ from rlckpt.rules import AddKeys, Harmless, Migration, Refuse, Step, Transform, 
 
 def _filters(checkpoint: Checkpoint) -> Iterator[tuple[str, dict[Any, Any]]]:
     """The fields of each MeanStdFilter, be it an object or a connector's state on either stack."""
-    for file, nodes in checkpoint.nodes.items():
-        for node in nodes:
-            if type(node) is dict and "running_stats" in node and "shape" in node:
-                yield file, node
+    for file, node in checkpoint.each(dict):
+        if "running_stats" in node and "shape" in node:
+            yield file, node
 
 
 def _filters_nested_observations(checkpoint: Checkpoint) -> bool:

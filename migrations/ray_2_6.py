@@ -14,6 +14,7 @@ from rlckpt.rules import (
     ABSENT,
     AddKeys,
     DropKey,
+    EditData,
     Harmless,
     KeepDefault,
     Migration,
@@ -100,13 +101,6 @@ def complete_specs(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
             yield tidy(f"add {', '.join(fields)} to {spec_class}", file)
 
 
-def mend_multi_binary(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    for file, nodes in checkpoint.nodes.items():
-        for space in map(mapping, nodes):
-            if space.get("space") == "multi-binary" and "dtype" in space:
-                yield change("drop the dtype of a MultiBinary space", file, old=space.pop("dtype"))
-
-
 MIGRATION = Migration(
     Refuse(
         "rl-module-encoder",
@@ -129,7 +123,7 @@ MIGRATION = Migration(
         merge_schedules,
         why="a Learner now takes a schedule in place of the fixed value",
     ).only(stack="hybrid"),
-    Transform(
+    EditData(
         "unused-settings",
         drop_unused,
         why="only the algorithms that read it still have it",
@@ -163,7 +157,6 @@ MIGRATION = Migration(
     Transform("module_state_dir", rename_module_folders, why="an RLModule now loads from there"),
     Transform("optimizer-names", name_optimizers, why="a module may now have several optimizers"),
     Transform("module-specs", complete_specs, why="a spec may now name a state to start from"),
-    Transform("multi-binary", mend_multi_binary, why="MultiBinary takes no dtype when rebuilt"),
     Harmless(
         "*.AppoHyperparameters",
         "*.ImpalaHyperparameters",

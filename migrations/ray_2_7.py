@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
-from rlckpt.rules import Migration, Refuse, Step, Transform, change, note, tidy
+from rlckpt.rules import EditData, Migration, Refuse, Step, change, note, tidy
 
 from ._gone import EXAMPLES_GONE
 from ._loading_faults import LEARNER_SKIPPED
@@ -50,12 +50,12 @@ MIGRATION = Migration(
         hint="keep running it on Ray 2.6",
         covers=["model", "symlog_obs", "use_float16"],
     ).only("DreamerV3"),
-    Transform(
+    EditData(
         "training_iteration",
         move_iteration,
         why="it is now read from the algorithm's state, not from .tune_metadata",
     ),
-    Transform("tune-files", remove_tune_files, why="no longer read"),
+    EditData("tune-files", remove_tune_files, why="no longer read"),
     EXAMPLES_GONE,
     LEARNER_SKIPPED,
 )

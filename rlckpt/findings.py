@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
+from typing import Any
 
 
 class Kind(str, Enum):
@@ -44,3 +46,18 @@ class Finding:
     @property
     def edits(self) -> bool:
         return self.kind in (Kind.LOSS, Kind.CHANGE, Kind.TIDY)
+
+
+def merged(
+    findings: Iterable[Finding], name: str = "", why: str = "", release: str | None = None
+) -> list[Finding]:
+    """The same finding in many files becomes one. The arguments fill in what it leaves blank."""
+    places: dict[tuple[Any, ...], dict[str, None]] = {}
+    for each in findings:
+        what = (each.kind, each.summary, each.name or name, each.why or why)
+        details = (each.old, each.new, each.hint, each.release or release)
+        places.setdefault((what, details), {}).update(dict.fromkeys(each.places))
+    return [
+        Finding(kind, summary, name, why, tuple(files), *details)
+        for ((kind, summary, name, why), details), files in places.items()
+    ]

@@ -15,7 +15,7 @@ EVERY_FIXTURE = sorted(
 
 def unlabelled(fixture):
     checkpoint = Checkpoint.open(FIXTURES / fixture)
-    for name in checkpoint.nodes:
+    for name in checkpoint.documents:
         for key in mapping(checkpoint[name]).keys() & {"ray_version", "ray_commit"}:
             checkpoint[name][key] = "3.0.0.dev0"
     return checkpoint

@@ -63,7 +63,7 @@ def tune_metadata(checkpoint: Checkpoint) -> dict[Any, Any]:
 
 def stated_release(checkpoint: Checkpoint) -> str | None:
     """The Ray version that the checkpoint claims, which may be `3.0.0.dev0`."""
-    described = (checkpoint[name] for name in checkpoint.nodes if name.endswith(".json"))
+    described = (checkpoint[name] for name in checkpoint.documents if name.endswith(".json"))
     claims = (dig(each, "ray_version") for each in (*described, tune_metadata(checkpoint)))
     return next((claim for claim in claims if isinstance(claim, str)), None)
 
@@ -87,7 +87,7 @@ def framework(checkpoint: Checkpoint) -> str:
     """`torch`, `tf` or `tf2`."""
     # A user's own trainer can leave the default in its policies' config, whatever the trial said.
     config = checkpoint.config
-    trial = checkpoint.get("params.json") if "params.json" in checkpoint.nodes else None
+    trial = checkpoint.get("params.json") if "params.json" in checkpoint.documents else None
     for stated in (dig(trial, "framework"), config and config.get("framework_str")):
         if isinstance(stated, str):
             return stated
@@ -132,7 +132,7 @@ def worker_state(checkpoint: Checkpoint) -> Any:
 
 
 def _policy_files(checkpoint: Checkpoint) -> Iterator[Policy]:
-    for name in checkpoint.nodes:
+    for name in checkpoint.documents:
         stem = name.rpartition(".")[0]
         if stem.endswith("policy_state") and name == checkpoint.state_file(stem):
             state = checkpoint[name]
@@ -163,7 +163,7 @@ def _policy(policy_id: str, file: str, weights: Any, spec: Any) -> Policy:
 
 
 def _modules(checkpoint: Checkpoint) -> Iterator[Policy]:
-    for name in checkpoint.nodes:
+    for name in checkpoint.documents:
         stem = name.rpartition(".")[0]
         if not stem.endswith("module_state") or name != checkpoint.state_file(stem):
             continue

@@ -5,22 +5,24 @@ from __future__ import annotations
 from collections import defaultdict
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from rlckpt.checkpoint import layout
 from rlckpt.checkpoint.config import Config, find_configs
+from rlckpt.checkpoint.index import Index
 from rlckpt.checkpoint.listing import list_files
 from rlckpt.checkpoint.locate import locate
 from rlckpt.checkpoint.storage import Location, PathLike
 from rlckpt.errors import RlckptError
 from rlckpt.formats.blob import Blob, FormatError, LimitError
 from rlckpt.formats.documents import Document, new_document, read_document
-from rlckpt.formats.graph import Call, Global, walk
+from rlckpt.formats.graph import Call, Global
 
 BULK = frozenset({"_storage", "episodes", "_indices"})
 """Keys under which replay buffers keep their steps. Only the start of such a list is parsed."""
 
 _LFS_POINTER = b"version https://git-lfs"
+_Node = TypeVar("_Node", Call, Global, dict[Any, Any])
 
 
 class Checkpoint:
@@ -40,6 +42,7 @@ class Checkpoint:
             name: source for name, source in self.sources.items() if not layout.is_litter(name)
         }
         """The files as they would be written."""
+        self._indexes: dict[str, Index] = {}
         for name in layout.ray_files(self.files, self.kind):
             self.document(name)
 
@@ -63,7 +66,7 @@ class Checkpoint:
 
     def __delitem__(self, name: str) -> None:
         del self.files[name]
-        self.refresh()
+        self._refresh_files(name)
 
     def get(self, name: str | None) -> Any:
         return self[name] if name is not None and name in self else None
@@ -83,41 +86,64 @@ class Checkpoint:
     def move(self, old: str, new: str) -> None:
         """Rename a file; its format stays. To change that too: `self[new] = self[old]`."""
         self.files[new] = self.files.pop(old)
-        self.refresh()
+        self._refresh_files(old, new)
 
     def document(self, name: str) -> Document:
         held = self.files[name]
         if isinstance(held, Blob):
             held = self.files[name] = self._read(name, held)
-            self.refresh()
+            self._refresh_files(name)
         return held
 
     def refresh(self, configs: bool = True) -> None:
         """Forget what was found in the graph, after an edit that may have added or removed some."""
-        for cached in ("nodes", "globals", "names_as_text", "_instances", *["configs"] * configs):
-            vars(self).pop(cached, None)
+        self._indexes.clear()
+        self._forget("documents", *["configs"] * configs)
 
     def refresh_settings(self) -> None:
         """The same after edits through `configs` alone, most of which touch only plain data."""
-        if edited := [config for config in self.configs if config.edited_names]:
-            self.refresh(configs=False)
-        for config in edited:
-            config.edited_names = False
+        for config in vars(self).get("configs", ()):
+            if config.edited_names:
+                config.edited_names = False
+                self.refresh(configs=False)
+
+    def refresh_names(self) -> None:
+        """The same after classes were renamed where they stand."""
+        self._forget()
+
+    def _refresh_files(self, *names: str) -> None:
+        for name in names:
+            self._indexes.pop(name, None)
+        self._forget("documents", "configs")
+
+    def _forget(self, *others: str) -> None:
+        for cached in ("nodes", "globals", "names_as_text", "_instances", *others):
+            vars(self).pop(cached, None)
+
+    @cached_property
+    def documents(self) -> dict[str, Document]:
+        """The files that have been read, in order of authority."""
+        names = dict.fromkeys([*layout.ray_files(self.files, self.kind), *self.files])
+        return {name: held for name in names if isinstance(held := self.files[name], Document)}
+
+    def index(self, name: str) -> Index:
+        if name not in self._indexes:
+            self._indexes[name] = Index(self.documents[name].graph)
+        return self._indexes[name]
 
     @cached_property
     def nodes(self) -> dict[str, list[Any]]:
-        """Every node of each file that has been read, the files in order of authority."""
-        names = dict.fromkeys([*layout.ray_files(self.files, self.kind), *self.files])
-        return {
-            name: walk(held.graph)
-            for name in names
-            if isinstance(held := self.files[name], Document)
-        }
+        """Every node of each document."""
+        return {name: self.index(name).nodes for name in self.documents}
+
+    def each(self, kind: type[_Node]) -> list[tuple[str, _Node]]:
+        """Every Call, Global or dict, with its file."""
+        return [(name, node) for name in self.documents for node in self.index(name).of(kind)]
 
     @cached_property
     def configs(self) -> list[Config]:
         """Every copy of the config, and every set of overrides."""
-        return [each for name, nodes in self.nodes.items() for each in find_configs(name, nodes)]
+        return [each for name in self.documents for each in find_configs(name, self.index(name))]
 
     @property
     def config(self) -> Config | None:
@@ -128,10 +154,8 @@ class Checkpoint:
     def globals(self) -> dict[str, list[tuple[str, Global]]]:
         """Each dotted name that loading would import, with its file and node at each use."""
         found = defaultdict(list)
-        for name, nodes in self.nodes.items():
-            for node in nodes:
-                if type(node) is Global:
-                    found[node.path].append((name, node))
+        for use in self.each(Global):
+            found[use[1].path].append(use)
         return dict(found)
 
     @cached_property
@@ -139,9 +163,7 @@ class Checkpoint:
         """Ray's classes given as text, as in JSON and msgpack: the file, dict and key of each."""
         return [
             (name, node, key)
-            for name, nodes in self.nodes.items()
-            for node in nodes
-            if type(node) is dict
+            for name, node in self.each(dict)
             for key, value in node.items()
             if type(value) is str and value.startswith("ray.")
         ]
@@ -153,10 +175,9 @@ class Checkpoint:
     @cached_property
     def _instances(self) -> dict[str, list[tuple[str, Call]]]:
         found = defaultdict(list)
-        for name, nodes in self.nodes.items():
-            for node in nodes:
-                if type(node) is Call and type(node.func) is Global:
-                    found[node.func.name].append((name, node))
+        for use in self.each(Call):
+            if type(func := use[1].func) is Global:
+                found[func.name].append(use)
         return found
 
     def _read(self, name: str, source: Blob) -> Document:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, MutableMapping
+from collections.abc import Iterator, MutableMapping
 from dataclasses import dataclass
 from typing import Any
 
-from rlckpt.formats.graph import ATOMS, Call, dig, mapping
+from rlckpt.checkpoint.index import Index
+from rlckpt.formats.graph import ATOMS, Call, children, dig, mapping, walk
 
 DICT_SPELLINGS = {
     "callbacks_class": "callbacks",
@@ -109,17 +110,14 @@ class Config(MutableMapping[str, Any]):
         return self.overrides.effective(key, default)
 
 
-def find_configs(file: str, nodes: Iterable[Any]) -> list[Config]:
+def find_configs(file: str, index: Index) -> list[Config]:
     """Every config among a file's nodes, outermost first, and then their overrides.
 
     They are known by their keys and not by their place, since Ray keeps storing them in new ones.
     """
-    owners, configs = {}, []
-    for node in nodes:
-        if type(node) is Call:
-            owners[id(node.state)] = node
-        elif type(node) is dict and _is_config(node):
-            configs.append(Config(node, file, owners.get(id(node))))
+    found = [*filter(_is_config, index.dicts)]
+    owners = {id(call.state): call for call in index.calls} if found else {}
+    configs = [Config(entries, file, owners.get(id(entries))) for entries in found]
     seen = {id(config.entries) for config in configs}
     for config in configs:
         for role, stored in _overrides(config):
@@ -130,10 +128,14 @@ def find_configs(file: str, nodes: Iterable[Any]) -> list[Config]:
 
 
 def _names_code(value: Any) -> bool:
-    """Whether it is, or may hold, the name of a class or function."""
-    if type(value) is str:
-        return value.startswith("ray.")
-    return type(value) not in ATOMS and bool(value)
+    """Whether it is, or holds, an object or the name of a class or function."""
+    if type(value) in ATOMS:
+        return type(value) is str and value.startswith("ray.")
+    return any(
+        type(node) not in (dict, list, tuple)
+        or any(type(held) is str and held.startswith("ray.") for held in children(node))
+        for node in walk(value)
+    )
 
 
 def _is_config(entries: dict[Any, Any]) -> bool:

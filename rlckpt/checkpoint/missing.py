@@ -34,7 +34,7 @@ def _states(checkpoint: Checkpoint) -> Iterator[str]:
 
 def _components(checkpoint: Checkpoint) -> Iterator[str]:
     """Each component of the new stack names its own two files."""
-    for name in checkpoint.nodes:
+    for name in checkpoint.documents:
         described = checkpoint[name] if name.endswith(".json") else None
         if dig(described, "class_and_ctor_args_file"):
             folder = name[: name.rfind("/") + 1]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import Any
 
 from rlckpt.formats.values import MASK, show
@@ -20,16 +21,25 @@ _SECRET_IN_TEXT = re.compile(
     r""")[^'"]+""",
     re.IGNORECASE,
 )
+_SIGNS = frozenset(":= ")
+"""Each of those has one."""
 
 
 def is_secret(key: Any) -> bool:
+    return isinstance(key, str) and _names_a_secret(key[:200])
+
+
+@lru_cache(maxsize=4096)
+def _names_a_secret(key: str) -> bool:
     # `authToken` has two words, and `tokenizer` is no token.
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key[:200]).lower() if isinstance(key, str) else ""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key).lower()
     return bool(_SECRET_KEY.search(words)) and not _NOT_SECRET.search(words)
 
 
 def mask_text(text: str) -> str:
     """Without the credentials of any URL, header, command line or JSON in it."""
+    if _SIGNS.isdisjoint(text):
+        return text
     return _SECRET_IN_TEXT.sub(lambda found: (found[1] or found[2] or found[3]) + MASK, text)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.locate import Folder, survey, unreachable
@@ -80,16 +80,15 @@ class CheckReport:
 
     def groups(self, verdict: Verdict) -> list[tuple[list[Finding], list[str]]]:
         """The reasons for a verdict, each once, with the checkpoints that share them."""
-        paths: dict[Finding, dict[str, None]] = {}
+        paths: dict[tuple[Any, ...], dict[str, None]] = {}
         for checked in self.checkpoints:
             for each in checked.reasons if checked.verdict == verdict else ():
                 # What differs only in a value or a file is the same finding.
-                key = Finding(each.kind, each.summary, each.name, each.why, hint=each.hint)
-                paths.setdefault(dataclasses.replace(key, release=each.release), {})[
-                    checked.path
-                ] = None
+                key = (each.kind, each.summary, each.name, each.why, each.hint, each.release)
+                paths.setdefault(key, {})[checked.path] = None
         shared: dict[tuple[str, ...], list[Finding]] = {}
-        for finding, sharers in paths.items():
+        for (kind, summary, name, why, hint, release), sharers in paths.items():
+            finding = Finding(kind, summary, name, why, hint=hint, release=release)
             shared.setdefault(tuple(sharers), []).append(finding)
         groups = [(findings, list(sharers)) for sharers, findings in shared.items()]
         return sorted(groups, key=lambda group: -len(group[1]))

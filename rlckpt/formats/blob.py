@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Literal, Protocol
 
@@ -41,7 +41,7 @@ class Blob:
     def slice(self, start: int, size: int) -> Blob:
         if start + size > self.size:
             raise FormatError("it is cut off")
-        return replace(self, offset=self.offset + start, size=size)
+        return Blob(self.origin, self.offset + start, size, self.kind)
 
     def read(self, start: int = 0, size: int | None = None) -> bytes:
         """Return up to `size` bytes. A mapped file would count as memory, and SIGBUS if cut."""

@@ -203,6 +203,9 @@ class StoredClass(StoredCode):
         return first.node if first else None
 
 
+_LEAVES = ATOMS | {Global}
+
+
 def view(value: Any) -> StoredFunction | StoredClass | None:
     """`value` as a function or class, if it is one that is stored by value."""
     if type(value) is not Call:
@@ -235,12 +238,13 @@ def explore(
     """Each function and class once, going on from one only to what `inside` gives for it."""
     pending, seen = list(values), set()
     for value in pending:
-        if type(value) in ATOMS or id(value) in seen:
+        if id(value) in seen:
             continue
         seen.add(id(value))
-        if code := view(value):
+        if code := view(value) if type(value) is Call else None:
             yield code
-        pending += inside(code) if code else children(value)
+        held = inside(code) if code else children(value)
+        pending += [each for each in held if type(each) not in _LEAVES]
 
 
 def _text(value: Any) -> str | None:

@@ -192,6 +192,10 @@ def substitute(root: Any, swap: Callable[[Any], Any]) -> Any:
 
     # A replacement may hold parts of what it replaces, so those are visited as well.
     for node in nodes:
+        if type(node) in _REWRITTEN and not any(
+            id(held) in swaps or type(held) in (tuple, frozenset) for held in children(node)
+        ):
+            continue
         if type(node) is list:
             node[:] = map(updated, node)
         elif type(node) in (dict, set):
@@ -208,6 +212,7 @@ def substitute(root: Any, swap: Callable[[Any], Any]) -> Any:
     return updated(root)
 
 
+_REWRITTEN = (list, dict, set)
 _VALUE_FIELDS: dict[type, tuple[str, ...]] = {
     Call: ("func", "args", "state"),
     Pickle: ("value",),

@@ -15,6 +15,8 @@ _BRACKETS: dict[type, str] = {list: "[]", tuple: "()", set: "{}", frozenset: "{}
 
 def same(left: Any, right: Any) -> bool:
     """Whether two values mean the same. Dict order, and list against tuple, do not count."""
+    if left is right:
+        return True
     pending, seen = [(left, right)], {}
     while pending:
         left, right = map(scalar, pending.pop())
@@ -58,7 +60,7 @@ def fresh(value: Any) -> Any:
 
 def show(value: Any, width: int = 200, hide: Callable[[Any], bool] | None = None) -> str:
     """A value as Python would print it, cut to `width`, and masked under keys that `hide` picks."""
-    text, pending = "", [_parts(value, hide)]
+    text, pending = "", [iter([_part(value)])]
     while pending and len(text) <= width:
         part = next(pending[-1], None)
         if part is None:
@@ -83,16 +85,29 @@ def name_of(value: Any) -> str | None:
     return name if isinstance(name, str) else None
 
 
+def _part(value: Any) -> str | tuple[Any]:
+    """The commonest values are text at once."""
+    kind = type(value)
+    plain = value is None or kind is bool or kind is float or (kind is str and len(value) < 1000)
+    return repr(value) if plain else (value,)
+
+
 def _parts(value: Any, hide: Callable[[Any], bool] | None) -> Iterator[str | tuple[Any]]:
     """Text to print, and in a 1-tuple each value to print in its place."""
-    value = scalar(value)
-    if brackets := _BRACKETS.get(type(value)):
+    value = scalar(value) if type(value) is Call else value
+    if type(value) is int:
+        bits = value.bit_length()
+        yield repr(value) if bits <= 1000 else f"<integer of {bits} bits>"
+    elif brackets := _BRACKETS.get(type(value)):
         yield brackets[0]
         unordered = isinstance(value, set | frozenset)
         for index, item in enumerate(sorted(value, key=show) if unordered else value):
-            yield from (", " if index else "", (item,))
-            if isinstance(value, dict):
-                yield from (": ", MASK if hide and hide(item) and value[item] else (value[item],))
+            if index:
+                yield ", "
+            yield _part(item)
+            if type(value) is dict:
+                yield ": "
+                yield MASK if hide and value[item] and hide(item) else _part(value[item])
         yield ("," if type(value) is tuple and len(value) == 1 else "") + brackets[1]
     elif name := name_of(value) or dtype_of(value):
         yield name
@@ -107,8 +122,6 @@ def _parts(value: Any, hide: Callable[[Any], bool] | None) -> Iterator[str | tup
             yield from ("(", (content[0] if type(content) is tuple else content,), ")")
     elif isinstance(value, Pickle):
         yield from ("pickled(", (value.value,), ")")
-    elif type(value) is int and value.bit_length() > 1000:
-        yield f"<integer of {value.bit_length()} bits>"
     elif type(value) in ATOMS or isinstance(value, bytearray | Blob):
         yield repr(value[:10_000] if isinstance(value, str | bytes | bytearray) else value)
     else:

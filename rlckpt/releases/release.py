@@ -31,7 +31,7 @@ class Release:
     def __str__(self) -> str:
         return str(self.version)
 
-    @property
+    @cached_property
     def minor(self) -> str:
         return f"{self.version.major}.{self.version.minor}"
 

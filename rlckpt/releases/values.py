@@ -6,6 +6,8 @@ from typing import Any
 
 from rlckpt.formats.graph import Call, Global
 
+_MARKERS = frozenset({"$global", "$tuple", "$set", "$dict", "$float", "$call", "$new"})
+
 
 def decode(value: Any) -> Any:
     """A fresh graph value. A dict with a `$` key stands for something that JSON lacks."""
@@ -14,6 +16,8 @@ def decode(value: Any) -> Any:
     if type(value) is not dict:
         return value
     fields = {key: decode(item) for key, item in value.items()}
+    if _MARKERS.isdisjoint(fields):
+        return fields
     match fields:
         case {"$global": path}:
             return Global.of(path)

@@ -16,7 +16,7 @@ from rlckpt.rules.keys import (
     retire,
 )
 from rlckpt.rules.rule import ABSENT, Migration, Rule, blocker, change, loss, note, tidy
-from rlckpt.rules.state import Harmless, MoveClass, MoveFile, Refuse, Transform
+from rlckpt.rules.state import EditData, Harmless, MoveClass, MoveFile, Refuse, Transform
 from rlckpt.rules.step import Platform, Step, facts_of
 
 __all__ = [
@@ -27,6 +27,7 @@ __all__ = [
     "AdoptDefault",
     "ConvertKey",
     "DropKey",
+    "EditData",
     "Harmless",
     "KeepDefault",
     "Migration",

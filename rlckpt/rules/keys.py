@@ -78,7 +78,7 @@ class AddKeys(_KeyRule):
             for config in lacking(checkpoint, key):
                 if (default := default_of(step.new, key)) is ABSENT:
                     break
-                config[key], added[key] = default, fresh(default)
+                config[key] = added[key] = default
                 files.append(config.file)
         if added:
             yield tidy(f"add {', '.join(added)}", *files, new=added)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.secrets import display
-from rlckpt.findings import Finding, Kind
+from rlckpt.findings import Finding, Kind, merged
 from rlckpt.rules.step import Step
 
 ABSENT: Any = object()
@@ -48,10 +47,7 @@ class Rule:
             or (self.stacks and agent.stack(checkpoint) not in self.stacks)
         ):
             return []
-        findings = [
-            replace(each, name=each.name or self.name, why=each.why or self.why)
-            for each in self.edit(checkpoint, step)
-        ]
+        findings = merged(self.edit(checkpoint, step), self.name, self.why)
         if any(each.edits for each in findings):
             self.refresh(checkpoint)
         return findings

@@ -22,7 +22,7 @@ class MoveClass(Rule):
 
     def edit(self, checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
         for path, uses in checkpoint.globals.items():
-            if self._matches(path):
+            if self.name in path and self._matches(path):
                 for node in {node for _, node in uses}:
                     self._move(node)
                 yield self._moved(path, *(file for file, _ in uses))
@@ -30,6 +30,9 @@ class MoveClass(Rule):
             if self._matches(path := holder[key]):
                 holder[key] = self.followed(path)
                 yield self._moved(path, file)
+
+    def refresh(self, checkpoint: Checkpoint) -> None:
+        checkpoint.refresh_names()
 
     def followed(self, path: str) -> str:
         """What a dotted name is after the move."""
@@ -54,16 +57,17 @@ class MoveClass(Rule):
 class MoveFile(Rule):
     """Every file whose name ends in `old` gets the ending `to`. Its format stays."""
 
-    reshapes = True
-
     def __init__(self, old: str, *, to: str, why: str) -> None:
         super().__init__(old, why, ())
         self.to = to
 
     def edit(self, checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-        for name in [name for name in checkpoint.nodes if f"/{name}".endswith(f"/{self.name}")]:
+        for name in [name for name in checkpoint.documents if f"/{name}".endswith(f"/{self.name}")]:
             checkpoint.move(name, name.removesuffix(self.name) + self.to)
             yield change(f"rename {self.name} to {self.to}", name, old=self.name, new=self.to)
+
+    def refresh(self, checkpoint: Checkpoint) -> None:
+        """`move` has seen to it."""
 
 
 class Transform(Rule):
@@ -77,6 +81,16 @@ class Transform(Rule):
 
     def edit(self, checkpoint: Checkpoint, step: Step) -> Iterable[Finding]:
         return self.function(checkpoint, step)
+
+
+class EditData(Transform):
+    """A Transform that spares a new search of the graph.
+
+    It may edit through `checkpoint.configs`, remove files, and otherwise set only numbers and text.
+    """
+
+    def refresh(self, checkpoint: Checkpoint) -> None:
+        checkpoint.refresh_settings()
 
 
 class Refuse(Rule):

@@ -14,7 +14,7 @@ from rlckpt.formats.documents import JsonFile
 from rlckpt.formats.graph import mapping
 from rlckpt.formats.values import show
 from rlckpt.releases import known
-from rlckpt.rules import ABSENT, Step, Transform, blocker, change, holders, note, tidy
+from rlckpt.rules import ABSENT, EditData, Step, Transform, blocker, change, holders, note, tidy
 from rlckpt.upgrade.needs import needs
 
 
@@ -90,7 +90,7 @@ def _stamp(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     version = str(step.after.version)
     if (agent.stated_release(checkpoint) or "").startswith(f"{step.after.minor}."):
         return
-    for name in checkpoint.nodes:
+    for name in checkpoint.documents:
         described = mapping(checkpoint[name])
         is_label = name.endswith("rllib_checkpoint.json")
         if not is_label and ("ray_version" not in described or name.endswith(".pkl")):
@@ -125,5 +125,5 @@ FIT_TO_TARGET = (
         why="Ray takes CPUs and GPUs from settings of their own",
     ),
     Transform("missing-name", _names_remain, why="loading imports it by that name"),
-    Transform("ray_version", _stamp, why="so that it is not migrated twice"),
+    EditData("ray_version", _stamp, why="so that it is not migrated twice"),
 )

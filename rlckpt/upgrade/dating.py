@@ -25,7 +25,7 @@ def infer_release(checkpoint: Checkpoint) -> tuple[Release, str]:
     Of several that fit equally, it is the earliest: a rule for a change that the checkpoint already
     has finds nothing to do, while a rule that is skipped is missed.
     """
-    described = (checkpoint[name] for name in checkpoint.nodes if name.endswith(".json"))
+    described = (checkpoint[name] for name in checkpoint.documents if name.endswith(".json"))
     commits = [dig(each, "ray_commit") for each in described]
     if built := next((each for each in known() if each.commit and each.commit in commits), None):
         return built, "inferred from its commit"

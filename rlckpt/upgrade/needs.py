@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from rlckpt.checkpoint.checkpoint import Checkpoint
@@ -78,33 +79,36 @@ def _named(checkpoint: Checkpoint) -> Iterator[tuple[str, str, str]]:
     for path, uses in checkpoint.globals.items():
         if not (_is_at_hand(path) or _DATA.fullmatch(path)):
             yield from (("import", path, file) for file, _ in uses)
-    for file, nodes in checkpoint.nodes.items():
-        for node in nodes:
-            if type(node) is Call and (name := _unusual_call(node)):
-                yield "call", name, file
-            elif type(node) is Call and node.path.endswith(".subimport"):
-                module = str(dig(node.args, 0))
-                if not _is_at_hand(f"{module}."):
-                    yield "import", module, file
+    for file, call in checkpoint.each(Call):
+        if name := _unusual_call(call):
+            yield "call", name, file
+        elif call.path.endswith(".subimport"):
+            module = str(dig(call.args, 0))
+            if not _is_at_hand(f"{module}."):
+                yield "import", module, file
 
 
 def _unusual_call(call: Call) -> str | None:
     func: Any = call.func
     if isinstance(func, Global):
-        path = func.path
         # An object with no arguments is only allocated, and then given its attributes.
         allocates = call.new and not call.args and not mapping(call.kwargs)
-        # `module.os.system` is `os.system`, reached through whatever imported it.
-        indirect = "." in func.name and func.name[:1].islower()
-        # A class of the user's is listed as an import. A function of theirs is really run.
-        users_class = not _is_at_hand(path) and func.name[:1].isupper()
-        ordinary = allocates or users_class or _DATA.fullmatch(path)
-        return path if indirect or not ordinary else None
+        return None if _is_ordinary(func.module, func.name, allocates) else func.path
     if isinstance(func, Call) and func.path.endswith(("._builtin_type", "._make_skeleton_class")):
         return None
     if isinstance(func, Call) and func.path.endswith(".getattr"):
         return f"the method {dig(func.args, 1)} of {name_of(dig(func.args, 0)) or 'an object'}"
     return None if call.new else name_of(func) or "a function that it builds"
+
+
+@lru_cache(maxsize=1024)
+def _is_ordinary(module: str, name: str, allocates: bool) -> bool:
+    path = f"{module}.{name}"
+    # `module.os.system` is `os.system`, reached through whatever imported it.
+    indirect = "." in name and name[:1].islower()
+    # A class of the user's is listed as an import. A function of theirs is really run.
+    users_class = not _is_at_hand(path) and name[:1].isupper()
+    return not indirect and (allocates or users_class or bool(_DATA.fullmatch(path)))
 
 
 def _is_at_hand(path: str) -> bool:

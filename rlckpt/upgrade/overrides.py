@@ -132,7 +132,7 @@ def _moved_to_cpu(node: Any) -> bool:
 
 def _parameter_groups(checkpoint: Checkpoint) -> Iterator[tuple[str, set[Any], dict[Any, Any]]]:
     """Each group of each torch optimizer, with its file and what that optimizer goes by."""
-    for file in checkpoint.nodes:
+    for file in checkpoint.documents:
         state = checkpoint[file]
         listed = dig(state, "_optimizer_variables")
         listed = listed if isinstance(listed, list) else []

@@ -10,7 +10,7 @@ from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.missing import missing_files
 from rlckpt.errors import RlckptError, UnsupportedError
-from rlckpt.findings import Finding, Kind
+from rlckpt.findings import Finding, Kind, merged
 from rlckpt.releases import Release, resolve
 from rlckpt.rules import Platform, Rule, Step, note
 from rlckpt.upgrade import closing, libraries, python
@@ -93,8 +93,8 @@ def plan(checkpoint: Checkpoint, options: Options, source: Source | None = None)
 def _cross(checkpoint: Checkpoint, span: Step, findings: list[Finding]) -> None:
     for before, after in hops(span.before, span.after):
         if not _stuck(findings):
-            found = run(migration_to(after), checkpoint, replace(span, before=before, after=after))
-            findings += [replace(finding, release=after.minor) for finding in found]
+            hop = Step(before, after, span.source, span.target, span.algorithm)
+            findings += run(migration_to(after), checkpoint, hop, after.minor)
 
 
 def _converts(checkpoint: Checkpoint, options: Options, target: Release) -> bool:
@@ -133,21 +133,21 @@ def _convert(
     return replace(whole, before=min(whole.before, form)), [conversion.finish]
 
 
-def run(rules: Iterable[Rule], checkpoint: Checkpoint, step: Step) -> list[Finding]:
-    """Apply rules in order. The same finding in many files becomes one."""
-    places: dict[Finding, dict[str, None]] = {}
+def run(
+    rules: Iterable[Rule], checkpoint: Checkpoint, step: Step, release: str | None = None
+) -> list[Finding]:
+    """Apply rules in order. `release` is the one that they are the changes of."""
+    found: list[Finding] = []
     for rule in rules:
         try:
-            found = rule.apply(checkpoint, step)
+            found += rule.apply(checkpoint, step)
         except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
             raise RlckptError(
                 f"{checkpoint.root} is not laid out as Ray {step.before.minor} saves it "
                 f"(at {rule.name}: {type(error).__name__}: {error})",
                 hint="if another release saved it, name that one with --from",
             ) from error
-        for finding in found:
-            places.setdefault(replace(finding, places=()), {}).update(dict.fromkeys(finding.places))
-    return [replace(finding, places=tuple(files)) for finding, files in places.items()]
+    return merged(found, release=release)
 
 
 def require_whole(checkpoint: Checkpoint) -> None:
@@ -165,4 +165,5 @@ def _stuck(findings: list[Finding]) -> bool:
 
 
 def _judged(finding: Finding, accepted: Collection[str]) -> Finding:
-    return replace(finding, accepted=finding.kind is Kind.LOSS and finding.name in accepted)
+    is_accepted = finding.kind is Kind.LOSS and finding.name in accepted
+    return replace(finding, accepted=True) if is_accepted else finding

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from functools import cache
 from importlib import import_module
 from itertools import pairwise
 from types import ModuleType
@@ -17,23 +17,26 @@ NEW_STACK_FORM = "2.40"
 """`--stack new` writes components as this release saves them."""
 
 
+@cache
 def migration_to(release: Release) -> Migration:
     """What a minor release changed since the one before."""
     migration: Migration = _module(release).MIGRATION
     return migration
 
 
+@cache
 def standing_rules(target: Release) -> list[Rule]:
     """Faults of Ray's that began with some release, and that its own checkpoints meet too."""
     releases = (release for release in map(resolve, _STANDING) if release <= target)
     return [rule for release in releases for rule in _module(release).STANDING]
 
 
-def hops(source: Release, target: Release) -> Iterator[tuple[Release, Release]]:
+@cache
+def hops(source: Release, target: Release) -> list[tuple[Release, Release]]:
     """Each pair of neighbouring minor releases on the way, with the given patches at the ends."""
     first, last = source.version.release[:2], target.version.release[:2]
     between = [each for each in minors() if first < each.version.release[:2] < last]
-    return pairwise([source, *between, target] if first < last else [])
+    return list(pairwise([source, *between, target] if first < last else []))
 
 
 def renames(source: Release, target: Release) -> dict[str, str]:

@@ -23,7 +23,7 @@ def code_to_trust(checkpoint: Checkpoint) -> list[str]:
 
     Functions that claim to be Ray's are listed too, since a pickle can claim anything.
     """
-    carried = stored_code(checkpoint.document(name).graph for name in checkpoint.nodes)
+    carried = stored_code(checkpoint.document(name).graph for name in checkpoint.documents)
     found = [f"{need.kind} {need.name}" for need in needs(checkpoint) if not need.registered]
     found += (f"import {name}" for name in _named_as_text(checkpoint))
     found += (f"{code.kind} {code.name} ({code.place})" for code in carried)
@@ -32,7 +32,7 @@ def code_to_trust(checkpoint: Checkpoint) -> list[str]:
 
 def _named_as_text(checkpoint: Checkpoint) -> Iterator[str]:
     values = [config.get(key) for config in checkpoint.configs for key in _IMPORTED_SETTINGS]
-    for name in checkpoint.nodes:
+    for name in checkpoint.documents:
         state = checkpoint[name]
         values += [dig(state, "algorithm_class"), dig(state, "policy_spec", "policy_class")]
         spec = dig(state, "module_spec_dict")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from packaging.version import Version
@@ -11,6 +11,7 @@ from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.documents import PickleFile
+from rlckpt.formats.graph import Call, Global
 from rlckpt.rules import (
     Platform,
     Rule,
@@ -24,6 +25,8 @@ from rlckpt.rules import (
     tidy,
 )
 from rlckpt.upgrade.libraries import arrays, generators, optimizers, spaces, versions
+
+_Uses = Iterable[tuple[str, Any]]
 
 
 def steps() -> list[Rule]:
@@ -41,14 +44,15 @@ def steps() -> list[Rule]:
 
 
 def _gym(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    if not _version(step.target, "gymnasium") or not _where(checkpoint, spaces.is_from_gym):
+    names_gym = _where(checkpoint.each(Global), spaces.is_from_gym)
+    if not (names_gym and _version(step.target, "gymnasium")):
         return
-    if files := _where(checkpoint, generators.leave_gym):
+    if files := _where(checkpoint.each(Call), generators.leave_gym):
         checkpoint.refresh(configs=False)
         yield change("gym's random generators become numpy's", *files)
-    if files := _where(checkpoint, spaces.move_to_gymnasium):
+    if files := _where(checkpoint.each(Global), spaces.move_to_gymnasium):
         yield change("gym's classes become gymnasium's", *files)
-    if files := _where(checkpoint, spaces.is_from_gym):
+    if files := _where(checkpoint.each(Global), spaces.is_from_gym):
         yield note(
             "loading it still imports gym",
             *files,
@@ -71,7 +75,8 @@ def _dict_order(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     before, after = (_version(each, "gymnasium") for each in (step.source, step.target))
     if not after or not after.major or (before and before.release[:2] == after.release[:2]):
         return
-    if not (files := _where(checkpoint, spaces.unsorted_keys)):
+    either_form = [*checkpoint.each(dict), *checkpoint.each(Call)]
+    if not (files := _where(either_form, spaces.unsorted_keys)):
         return
     # An Algorithm takes its spaces from the environment; a lone Policy rebuilds the stored ones.
     if checkpoint.kind == "policy" and after < Version("1.1"):
@@ -89,16 +94,16 @@ def _dict_order(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
 
 
 def _multi_binary(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    if files := _where(checkpoint, spaces.drop_binary_dtype):
+    if files := _where(checkpoint.each(dict), spaces.drop_binary_dtype):
         yield change("drop the dtype of a MultiBinary space", *files)
 
 
 def _optimizers(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     if not _moves(step):
         return
-    if files := _where(checkpoint, optimizers.plain_settings):
+    if files := _where(checkpoint.each(dict), optimizers.plain_settings):
         yield change("the optimizer's settings become plain numbers again", *files)
-    if files := _where(checkpoint, optimizers.float_steps):
+    if files := _where(checkpoint.each(dict), optimizers.float_steps):
         yield change("the optimizer counts its steps in a float", *files)
 
 
@@ -122,7 +127,7 @@ def _lstm_input(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
 
 
 def _packaging(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    if _moves(step) and (files := _where(checkpoint, versions.construct)):
+    if _moves(step) and (files := _where(checkpoint.each(Call), versions.construct)):
         yield tidy("store the format's version so that any packaging loads it", *files)
 
 
@@ -131,7 +136,7 @@ def _numpy(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     # numpy 2 loads all that numpy 1 wrote, so that alone is no reason to migrate.
     if not numpy or (numpy.major > step.source.numpy_major and not _moves(step)):
         return
-    if numpy.major == 1 and (files := _where(checkpoint, arrays.needs_numpy_2)):
+    if numpy.major == 1 and (files := _where(checkpoint.each(Global), arrays.needs_numpy_2)):
         yield blocker(
             "it holds a StringDType array, which numpy 1 does not have",
             *files,
@@ -139,24 +144,21 @@ def _numpy(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
         )
     # The arrays in a msgpack file have nodes too, but none of numpy's names is written for them.
     pickles = [name for name, held in checkpoint.files.items() if isinstance(held, PickleFile)]
-    edits = {
-        "store permuted arrays": arrays.transpose_explicitly,
-        "store aligned records": arrays.sign_flags,
-        "store random generators": generators.simplify,
-        "name arrays": arrays.rename,
+    calls = [use for use in checkpoint.each(Call) if use[1].path.startswith("numpy.")]
+    edits: dict[str, tuple[_Uses, Callable[..., object]]] = {
+        "store permuted arrays": (calls, arrays.transpose_explicitly),
+        "store aligned records": (calls, arrays.sign_flags),
+        "store random generators": (calls, generators.simplify),
+        "name arrays": (checkpoint.each(Global), arrays.rename),
     }
-    for what, edit in edits.items():
-        if files := [name for name in _where(checkpoint, edit, numpy) if name in pickles]:
+    for what, (uses, edit) in edits.items():
+        if files := [name for name in _where(uses, edit, numpy) if name in pickles]:
             yield tidy(f"{what} as numpy {step.target.libraries['numpy']} does", *files)
 
 
-def _where(checkpoint: Checkpoint, visit: Callable[..., object], *arguments: Any) -> list[str]:
+def _where(uses: _Uses, visit: Callable[..., object], *arguments: Any) -> list[str]:
     """Visit every node, and name the files in which some visit answered yes."""
-    return [
-        name
-        for name, nodes in checkpoint.nodes.items()
-        if sum(bool(visit(node, *arguments)) for node in nodes)
-    ]
+    return list(dict.fromkeys(file for file, node in uses if visit(node, *arguments)))
 
 
 def _moves(step: Step) -> bool:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from packaging.version import Version
 
 from rlckpt.formats.graph import Call, Global, dig
@@ -14,10 +12,8 @@ _FIRST_WITH_AXIS_ORDER = Version("2.3")
 _FLAGS = 7  # where a dtype's state holds them
 
 
-def rename(node: Any, numpy: Version) -> bool:
+def rename(node: Global, numpy: Version) -> bool:
     """Call a numpy name what `numpy` calls it."""
-    if not isinstance(node, Global):
-        return False
     before = node.path
     package = ".".join(node.module.split(".")[:2])
     if package in _CORE_PACKAGES.values():
@@ -27,11 +23,9 @@ def rename(node: Any, numpy: Version) -> bool:
     return node.path != before
 
 
-def transpose_explicitly(node: Any, numpy: Version) -> bool:
+def transpose_explicitly(node: Call, numpy: Version) -> bool:
     """Spell out the permuted axes that only a newer `_frombuffer` takes as an argument."""
-    if numpy >= _FIRST_WITH_AXIS_ORDER or not isinstance(node, Call):
-        return False
-    if not (node.path.startswith("numpy.") and node.func.name == "_frombuffer"):
+    if not node.path.endswith("._frombuffer") or numpy >= _FIRST_WITH_AXIS_ORDER:
         return False
     if dig(node.args, 3) != "K" or dig(node.args, 4) is None:
         return False
@@ -40,9 +34,9 @@ def transpose_explicitly(node: Any, numpy: Version) -> bool:
     return True
 
 
-def sign_flags(node: Any, numpy: Version) -> bool:
+def sign_flags(node: Call, numpy: Version) -> bool:
     """numpy 1 keeps a dtype's flags in a signed byte, which an aligned record overflows."""
-    if numpy.major > 1 or not isinstance(node, Call) or node.path != "numpy.dtype":
+    if node.path != "numpy.dtype" or numpy.major > 1:
         return False
     flags = dig(node.state, _FLAGS)
     if type(flags) is not int or flags < 128:
@@ -51,6 +45,6 @@ def sign_flags(node: Any, numpy: Version) -> bool:
     return True
 
 
-def needs_numpy_2(node: Any) -> bool:
+def needs_numpy_2(node: Global) -> bool:
     """Whether this makes a `StringDType`, for which numpy 1 has nothing."""
-    return isinstance(node, Global) and node.name == "_convert_to_stringdtype_kwargs"
+    return node.name == "_convert_to_stringdtype_kwargs"

@@ -6,8 +6,6 @@ argument, and 2.0 nests a bit generator object. Every numpy loads the first form
 
 from __future__ import annotations
 
-from typing import Any
-
 from packaging.version import Version
 
 from rlckpt.formats.graph import Call, Global, attributes, dig
@@ -19,9 +17,9 @@ _BIT_GENERATOR = f"{_MODULE}.__bit_generator_ctor"
 _GYM_GENERATOR = "gym.utils.seeding.RandomNumberGenerator._generator_ctor"
 
 
-def simplify(node: Any, numpy: Version) -> bool:
+def simplify(node: Call, numpy: Version) -> bool:
     """Put a generator that `numpy` cannot load into the first form, at the same draw."""
-    if not isinstance(node, Call) or node.path not in (_GENERATOR, _RANDOM_STATE, _BIT_GENERATOR):
+    if node.path not in (_GENERATOR, _RANDOM_STATE, _BIT_GENERATOR):
         return False
     kind = dig(node.args, 0)
     if isinstance(kind, str):
@@ -38,10 +36,8 @@ def simplify(node: Any, numpy: Version) -> bool:
     return True
 
 
-def leave_gym(node: Any) -> bool:
+def leave_gym(node: Call) -> bool:
     """Replace gym's kinds of generator by numpy's `Generator`, which gymnasium samples with."""
-    if not isinstance(node, Call):
-        return False
     if node.path == _GYM_GENERATOR:
         node.func, node.args = Global.of(_GENERATOR), node.args[:1]
         return True

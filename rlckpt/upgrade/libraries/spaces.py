@@ -31,20 +31,20 @@ _RETIRED_ENVIRONMENTS = {
 }
 
 
-def move_to_gymnasium(node: Any) -> bool:
-    if not isinstance(node, Global) or not node.module.startswith(_KEPT_PACKAGES):
+def move_to_gymnasium(node: Global) -> bool:
+    if not node.module.startswith(_KEPT_PACKAGES):
         return False
     node.module = "gymnasium" + node.module.removeprefix("gym")
     return True
 
 
-def is_from_gym(node: Any) -> bool:
-    return isinstance(node, Global) and node.module.partition(".")[0] == "gym"
+def is_from_gym(node: Global) -> bool:
+    return node.module.partition(".")[0] == "gym"
 
 
-def drop_binary_dtype(node: Any) -> bool:
+def drop_binary_dtype(node: dict[Any, Any]) -> bool:
     """Ray once serialized a `MultiBinary` with a dtype, which its constructor does not take."""
-    if not isinstance(node, dict) or node.get("space") != "multi-binary" or "dtype" not in node:
+    if node.get("space") != "multi-binary" or "dtype" not in node:
         return False
     del node["dtype"]
     return True

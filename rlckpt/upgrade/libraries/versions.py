@@ -11,9 +11,9 @@ from typing import Any
 from rlckpt.formats.graph import Call, Global, dig
 
 
-def construct(node: Any) -> bool:
+def construct(node: Call) -> bool:
     """Store a Version as `Version("1.1")`."""
-    if not isinstance(node, Call) or not node.path.endswith("packaging.version.Version"):
+    if not node.path.endswith("packaging.version.Version"):
         return False
     if (text := _text(node.state)) is None:
         return False

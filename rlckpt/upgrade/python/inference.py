@@ -48,6 +48,6 @@ def infer_python(checkpoint: Checkpoint, release: Release | None = None) -> Infe
 
 def _code_objects(checkpoint: Checkpoint) -> Iterator[Code]:
     for file in files_with_code(checkpoint):
-        for node in filter(is_code, checkpoint.nodes[file]):
+        for node in filter(is_code, checkpoint.index(file).calls):
             with suppress(UntranslatableError):
                 yield read_code(node)

@@ -13,7 +13,7 @@ from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.formats.by_value import StoredCode, StoredFunction, view
 from rlckpt.formats.bytecode.code import UntranslatableError
 from rlckpt.formats.code_objects import helper_name
-from rlckpt.formats.graph import substitute
+from rlckpt.formats.graph import Call, substitute
 from rlckpt.formats.values import show
 
 
@@ -24,23 +24,22 @@ def files_with_code(checkpoint: Checkpoint) -> list[str]:
         if helper_name(uses[0][1]) or path == "types.CodeType"
         for file, _ in uses
     }
-    return [file for file in checkpoint.nodes if file in holding]
+    return [file for file in checkpoint.documents if file in holding]
 
 
 def all_code(checkpoint: Checkpoint) -> Iterator[tuple[str, StoredCode]]:
     """Each function and class with its file, methods included."""
     for file in files_with_code(checkpoint):
-        yield from ((file, code) for code in map(view, checkpoint.nodes[file]) if code)
+        yield from ((file, code) for code in map(view, checkpoint.index(file).calls) if code)
 
 
 def keyed_code(checkpoint: Checkpoint) -> Iterator[tuple[str, dict[Any, Any], Any, StoredCode]]:
     """Each use of a function or class as the value of a key: the file, dict, key and code."""
     for file in files_with_code(checkpoint):
-        for node in checkpoint.nodes[file]:
-            if type(node) is dict:
-                for key, value in list(node.items()):
-                    if code := view(value):
-                        yield file, node, key, code
+        for node in checkpoint.index(file).dicts:
+            for key, value in list(node.items()):
+                if type(value) is Call and (code := view(value)):
+                    yield file, node, key, code
 
 
 def swap_code(checkpoint: Checkpoint, file: str, swap: Callable[[StoredCode], Any]) -> None:
