@@ -1,10 +1,14 @@
 """The inputs of the benchmarks, grown from checkpoints that real Ray wrote."""
 
+import logging
 import os
 import pickle
+from contextlib import contextmanager
 from pathlib import Path
 
+import boto3
 import numpy as np
+from moto.server import ThreadedMotoServer
 
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.locate import find_all
@@ -14,7 +18,7 @@ from rlckpt.formats.blob import Blob
 from rlckpt.formats.pickle_reader import read_pickle
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-SMALL = FIXTURES / "2.5.1/ppo-filter"
+SMALL = FIXTURES / "2.5.1/ppo-lstm"
 POLICY = "policies/default_policy/policy_state.pkl"
 
 
@@ -60,3 +64,30 @@ def replay_buffer(folder, steps):
     buffer = read_pickle(pickle.dumps({"_storage": stored}, 5), fold=["_storage"])
     checkpoint["algorithm_state.pkl"]["local_replay_buffer"] = buffer.value
     return _save(checkpoint, folder)
+
+
+@contextmanager
+def s3_server():
+    """moto's, on loopback. Gives the environment variables that point a client at it."""
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    try:
+        yield {
+            "AWS_ENDPOINT_URL": "http://{}:{}".format(*server.get_host_and_port()),
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_ACCESS_KEY_ID": "testing",
+            "AWS_SECRET_ACCESS_KEY": "testing",
+        }
+    finally:
+        server.stop()
+
+
+def upload(folder):
+    client = boto3.client("s3")
+    client.create_bucket(Bucket="store")
+    for file in filter(Path.is_file, folder.rglob("*")):
+        key = file.relative_to(folder.parent).as_posix()
+        client.put_object(Bucket="store", Key=key, Body=file.read_bytes())
+    return f"s3://store/{folder.name}"

@@ -20,11 +20,13 @@ BIN = Path(sys.executable).parent
 PROBE = Path(__file__).parents[1] / "rlckpt/verify/probe"
 UNPICKLE = "import pickle, sys; pickle.load(open(sys.argv[1] + '/algorithm_state.pkl', 'rb'))"
 CONVERT = """
-import sys, no_cluster
+import os, sys, no_cluster
+os.mkdir(sys.argv[2])
 no_cluster.disable_cluster()
 from ray.rllib.utils.checkpoints import convert_to_msgpack_checkpoint
 convert_to_msgpack_checkpoint(*sys.argv[1:])
 """
+DOWNLOAD = "import s3fs, sys; s3fs.S3FileSystem().get(*sys.argv[1:], recursive=True)"
 # A child inherits its parent's peak memory, so a small process starts each command and measures it.
 MEASURE = """
 import os, sys, time
@@ -85,13 +87,34 @@ def small(bench):
     bench.row("`rlckpt.inspect()`", api, "unpickling under Ray", unpickle)
     bench.row("`migrate`, 2.5 to 2.61", migrate, "`convert_to_msgpack_checkpoint`", convert)
     bench.row("`diff` with 2.61", rlckpt("diff", one, "2.61"), "unpickling under Ray", unpickle)
+    for ending in ("onnx", "safetensors"):
+        export = rlckpt("export", one, "-o", bench.out / f"policy.{ending}")
+        bench.row(f"`export` to .{ending}", export, "unpickling under Ray", unpickle)
 
 
-def stores(bench):
-    tenth, whole = (inputs.store(bench.scratch / str(count), count) for count in (100, 1000))
-    check = rlckpt("check", whole, "--to", "2.61")
-    bench.row("`check`, 1,000", check, "picklescan", [BIN / "picklescan", "-p", whole], 2)
-    bench.row("`check`, 1,000", check, "`check`, 100", rlckpt("check", tenth, "--to", "2.61"), 1)
+def store(bench):
+    folder = inputs.store(bench.scratch / "store", 1000)
+    check = rlckpt("check", folder, "--to", "2.61")
+    bench.row("`check`, 1,000", check, "picklescan", [BIN / "picklescan", "-p", folder], 2)
+
+
+def large_store(bench):
+    whole, tenth = (
+        rlckpt("check", inputs.store(bench.scratch / str(count), count), "--to", "2.61")
+        for count in (10_000, 1000)
+    )
+    bench.row("`check`, 10,000", whole, "a tenth of them", tenth, 1)
+
+
+def s3(bench):
+    with inputs.s3_server() as variables:
+        bench.environment |= variables
+        os.environ |= variables
+        url = inputs.upload(inputs.store(bench.scratch / "store", 50))
+        fetch = [sys.executable, "-c", DOWNLOAD, url, bench.out]
+        bench.row(
+            "`check`, 50 on S3", rlckpt("check", url, "--to", "2.61"), "downloading", fetch, 1
+        )
 
 
 def weights(bench):
@@ -101,6 +124,8 @@ def weights(bench):
     bench.row("`migrate`, 2 GB", migrate, "`cp -r` and `sync`", copy)
     tiny = rlckpt("inspect", inputs.SMALL)
     bench.row("`inspect`, 2 GB", rlckpt("inspect", large), "`inspect`, tiny", tiny)
+    export = rlckpt("export", large, "-o", bench.out / "weights.safetensors")
+    bench.row("`export`, 2 GB", export, "`cp -r` and `sync`", copy)
 
 
 def growth(bench):
@@ -120,9 +145,9 @@ def growth(bench):
 def main(
     groups: Annotated[list[str] | None, typer.Argument(help="Default: all.")] = None, runs: int = 5
 ):
-    """The groups are small, stores, weights and growth."""
+    """The groups are small, store, s3, weights, growth and large_store."""
     print("| Work | rlckpt | Peer | Its cost | Ratio |\n| --- | --- | --- | --- | --- |")
-    for group in (small, stores, weights, growth):
+    for group in (small, store, s3, weights, growth, large_store):
         if not groups or group.__name__ in groups:
             with tempfile.TemporaryDirectory() as scratch:
                 group(Bench(Path(scratch), runs))
