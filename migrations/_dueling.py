@@ -7,7 +7,7 @@ atoms, which the softmax ignores. Centring is linear, so the last layer can do i
 from __future__ import annotations
 
 from collections.abc import Iterator
-from statistics import fmean
+from math import fsum
 
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
@@ -31,7 +31,8 @@ def centre_advantages(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
                 array = weights[name]
                 # Each action has one run of numbers: its atoms' rows, or their biases.
                 numbers, run = array.flat(), array.size // array.shape[0] * atoms
-                means = [fmean(numbers[start::run]) for start in range(run)]
+                actions = array.size // run
+                means = [fsum(numbers[start::run]) / actions for start in range(run)]
                 centred = [number - means[index % run] for index, number in enumerate(numbers)]
                 mapping(module.stored_weights)[name] = make_array(centred, array.dtype, array.shape)
                 yield change("centre the advantages in the last layer's weights", module.file)

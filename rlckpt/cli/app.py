@@ -2,33 +2,38 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import os
 import sys
+from collections.abc import Iterable
+from importlib import import_module
 from typing import Annotated
 
 from typer import Exit, Option, Typer
 
 import rlckpt
-from rlckpt.cli.check import check
-from rlckpt.cli.diff import diff
-from rlckpt.cli.envs import envs
-from rlckpt.cli.export import export
-from rlckpt.cli.facts import facts
-from rlckpt.cli.inspect import inspect
-from rlckpt.cli.migrate import migrate
 from rlckpt.cli.output import line
-from rlckpt.cli.verify import verify
 
-app = Typer(
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for command in (inspect, diff, migrate, verify, check, export):
-    app.command()(command)
-app.add_typer(envs, name="envs")
-app.command(hidden=True)(facts)
+_COMMANDS = ("inspect", "diff", "migrate", "verify", "check", "export", "envs", "facts")
+"""Each is defined in the module of its name."""
+
+
+def _build(names: Iterable[str]) -> Typer:
+    app = Typer(
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_root)
+    for name in names:
+        command = getattr(import_module(f"rlckpt.cli.{name}"), name)
+        if isinstance(command, Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(hidden=name == "facts")(command)
+    return app
 
 
 def _print_version(asked: bool) -> None:
@@ -37,7 +42,6 @@ def _print_version(asked: bool) -> None:
         raise Exit
 
 
-@app.callback()
 def _root(
     version: Annotated[
         bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
@@ -50,8 +54,13 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    # A graph is many small objects that live to the end, so frequent collection only costs time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
-        app(prog_name="rlckpt")
+        # Typer prepares every command that it is given, whichever is run.
+        asked = [name for name in sys.argv[1:2] if name in _COMMANDS]
+        _build(asked or _COMMANDS)(prog_name="rlckpt")
     except Exception as error:
         if os.environ.get("RLCKPT_DEBUG"):
             raise
