@@ -53,6 +53,10 @@ def lfs_pointer(root):
     (root / POLICY).write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n")
 
 
+def windows_line_ends(root):
+    (root / POLICY).write_bytes((root / POLICY).read_bytes().replace(b"\n", b"\r\n"))
+
+
 def lose_policy(root):
     shutil.rmtree(root / "policies")
 
@@ -75,6 +79,12 @@ def link_outside(root):
     (root / POLICY).symlink_to(root.parent.parent / "elsewhere")
 
 
+def policy_outside(root):
+    shutil.copytree(root / "policies/default_policy", root.parent.parent / "elsewhere")
+    label = root / "rllib_checkpoint.json"
+    label.write_text(label.read_text().replace("default_policy", "../../../elsewhere"))
+
+
 def from_the_future(root):
     label = root / "rllib_checkpoint.json"
     label.write_text(label.read_text().replace("2.5.1", "2.99.0"))
@@ -86,12 +96,14 @@ def from_the_future(root):
         (cut, "policy_state.pkl: it is"),
         (empty, "policy_state.pkl: it is empty"),
         (lfs_pointer, "policy_state.pkl is a Git LFS pointer"),
+        (windows_line_ends, "policy_state.pkl: it is damaged"),
         (lose_policy, f"lacks {POLICY}"),
         (lose_state, "lacks algorithm_state.pkl"),
         (break_json, "rllib_checkpoint.json: it is damaged"),
         (lose_everything, "is not an RLlib checkpoint"),
         (shutil.rmtree, "does not exist"),
         (link_outside, "policy_state.pkl is a link"),
+        (policy_outside, "lacks policies/../../../elsewhere"),
         (from_the_future, "Ray 2.99.0"),
     ],
 )
@@ -149,6 +161,8 @@ def test_reading_runs_nothing_and_points_out_what_loading_would(copy_of, cli, tm
     assert "Loading it would call\n  ! io.open (in algorithm_state.pkl)" in shown.stdout
     for command in ("check", "migrate"):
         assert "loading it would call io.open" in cli(command, root, "--to", "2.9").stdout
+    for command in (["diff", "2.9"], ["inspect", "--code"], ["export", "-o", "policy.safetensors"]):
+        assert cli(command[0], root, *command[1:]).returncode == 0
     assert not (tmp_path / "planted").exists()
 
 

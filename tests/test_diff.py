@@ -93,6 +93,14 @@ def test_inspect_shows_values_in_force_and_no_stale_key(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("release", ["2.40", "2.61"])
+def test_of_a_model_config_only_what_was_chosen_is_shown(release):
+    agent = FIXTURES / f"{release}.0/ppo-filter-new"
+    for keys in ([each.key for each in rlckpt.inspect(agent).settings], by_key(agent, release)):
+        model = {key.removeprefix("model_config.") for key in keys if key.startswith("model_")}
+        assert model == {"fcnet_hiddens", "vf_share_layers"}
+
+
 def test_inspect_describes_the_founding_case(cli):
     shown = cli("inspect", FIXTURES / "2.5.1/sac-custom-model").stdout
     for words in ("Ray 2.5.1, Python 3.11", "SAC, torch, old API stack", "2 iterations"):

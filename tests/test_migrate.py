@@ -4,6 +4,8 @@ import errno
 import hashlib
 import json
 import os
+import pkgutil
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -13,9 +15,9 @@ from conftest import FIXTURES
 
 import rlckpt
 from rlckpt import RlckptError
+from rlckpt.checkpoint import staging
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.locate import find_all
-from rlckpt.checkpoint.staging import write_files
 from rlckpt.formats.graph import Call, Global, Persistent
 
 FOUNDING = "2.5.1/sac-custom-model"
@@ -31,7 +33,7 @@ def edited(fixture, folder, edit):
     checkpoint = Checkpoint.open(FIXTURES / fixture)
     edit(checkpoint)
     folder.mkdir()
-    write_files(checkpoint, folder)
+    staging.write_files(checkpoint, folder)
     return folder
 
 
@@ -179,6 +181,64 @@ def test_runs_at_once_all_succeed(copy_of, cli, tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["agent", "agent-ray2.9"]
 
 
+@pytest.mark.parametrize("moment", ["commands.migrate.plan", "checkpoint.staging.write_record"])
+def test_the_loser_of_two_runs_in_place_finds_the_job_done(copy_of, cli, monkeypatch, moment):
+    root = copy_of(FOUNDING)
+    step = pkgutil.resolve_name(f"rlckpt.{moment}")
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        result = step(*arguments)
+        assert cli("migrate", root, "--to", "2.61", "--in-place").returncode == 0
+        return result
+
+    monkeypatch.setattr(f"rlckpt.{moment}", overtaken)
+    assert rlckpt.migrate(root, to="2.61", in_place=True).outcome == "already fit"
+    assert sorted(os.listdir(root.parent)) == ["agent", "agent-backup-ray2.5.1"]
+    assert rlckpt.diff(root, FIXTURES / FOUNDING).policies[0].same_weights
+
+
+def test_a_checkpoint_that_is_saved_over_meanwhile_gives_no_mixture(copy_of, monkeypatch):
+    root, step = copy_of(FOUNDING), staging.write_files
+
+    def saved_over(*arguments):
+        os.utime(root / POLICY, ns=(0, (root / POLICY).stat().st_mtime_ns + 10**9))
+        return step(*arguments)
+
+    monkeypatch.setattr(staging, "write_files", saved_over)
+    with pytest.raises(RlckptError, match="changed while it was being read"):
+        rlckpt.migrate(root, to="2.9")
+    assert os.listdir(root.parent) == ["agent"]
+
+
+def without_privileges(*arguments):
+    """Permissions do not bind root, unless it gives that right up."""
+    bound = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0)
+    if bound and not (shutil.which("setpriv") and subprocess.call([*bound, "true"]) == 0):
+        pytest.skip("root cannot give up its rights here")
+    command = [*bound, sys.executable, "-m", "rlckpt", *map(str, arguments), "--to", "2.9"]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def test_a_read_only_source_is_migrated_elsewhere(copy_of, tmp_path):
+    root = copy_of(FOUNDING, "store/agent")
+    for path in (root.parent, *root.parent.rglob("*")):
+        path.chmod(path.stat().st_mode & 0o555)
+    for options in ([], ["--in-place"]):
+        refusal = without_privileges("migrate", root, *options).stderr
+        assert "Permission denied\nhint: the original is unharmed; choose another" in refusal
+    assert without_privileges("migrate", root, "-o", tmp_path / "out").returncode == 0
+    assert (os.listdir(root.parent), contents(root)) == (["agent"], contents(FIXTURES / FOUNDING))
+
+
+def test_a_folder_that_cannot_be_searched_does_not_stop_the_rest(copy_of, tmp_path):
+    store = copy_of("2.9.0/dqn", "store/agent").parent
+    (store / "lost+found").mkdir(0)
+    assert "1 ready, 1 unreadable" in without_privileges("check", store).stdout
+    assert without_privileges("check", store, "--exclude", "lost+found").returncode == 0
+    assert "1 migrated, 1 failed" in without_privileges("migrate", store, "--tree").stdout
+
+
 def test_set_reaches_every_copy_and_the_stored_optimizer(copy_of, cli):
     root = copy_of("2.5.1/dqn")
     asked = ("lr=0.125", "explore=false", "model.max_seq_len=7", "env_config.name=a b")
@@ -255,6 +315,32 @@ def test_a_checkpoints_text_stays_text_and_its_secrets_stay_masked(tmp_path, cli
     assert not any(text in shown for text in ("\x1b", "\nimport os", "  import os", "hunter2"))
     assert "hunter2" not in cli("inspect", root, "--json").stdout
     assert "hunter2" in cli("inspect", root, "--show-secrets").stdout
+
+
+def test_no_report_or_record_holds_a_secret(tmp_path, cli):
+    secrets = {"token": "hunter2", "db": "sql://me:hunter2@db", "run": ["--password", "hunter2"]}
+
+    def plant(checkpoint):
+        checkpoint.config.update(env="https://me:hunter2@envs/a", env_config=secrets)
+        checkpoint.config["logger_config"] = {"wandb": {**secrets}}  # a loss from Ray 2.55 on
+
+    root = edited(FOUNDING, tmp_path / "agent", plant)
+    shown = [
+        cli("inspect", root, "--to", "2.61", "--code", "--json").stdout,
+        cli("diff", root, "2.61", "--json").stdout,
+        cli("check", root, "--to=2.61", "--json", "--junit=j.xml", "--markdown=s.md").stdout,
+        cli("migrate", root, "--to=2.61", "--accept=logger_config", "-o", "out", "--json").stdout,
+        *((tmp_path / name).read_text() for name in ("j.xml", "s.md", "out/rlckpt_migration.json")),
+    ]
+    assert [("logger_config" in each, "hunter2" in each) for each in shown] == [(True, False)] * 7
+    assert Checkpoint.open(tmp_path / "out").config["env_config"] == secrets
+
+
+def test_routine_edits_do_not_bury_the_rest(cli):
+    arguments = ("migrate", FIXTURES / FOUNDING, "--to", "2.61", "--dry-run")
+    brief, whole = cli(*arguments).stdout, cli(*arguments, "-v").stdout
+    assert ("renames; --verbose" in brief, "keep the iteration count" in brief) == (True, True)
+    assert ("rename is_atari" in brief, "rename is_atari" in whole) == (False, True)
 
 
 def test_a_policys_folder_is_never_migrated_into_its_checkpoint(copy_of, tmp_path):

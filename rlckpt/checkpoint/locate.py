@@ -27,6 +27,8 @@ class Folder:
     folders: list[str]
     links: list[str]
     """Symbolic links to folders. They are not followed."""
+    refusal: str | None = None
+    """Why it could not be listed. It may hold checkpoints."""
 
     @property
     def is_checkpoint(self) -> bool:
@@ -54,7 +56,9 @@ class Folder:
 
 def search(top: Location) -> Iterator[Folder]:
     """Each folder at or below `top`, but for a checkpoint's own parts and rlckpt's leavings."""
-    for name, folders, files in _walk(top) if isinstance(top, Path) else _walk_remote(top):
+    refusals: list[OSError] = []
+    walk = _walk(top, refusals) if isinstance(top, Path) else _walk_remote(top)
+    for name, folders, files in walk:
         path, kind = top / name.rstrip("/"), kind_of(files)
         links = [each for each in folders if (path / each).is_symlink()]
         found = Folder(path, name, files, folders[:], links)
@@ -69,11 +73,19 @@ def search(top: Location) -> Iterator[Folder]:
         )
         if UPLOADING not in files:
             yield found
+    for error in refusals:
+        if (closed := Path(error.filename)) == top:
+            raise error
+        name = closed.relative_to(str(top)).as_posix() + "/"
+        yield Folder(closed, name, [], [], [], error.strerror)
 
 
 def unreachable(folders: list[Folder]) -> Iterator[tuple[Location, RlckptError]]:
     """The checkpoints that a search has seen signs of, but cannot give."""
     for folder in folders:
+        if folder.refusal:
+            cause = f"{folder.path} cannot be searched: {folder.refusal}"
+            yield folder.path, RlckptError(cause, hint="check its permissions, or exclude it")
         if folder.is_wreck:
             hint = "copy the whole folder again"
             yield folder.path, RlckptError(f"{folder.path} lacks its state file", hint)
@@ -133,7 +145,7 @@ def locate(path: PathLike) -> Location:
             f"{path} holds {len(found)} checkpoints",
             hint=f"name one, such as {shlex.quote(str(found[-1]))}",
         )
-    raise no_checkpoint(path)
+    raise next((error for _, error in unreachable(survey(path))), no_checkpoint(path))
 
 
 def holds_many(path: PathLike) -> bool:
@@ -165,11 +177,8 @@ def _is_checkpoint(folder: Path) -> bool:
     return kind_of(next(os.walk(folder), ("", [], []))[2]) is not None
 
 
-def _walk(top: Path) -> Iterator[tuple[str, list[str], list[str]]]:
-    def fail(error: OSError) -> None:
-        raise error  # a folder that cannot be listed may hold checkpoints
-
-    for parent, folders, files in os.walk(top, onerror=fail) if top.is_dir() else ():
+def _walk(top: Path, refusals: list[OSError]) -> Iterator[tuple[str, list[str], list[str]]]:
+    for parent, folders, files in os.walk(top, onerror=refusals.append) if top.is_dir() else ():
         name = Path(parent).relative_to(top).as_posix()
         yield "" if name == "." else name + "/", folders, files
 

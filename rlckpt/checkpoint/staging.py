@@ -5,14 +5,16 @@ from __future__ import annotations
 import hashlib
 import os
 import shutil
+import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO
 
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.layout import BACKUP, RECORD, UNFINISHED
+from rlckpt.checkpoint.storage import Location
 from rlckpt.errors import RlckptError
 from rlckpt.formats.blob import Blob
 
@@ -87,6 +89,24 @@ def publish(folder: Path, destination: Path) -> None:
     _finish(destination)
 
 
+@contextmanager
+def taking_turns(original: Location) -> Iterator[None]:
+    """Keep out of another run's swap of `original`, where the file system has locks."""
+    with ExitStack() as stack:
+        with suppress(ImportError, OSError):
+            import fcntl
+
+            if isinstance(original, Path):
+                stack.callback(os.close, parent := os.open(original.parent, os.O_RDONLY))
+                # A swap takes a moment. A longer lock is the user's own, as by `flock DIR rlckpt`.
+                for _ in range(300):
+                    with suppress(BlockingIOError):
+                        fcntl.flock(parent, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        break
+                    time.sleep(0.01)
+        yield
+
+
 def swap(folder: Path, original: Path, backup: Path) -> None:
     """Put a finished folder in the place of the original, which becomes the backup."""
     ready = _hidden(original, "ready")
@@ -113,11 +133,14 @@ def resume_swap(original: Path) -> None:
 
 
 def resume_swaps(top: Path) -> None:
-    """The same for a whole store, where the backup beside it tells what a swap was for."""
+    """The same at and below `top`, where the backup beside it tells what a swap was for."""
+    with taking_turns(top):
+        resume_swap(top)
     for parent, folders, _ in os.walk(top):
         if any(name.startswith(UNFINISHED) for name in folders):
-            for original in {BACKUP.sub("", name) for name in folders}:
-                resume_swap(Path(parent, original))
+            for original in {Path(parent, BACKUP.sub("", name)) for name in folders}:
+                with taking_turns(original):
+                    resume_swap(original)
 
 
 def _finish(destination: Path) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Sequence
 
-from rlckpt.cli.output import count, heading, line, paragraph
+from rlckpt.cli.output import heading, line, paragraph
 from rlckpt.findings import Finding, Kind
 
 _SECTIONS = {
@@ -16,23 +16,23 @@ _SECTIONS = {
     Kind.BLOCKER: ("Blockers", "x", "red"),
 }
 """The most serious come last, where the eye ends up."""
-_MOST_HOUSEKEEPING = 20
+_MOST_ROUTINE = 12
 
 
 def print_findings(findings: Sequence[Finding], verbose: bool = False) -> None:
     for kind, (title, mark, style) in _SECTIONS.items():
-        # One line stands for every copy of the config, and for all that share a reason.
-        groups: dict[tuple[str | None, str, str | None], list[Finding]] = {}
-        for finding in findings:
-            if finding.kind is kind:
-                groups.setdefault((finding.release, finding.why, finding.hint), []).append(finding)
-        if not groups:
+        if not (section := [finding for finding in findings if finding.kind is kind]):
             continue
         heading(title)
-        if kind is Kind.TIDY and len(groups) > _MOST_HOUSEKEEPING and not verbose:
-            edits = {each.summary for group in groups.values() for each in group}
-            paragraph("  ", f"{count(len(edits), 'edit')}; --verbose lists them", "dim")
-            continue
+        routine = {finding.summary for finding in section if _is_routine(finding)}
+        if len(routine) > _MOST_ROUTINE and not verbose:
+            what = "edits" if kind is Kind.TIDY else "renames"
+            paragraph((f"  {mark} ", style), f"{len(routine):,} {what}; --verbose lists them")
+            section = [finding for finding in section if finding.summary not in routine]
+        # One line stands for every copy of the config, and for all that share a reason.
+        groups: dict[tuple[str | None, str, str | None], list[Finding]] = {}
+        for finding in section:
+            groups.setdefault((finding.release, finding.why, finding.hint), []).append(finding)
         for (release, why, hint), group in groups.items():
             for summary in dict.fromkeys(map(_summary, group)):
                 paragraph((f"  {mark} ", style), summary)
@@ -44,6 +44,11 @@ def print_findings(findings: Sequence[Finding], verbose: bool = False) -> None:
     if names := dict.fromkeys(f.name for f in findings if f.kind is Kind.LOSS and f.blocks):
         line()
         line("To go on without these, add: ", *(f"--accept {shlex.quote(name)} " for name in names))
+
+
+def _is_routine(finding: Finding) -> bool:
+    """Across many releases there are enough of these to bury the rest."""
+    return finding.kind is Kind.TIDY or finding.summary.startswith(f"rename {finding.name} to ")
 
 
 def _summary(finding: Finding) -> str:

@@ -66,9 +66,9 @@ def migrate(
     """Write a copy of a checkpoint, or of a whole store, that another Ray loads."""
     values = {key: options.literal(text) for key, text in options.pairs("--set", settings).items()}
     from rlckpt.checkpoint.locate import holds_many
-    from rlckpt.commands.migrate import MigrateReport, prepare
+    from rlckpt.commands.migrate import MigrateReport
+    from rlckpt.commands.request import Request
 
-    prepare(path, output, in_place, dry_run, verify)
     with ExitStack() as stack:
         arguments: dict[str, Any] = {
             "to": to,
@@ -86,6 +86,7 @@ def migrate(
             "imports": imports or (),
             **(stack.enter_context(interaction(trust)) if verify else {}),
         }
+        Request(path, **arguments).resume()  # or a checkpoint cut off mid-swap would not count
         report: MigrateReport | TreeReport
         if tree or holds_many(path):
             advance = stack.enter_context(progress_bar("Migrating"))

@@ -45,9 +45,11 @@ def print_tree(report: TreeReport, dry_run: bool, verbose: bool) -> None:
     totals = {**outcomes, "failed": len(report.failures), "verified": proved}
     summary = ", ".join(f"{number:,} {what}" for what, number in totals.items() if number)
     line((summary, "bold green" if report.succeeded else "bold red"))
-    line(f"{'Dry run: would write' if dry_run else 'Output:'} {report.output}")
+    if done or report.other_files:
+        line(f"{'Dry run: would write' if dry_run else 'Output:'} {report.output}")
     if report.other_files:
-        line(f"{count(report.other_files, 'other file')} copied as found.")
+        copied = "would be copied" if dry_run else "copied"
+        line(f"{count(report.other_files, 'other file')} {copied} as found.")
     if report.has_tune_state:
         paragraph(
             ("note: ", "bold"),

@@ -10,7 +10,12 @@ from rlckpt.errors import RlckptError
 
 # Text and not a Path, which would turn s3:// into s3:/.
 CheckpointPath = Annotated[
-    str, Argument(help="A checkpoint, a file inside one, or a folder above.", show_default=False)
+    str,
+    Argument(
+        metavar="[PATH]",
+        help="A checkpoint, a file inside one, or a folder above. Default: here.",
+        show_default=False,
+    ),
 ]
 To = Annotated[
     str | None,

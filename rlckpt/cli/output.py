@@ -47,13 +47,17 @@ def line(*parts: Styled, stderr: bool = False) -> None:
         print(printable("".join(text for text, _ in styled)).rstrip(), file=stream)
 
 
-def paragraph(lead: Styled, text: str, style: str = "") -> None:
+def paragraph(lead: Styled, text: str, style: str = "", hang: int = 0) -> None:
     """`text` after `lead`, wrapped under itself in a terminal, and whole in a pipe."""
     indent = len(lead if isinstance(lead, str) else lead[0])
     width = max(console().width - indent, 20) if sys.stdout.isatty() else sys.maxsize
-    rows = textwrap.wrap(printable(text), width, break_on_hyphens=False, break_long_words=False)
-    for index, row in enumerate(rows or [""]):
-        line(" " * indent if index else lead, (row, style))
+    wrapper = textwrap.TextWrapper(
+        width, subsequent_indent=" " * hang, break_on_hyphens=False, break_long_words=False
+    )
+    for index, row in enumerate(wrapper.wrap(printable(text)) or [""]):
+        # A long dotted name moves left, so that the terminal need not break it.
+        margin = max(indent - max(0, len(row) - width), min(indent, 4))
+        line(" " * margin if index else lead, (row, style))
 
 
 def heading(text: str) -> None:
@@ -69,8 +73,8 @@ def table(rows: Iterable[tuple[str, str]], indent: int = 2) -> None:
         paragraph((f"{' ' * indent}{label:{width}}  ", "cyan"), value)
 
 
-def count(number: int, noun: str, plural: str | None = None) -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def print_json(report: Any) -> None:
@@ -118,8 +122,9 @@ def progress_bar(what: str) -> Iterator[Callable[[int, int], None]]:
         if done == total:
             bar.stop()
         elif time.monotonic() > shown + 0.1:
+            bar.update(task, completed=done, total=total)
             bar.start()
-            bar.update(task, completed=done, total=total, refresh=True)
+            bar.refresh()
             shown = time.monotonic()
 
     try:

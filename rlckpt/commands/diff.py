@@ -12,7 +12,15 @@ from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.missing import missing_files
 from rlckpt.checkpoint.storage import PathLike
 from rlckpt.commands.policy_diff import PolicyDifference, compare_policies
-from rlckpt.commands.settings import defaults_of, in_force, is_default, leaves, public, text
+from rlckpt.commands.settings import (
+    defaults_of,
+    fallbacks,
+    in_force,
+    is_default,
+    leaves,
+    public,
+    text,
+)
 from rlckpt.errors import RlckptError
 from rlckpt.formats import by_value
 from rlckpt.formats.graph import Global
@@ -132,6 +140,7 @@ def _differences(a: _Side, b: _Side) -> Iterator[Difference]:
     inapplicable |= {renamed.get(key, key) for key in inapplicable}
     # An empty dict is no difference from one that the other side has filled.
     parents = {name.rpartition(".")[0] for name in (*left, *right)}
+    declared = {*a.defaults, *b.defaults}
     for name in {**left, **right}:
         sides = [side[name] for side in (left, right) if name in side]
         kept = name in carried and name in latest and _alike(carried[name], latest[name].value)
@@ -140,7 +149,7 @@ def _differences(a: _Side, b: _Side) -> Iterator[Difference]:
         status: Status
         if len(sides) == 1:
             if not chosen and (
-                name in inapplicable or name in parents or sides[0].default is ABSENT
+                name in inapplicable or name in parents or sides[0].key not in declared
             ):
                 continue
             status = "removed" if name in left else "added"
@@ -168,7 +177,7 @@ def _differences(a: _Side, b: _Side) -> Iterator[Difference]:
 
 
 def _by_name(side: _Side, renamed: dict[str, str]) -> dict[str, _Leaf]:
-    defaults = side.defaults
+    defaults = fallbacks(facts_of(side.release, side.algorithm))
     found: dict[str, _Leaf] = {}
     for key, value in side.values.items():
         top, dot, nested = key.partition(".")

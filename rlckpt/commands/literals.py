@@ -54,7 +54,11 @@ class Literals:
         if isinstance(value, set | frozenset):
             return "{" + ", ".join(sorted(map(self.source, value))) + "}" if value else "set()"
         if isinstance(value, list | tuple):
-            items = ", ".join(map(self.source, value))
+            # On a command line, an option names the item that follows it.
+            options = (
+                each if type(each) is str and each[:2] == "--" else "" for each in ("", *value)
+            )
+            items = ", ".join(map(self.source, value, options))
             return (
                 f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
             )

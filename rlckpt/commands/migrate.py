@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from rlckpt.checkpoint import staging
 from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.locate import owner
-from rlckpt.checkpoint.storage import Location, PathLike, location
+from rlckpt.checkpoint.locate import locate, owner
+from rlckpt.checkpoint.staging import taking_turns
+from rlckpt.checkpoint.storage import Location, location
+from rlckpt.checkpoint.watch import Watch
 from rlckpt.commands.loading import loading_code
 from rlckpt.commands.output import Delivery, Outcome
-from rlckpt.errors import RlckptError
+from rlckpt.commands.parallel import UNREADABLE
+from rlckpt.commands.request import Request, takes
 from rlckpt.findings import Finding
 from rlckpt.rules import Platform
 from rlckpt.upgrade.plan import Options, plan
 
 if TYPE_CHECKING:
     from rlckpt.verify.report import VerifyReport
-    from rlckpt.verify.verifier import Trust, Verifier
+    from rlckpt.verify.verifier import Verifier
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,60 +48,59 @@ class MigrateReport:
         return not self.blocked and (self.proof is None or self.proof.passed)
 
 
-def migrate(
-    path: PathLike = ".",
-    *,
-    to: str | None = None,
-    output: PathLike | None = None,
-    python: str | None = None,
-    from_release: str | None = None,
-    settings: Mapping[str, Any] | None = None,
-    cpu: bool = False,
-    replace: Mapping[str, str] | None = None,
-    accept: Collection[str] = (),
-    stack: str | None = None,
-    in_place: bool = False,
-    dry_run: bool = False,
-    verify: bool = False,
-    imports: Iterable[str] = (),
-    trust: Trust = False,
-    progress: Callable[[str], None] = lambda message: None,
-) -> MigrateReport:
+@takes(Request)
+def migrate(request: Request) -> MigrateReport:
     """Write a copy of the checkpoint that Ray `to` loads. A blocked one is reported, not raised.
 
     `verify` then proves the output against the original; `imports`, `trust` and `progress` are as
     for `rlckpt.verify`.
     """
-    prepare(path, output, in_place, dry_run, verify)
-    options = Options(to, python, from_release, settings or {}, cpu, replace or {}, accept, stack)
-    destination = None if output is None else location(output)
-    report = migrate_one(Checkpoint.open(path), options, destination, in_place, dry_run)
-    if not verify:
+    request.resume()
+    output = None if request.output is None else location(request.output)
+    root = locate(request.path)
+    report = read_and_migrate(root, request.options, output, request.in_place, request.dry_run)
+    if not request.verify:
         return report
-    from rlckpt.verify.verifier import Verifier
-
-    with Verifier(imports=imports, trust=trust, progress=progress) as verifier:
-        return proved(report, verifier, from_release)
+    with request.verifier() as verifier:
+        return proved(report, verifier, request.from_release)
 
 
-def prepare(
-    path: PathLike, output: PathLike | None, in_place: bool, dry_run: bool, verify: bool
-) -> None:
-    if in_place and output is not None:
-        raise RlckptError("--in-place and --output contradict each other", hint="give one of them")
-    if dry_run and verify:
-        raise RlckptError("--dry-run writes nothing for --verify to load", hint="give one of them")
-    if in_place and not dry_run and isinstance(place := location(path), Path):
-        staging.resume_swap(place)
-        staging.resume_swaps(place)
+def read_and_migrate(
+    root: Location,
+    options: Options,
+    output: Location | None,
+    in_place: bool,
+    dry_run: bool,
+    without: tuple[str, ...] = (),
+) -> MigrateReport:
+    """If the checkpoint changes meanwhile, as when another run swaps it first, start once more."""
+
+    def attempt(watch: Watch) -> MigrateReport:
+        checkpoint = Checkpoint(root, without)
+        return migrate_one(checkpoint, options, output, in_place, dry_run, watch.confirm)
+
+    watch = Watch(root)
+    try:
+        return attempt(watch)
+    except UNREADABLE:
+        if not watch.changed:
+            raise
+    with taking_turns(root):
+        watch = Watch(root)
+    return attempt(watch)
 
 
 def migrate_one(
-    checkpoint: Checkpoint, options: Options, output: Location | None, in_place: bool, dry_run: bool
+    checkpoint: Checkpoint,
+    options: Options,
+    output: Location | None,
+    in_place: bool,
+    dry_run: bool,
+    confirm: Callable[[], None] = lambda: None,
 ) -> MigrateReport:
     planned, root, backup = plan(checkpoint, options), checkpoint.root, None
     facts = (root, planned.source.platform, planned.target, planned.findings)
-    delivery = Delivery(checkpoint, planned, options)
+    delivery = Delivery(checkpoint, planned, options, confirm)
     outcome: Outcome
     if planned.blocked:
         return MigrateReport("blocked", *facts)

@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
 
 from rlckpt.checkpoint import mirror
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.locate import Folder, no_checkpoint, survey, unreachable
-from rlckpt.checkpoint.storage import Location, PathLike, Remote, location
-from rlckpt.commands.migrate import MigrateReport, migrate_one, prepare, proved, sibling
+from rlckpt.checkpoint.locate import no_checkpoint, survey, unreachable
+from rlckpt.checkpoint.storage import Location, Remote, location
+from rlckpt.commands.migrate import MigrateReport, proved, read_and_migrate, sibling
 from rlckpt.commands.parallel import UNREADABLE, Progress, for_each
+from rlckpt.commands.request import Request, takes
 from rlckpt.errors import RlckptError
 from rlckpt.upgrade.plan import Options
 from rlckpt.upgrade.target import wanted_release
-
-if TYPE_CHECKING:
-    from rlckpt.verify.verifier import Trust
 
 _TUNE_STATE = ("experiment_state", "tuner.pkl", "trainable.pkl", "basic-variant-state")
 
@@ -50,30 +45,18 @@ class TreeReport:
         return not self.failures and all(each.succeeded for each in self.checkpoints)
 
 
-def migrate_tree(
-    path: PathLike = ".",
-    *,
-    to: str | None = None,
-    output: PathLike | None = None,
-    python: str | None = None,
-    from_release: str | None = None,
-    settings: Mapping[str, Any] | None = None,
-    cpu: bool = False,
-    replace: Mapping[str, str] | None = None,
-    accept: Collection[str] = (),
-    stack: str | None = None,
-    in_place: bool = False,
-    dry_run: bool = False,
-    verify: bool = False,
-    imports: Iterable[str] = (),
-    trust: Trust = False,
-    progress: Callable[[str], None] = lambda message: None,
-    advance: Progress = lambda done, total: None,
-) -> TreeReport:
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TreeRequest(Request):
+    advance: Progress = lambda done, total: None
+
+
+@takes(TreeRequest)
+def migrate_tree(request: TreeRequest) -> TreeReport:
     """As `migrate`, for all below `path`. One that fails is reported, and the rest go on."""
-    prepare(path, output, in_place, dry_run, verify)
-    options = Options(to, python, from_release, settings or {}, cpu, replace or {}, accept, stack)
-    release = wanted_release(to, python)
+    request.resume()
+    path, output = request.path, request.output
+    in_place, dry_run = request.in_place, request.dry_run
+    release = wanted_release(request.to, request.python)
     folders = survey(path)
     found = [folder for folder in folders if folder.is_checkpoint]
     if not found:
@@ -88,13 +71,13 @@ def migrate_tree(
     results: list[MigrateReport | Failure] = []
     failures = [Failure.of(*each) for each in unreachable(folders)]
     jobs = mirror.nesting(found)
-    work = partial(_one, options, None if in_place else out, dry_run)
-    advance(0, len(jobs))
+    work = partial(_one, request.options, None if in_place else out, dry_run)
+    request.advance(0, len(jobs))
     # A checkpoint that holds others must be in place before they can go into it.
     for _, level in groupby(jobs, key=lambda job: job.depth):
         for result in for_each(work, list(level), remote=Remote in (type(root), type(out))):
             results.append(result)
-            advance(len(results), len(jobs))
+            request.advance(len(results), len(jobs))
     copied = len(loose) if dry_run else 0
     for name in () if dry_run else loose:
         try:
@@ -103,8 +86,8 @@ def migrate_tree(
             failures.append(Failure.of(root / name, error))
     if mirrored and not dry_run:
         mirror.finish(out, folders)
-    if verify:
-        results = _prove(results, imports, trust, progress, from_release)
+    if request.verify:
+        results = _prove(results, request)
     return TreeReport(
         root,
         out,
@@ -118,31 +101,22 @@ def migrate_tree(
 def _one(
     options: Options, out: Location | None, dry_run: bool, job: mirror.Nested
 ) -> MigrateReport | Failure:
-    folder: Folder = job.folder
+    root, output = job.folder.path, out and out / job.folder.name.rstrip("/")
     try:
         # In place, the whole folder is swapped, so what it holds has to go along.
-        checkpoint = Checkpoint(folder.path, job.inner if out else ())
-        return migrate_one(
-            checkpoint, options, out and out / folder.name.rstrip("/"), not out, dry_run
-        )
+        return read_and_migrate(root, options, output, not out, dry_run, job.inner if out else ())
     except UNREADABLE as error:
-        return Failure.of(folder.path, error)
+        return Failure.of(root, error)
 
 
 def _prove(
-    results: list[MigrateReport | Failure],
-    imports: Iterable[str],
-    trust: Trust,
-    progress: Callable[[str], None],
-    from_release: str | None,
+    results: list[MigrateReport | Failure], request: Request
 ) -> list[MigrateReport | Failure]:
-    from rlckpt.verify.verifier import Verifier
-
-    def prove(result: MigrateReport | Failure) -> MigrateReport | Failure:
+    def prove(report: MigrateReport) -> MigrateReport | Failure:
         try:
-            return result if isinstance(result, Failure) else proved(result, verifier, from_release)
+            return proved(report, verifier, request.from_release)
         except UNREADABLE as error:
-            return Failure.of(result.path, error)
+            return Failure.of(report.path, error)
 
-    with Verifier(imports=imports, trust=trust, progress=progress) as verifier:
-        return [prove(result) for result in results]
+    with request.verifier() as verifier:
+        return [each if isinstance(each, Failure) else prove(each) for each in results]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import json
 import os
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from itertools import chain
@@ -35,6 +37,8 @@ class Delivery:
     checkpoint: Checkpoint
     planned: Plan
     options: Options
+    confirm: Callable[[], None]
+    """Raises if the source is no longer what was read."""
 
     def to(self, destination: Location, dry_run: bool) -> Outcome:
         """Write it there, unless this very migration is there already."""
@@ -84,18 +88,23 @@ class Delivery:
                 if isinstance(destination, Remote):
                     (folder := Path(scratch, "output")).mkdir()
                     names = self._fill(folder)
+                    self.confirm()
                     upload(folder, names, destination, self._marker())
                     return
                 with staging.staging(destination) as folder:
                     self._fill(folder)
                     if backup:
-                        staging.swap(folder, destination, backup)
+                        with staging.taking_turns(destination):
+                            self.confirm()
+                            staging.swap(folder, destination, backup)
                     else:
+                        self.confirm()
                         staging.publish(folder, destination)
         except OSError as error:
+            room = "make room, or " * (error.errno in (errno.ENOSPC, errno.EDQUOT))
             raise RlckptError(
                 f"cannot write {destination}: {error.strerror or error}",
-                hint="the original is unharmed; make room, or choose another place with -o",
+                hint=f"the original is unharmed; {room}choose another place with -o",
             ) from error
         finally:
             for file in self._remote_files():

@@ -25,9 +25,7 @@ def compare_policies(first: list[Policy], second: list[Policy]) -> list[PolicyDi
     return [
         _compare(left[name], right[name])
         if name in left and name in right
-        else PolicyDifference(
-            name, False, False, f"only in the {'first' if name in left else 'second'}"
-        )
+        else PolicyDifference(name, False, False, f"only in {'A' if name in left else 'B'}")
         for name in {**left, **right}
     ]
 

@@ -25,6 +25,13 @@ _BOOKKEEPING = frozenset(
 _OLD_STACK_ONLY = ("exploration_config", "preprocessor_pref", "observation_filter")
 _PER_LEARNER = ("_train_batch_size_per_learner", "train_batch_size_per_learner")
 _DEPTH = 3
+_NEW_STACK_MODEL = {
+    "fcnet_use_layernorm": False,
+    "head_fcnet_use_layernorm": False,
+    "fusionnet_hiddens": [256, 256],
+    "fusionnet_activation": "tanh",
+}
+"""The fields of DefaultModelConfig that have no twin in `model`."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,15 @@ def defaults_of(facts: Algorithm) -> dict[str, Any]:
         for key, value in facts.defaults.items()
         if key not in _BOOKKEEPING and not same(value, DEPRECATED)
     }
+
+
+def fallbacks(facts: Algorithm) -> dict[str, Any]:
+    """Each leaf's value if it is left out. The new stack's model config defaults to a bare {}."""
+    defaults = defaults_of(facts)
+    model = {**mapping(defaults.get("model")), **_NEW_STACK_MODEL}
+    model |= {key.replace("post_fcnet", "head_fcnet"): value for key, value in model.items()}
+    model.pop("vf_share_layers", None)  # some algorithms fill in another value than `model` has
+    return leaves({"_model_config": model, "_model_config_dict": model}) | leaves(defaults)
 
 
 def in_force(checkpoint: Checkpoint, release: Release, algorithm: str | None) -> dict[str, Any]:
@@ -86,7 +102,7 @@ def changed_settings(
     values = in_force(checkpoint, release, algorithm)
     for shown_elsewhere in ("policies", "observation_space", "action_space"):
         values.pop(shown_elsewhere, None)
-    defaults = leaves(defaults_of(facts_of(release, algorithm)))
+    defaults = fallbacks(facts_of(release, algorithm))
     return [
         Setting(
             public(key),

@@ -1,0 +1,40 @@
+"""Notice that a checkpoint was saved again, or swapped by another migration, while it was read."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from rlckpt.checkpoint.layout import SINGLE_FILE, STATE_ENDINGS
+from rlckpt.checkpoint.storage import Location
+from rlckpt.errors import RlckptError
+
+
+class Watch:
+    """Payloads are copied from where the reader saw them, which in another file is anywhere."""
+
+    def __init__(self, root: Location) -> None:
+        self._root, self._stamps = root, _stamps(root)
+
+    @property
+    def changed(self) -> bool:
+        return _stamps(self._root) != self._stamps
+
+    def confirm(self) -> None:
+        if self.changed:
+            raise RlckptError(
+                f"{self._root} changed while it was being read",
+                hint="wait until nothing saves to it, or migrate a copy",
+            )
+
+
+def _stamps(root: Location) -> dict[str, tuple[int, int, int]]:
+    stamps = {}
+    for parent, _, names in os.walk(root) if isinstance(root, Path) else ():
+        for name in names:
+            if name.endswith(STATE_ENDINGS) or SINGLE_FILE.fullmatch(name):
+                with suppress(OSError):
+                    status = os.lstat(file := os.path.join(parent, name))
+                    stamps[file] = status.st_ino, status.st_size, status.st_mtime_ns
+    return stamps

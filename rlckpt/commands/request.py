@@ -1,0 +1,82 @@
+"""The arguments that `migrate` and `migrate_tree` share."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+from rlckpt.checkpoint import staging
+from rlckpt.checkpoint.storage import PathLike, location
+from rlckpt.errors import RlckptError
+from rlckpt.upgrade.plan import Options
+
+if TYPE_CHECKING:
+    from rlckpt.verify.verifier import Trust, Verifier
+
+_Fields = ParamSpec("_Fields")
+_Asked = TypeVar("_Asked")
+_Report = TypeVar("_Report")
+
+
+@dataclass(frozen=True)
+class Request:
+    path: PathLike = "."
+    _: KW_ONLY
+    to: str | None = None
+    output: PathLike | None = None
+    python: str | None = None
+    from_release: str | None = None
+    settings: Mapping[str, Any] | None = None
+    cpu: bool = False
+    replace: Mapping[str, str] | None = None
+    accept: Collection[str] = ()
+    stack: str | None = None
+    in_place: bool = False
+    dry_run: bool = False
+    verify: bool = False
+    imports: Iterable[str] = ()
+    trust: Trust = False
+    progress: Callable[[str], None] = lambda message: None
+
+    def __post_init__(self) -> None:
+        if self.in_place and self.output is not None:
+            raise RlckptError("--in-place and --output contradict each other", "give one of them")
+        if self.dry_run and self.verify:
+            raise RlckptError("--dry-run writes nothing for --verify to load", "give one of them")
+
+    @property
+    def options(self) -> Options:
+        """The part that the plan depends on."""
+        changes = (self.settings or {}, self.cpu, self.replace or {}, self.accept, self.stack)
+        return Options(self.to, self.python, self.from_release, *changes)
+
+    def verifier(self) -> Verifier:
+        from rlckpt.verify.verifier import Verifier
+
+        return Verifier(imports=self.imports, trust=self.trust, progress=self.progress)
+
+    def resume(self) -> None:
+        """Finish what an interrupted `--in-place` left, before anything is looked for."""
+        if self.in_place and not self.dry_run and isinstance(top := location(self.path), Path):
+            staging.resume_swaps(top)
+
+
+def takes(
+    request: Callable[_Fields, _Asked],
+) -> Callable[[Callable[[_Asked], _Report]], Callable[_Fields, _Report]]:
+    """Let a function of a request be called with its fields, for type checkers and `help` too."""
+
+    def decorate(job: Callable[[_Asked], _Report]) -> Callable[_Fields, _Report]:
+        @wraps(job)
+        def call(*args: _Fields.args, **kwargs: _Fields.kwargs) -> _Report:
+            return job(request(*args, **kwargs))
+
+        result = job.__annotations__["return"]
+        vars(call)["__signature__"] = inspect.signature(request).replace(return_annotation=result)
+        return call
+
+    return decorate
