@@ -14,7 +14,11 @@ from rlckpt import RlckptError
 from rlckpt.checkpoint import agent, staging
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.formats.arrays import make_array
+from rlckpt.formats.npy import encode_array
+from rlckpt.networks.model_v2 import Blueprint
+from rlckpt.networks.weights import to_array
 
+POLICY_STATE = "policies/default_policy/policy_state.pkl"
 REFUSED = {
     "2.5.1/sac-custom-model": "custom_model='gated'",
     "2.0.0/ppo-mixed": "saved without the weights",
@@ -121,6 +125,26 @@ def spoil_connectors(state):
     state["connector_configs"]["agent"][1].append(7)
 
 
+def set_box(state, role, low, high):
+    bounds = {"low": np.float32(low), "high": np.float32(high)}
+    stored = {key: encode_array(to_array(bound)) for key, bound in bounds.items()}
+    state["policy_spec"][role]["space"].update(stored, shape=np.shape(low))
+
+
+def play_from_ram(state):
+    state["policy_spec"]["config"]["env"] = "ALE/Pong-ram-v5"
+    set_box(state, "observation_space", [0] * 128, [255] * 128)
+
+
+def clip_from_below(checkpoint):
+    """Ray's default, `normalize_actions`, beside `clip_actions` and a Box with one bound."""
+    for config in checkpoint.configs:
+        config["normalize_actions"] = True
+    state = checkpoint[POLICY_STATE]
+    state["connector_configs"]["action"][1].insert(1, ("NormalizeActionsConnector", None))
+    set_box(state, "action_space", [5], [np.inf])
+
+
 def rename_activation(state):
     state["policy_spec"]["config"]["model"]["fcnet_activation"] = "Mish"
 
@@ -133,13 +157,26 @@ def rename_activation(state):
         (add_connector, "connector 'Mine'"),
         (spoil_connectors, "policy_state.pkl is not laid out"),
         (rename_activation, "activation 'Mish'"),
+        (play_from_ram, "Atari preprocessor"),
     ],
 )
 def test_nothing_is_skipped_in_silence(edit, reason, tmp_path):
-    file = "policies/default_policy/policy_state.pkl"
-    folder = edited("2.5.1/ppo-filter", tmp_path / "agent", lambda each: edit(each[file]))
+    folder = edited("2.5.1/ppo-filter", tmp_path / "agent", lambda each: edit(each[POLICY_STATE]))
     with pytest.raises(RlckptError, match=reason):
         rlckpt.export(folder, tmp_path / "policy.onnx")
+
+
+def test_connectors_clip_what_they_cannot_unsquash(tmp_path):
+    folder = edited("networks/2.5.1/ppo-free-std", tmp_path / "agent", clip_from_below)
+    session = onnxruntime.InferenceSession(rlckpt.export(folder, tmp_path / "policy.onnx").output)
+    assert session.run(["action"], {"obs": np.zeros((1, 3), "float32")})[0].item() == 5
+
+
+@pytest.mark.parametrize(("minor", "function"), [((2, 3), "relu"), ((2, 4), "tanh")])
+def test_sac_heeds_the_model_config_only_from_ray_2_4(minor, function):
+    config = {"model": {"conv_activation": "tanh"}, "policy_model_config": {"fcnet_hiddens": [8]}}
+    model = Blueprint("SAC", config, [], [], True, minor).model("policy_model_config")
+    assert (model["conv_activation"], model["fcnet_hiddens"]) == (function, [8])
 
 
 @pytest.mark.parametrize("fixture", ["2.5.1/sac-custom-model", "2.40.0/sac-new"])

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from conftest import FIXTURES
-from test_export import answers_file, edited, episodes
+from test_export import POLICY_STATE, answers_file, clip_from_below, edited, episodes
 
 import rlckpt
 from rlckpt import RlckptError
@@ -14,7 +14,6 @@ from rlckpt.formats.arrays import as_array, scalar
 from rlckpt.formats.graph import dig
 from rlckpt.networks.weights import to_numpy
 
-POLICY_STATE = "policies/default_policy/policy_state.pkl"
 OTHERS = "networks/2.5.1"
 
 
@@ -50,6 +49,7 @@ def assert_acts_as_saved(converted, fixture, tmp_path):
         ),
         *(f"{OTHERS}/{name}" for name in ("sac", "sac-discrete", "dqn-plain", "dqn-tf")),
         *(f"{OTHERS}/ppo-{name}" for name in ("free-std", "head-apart", "image-lstm", "tuple")),
+        *(f"{OTHERS}/ppo-{name}" for name in ("lstm-previous", "no-connectors")),
         *(
             f"{OTHERS}/ppo-{name}"
             for name in ("tf-graph", "lstm-tf", "image-tf", "multi-agent-filter")
@@ -105,7 +105,6 @@ def test_tensorflows_moments_follow_their_weights(tmp_path):
         ("2.5.1/sac-custom-model", "custom_model='gated'"),
         ("2.5.1/bc", "input reader of your own"),
         ("2.2.0/ppo-mixed", "a branch for each part"),
-        (f"{OTHERS}/ppo-lstm-previous", "previous action or reward"),
         (f"{OTHERS}/dqn-atoms", "a value for each atom"),
     ],
 )
@@ -123,6 +122,37 @@ def test_a_setting_that_only_the_old_stack_heeds_is_a_loss(tmp_path):
     folder = edited("2.5.1/ppo-filter", tmp_path / "agent", clip_rewards)
     assert [name for name, _ in obstacles(convert(folder, tmp_path))] == ["clip_rewards"]
     assert not convert(folder, tmp_path, accept=["clip_rewards"]).blocked
+
+
+def test_clipping_that_the_new_stack_skips_is_a_loss(tmp_path):
+    folder = edited(f"{OTHERS}/ppo-free-std", tmp_path / "agent", clip_from_below)
+    assert [name for name, _ in obstacles(convert(folder, tmp_path))] == ["clip_actions"]
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "reason"),
+    [
+        ("normalize_actions", False, "scout has a normalize_actions of its own"),
+        ("clip_rewards", True, "clip_rewards=True can no longer be honoured"),
+    ],
+)
+def test_the_settings_of_one_policy_are_not_overlooked(key, value, reason, tmp_path):
+    def override(checkpoint):
+        checkpoint["policies/scout/policy_state.pkl"]["policy_spec"]["config"][key] = value
+
+    folder = edited("2.5.1/ppo-multi-agent", tmp_path / "agent", override)
+    ((_, summary),) = obstacles(convert(folder, tmp_path))
+    assert reason in summary
+
+
+def test_an_lstm_that_took_clipped_rewards_is_blocked(tmp_path):
+    def clip_rewards(checkpoint):
+        connectors = checkpoint[POLICY_STATE]["connector_configs"]["agent"][1]
+        connectors.insert(0, ("ClipRewardAgentConnector", {"sign": True, "limit": None}))
+
+    folder = edited(f"{OTHERS}/ppo-lstm-previous", tmp_path / "agent", clip_rewards)
+    ((_, summary),) = obstacles(convert(folder, tmp_path))
+    assert "clipped rewards" in summary
 
 
 def test_a_lone_policy_takes_its_filter_into_its_first_layer(copy_of, tmp_path):
@@ -152,6 +182,7 @@ def verifier():
         ("2.5.1/ppo-hybrid", "2.61"),
         ("2.5.1/dqn", "2.61"),
         (f"{OTHERS}/sac", "2.61"),
+        (f"{OTHERS}/ppo-lstm-previous", "2.61"),
         (f"{OTHERS}/ppo-multi-agent-filter", "2.61"),
         ("2.61.0/ppo-filter", "2.61"),
         ("2.5.1/ppo-filter", "2.40"),

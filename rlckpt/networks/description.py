@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import NDArray
 
 Numbers = NDArray[Any]
@@ -38,6 +39,11 @@ class Part:
     def width(self) -> int:
         """Once it is flattened, with one-hot vectors for discrete elements."""
         return sum(self.counts) or self.size
+
+    @property
+    def finite_bounds(self) -> Numbers:
+        """Whether each low and each high is finite."""
+        return np.isfinite(self.bounds or ())
 
 
 @dataclass(frozen=True)
@@ -96,6 +102,11 @@ class Lstm:
     def size(self) -> int:
         return len(self.tensors[1]) // 4
 
+    @property
+    def previous_width(self) -> int:
+        """How many of its inputs come from the previous step."""
+        return self.action_width + self.takes_reward
+
 
 @dataclass(frozen=True)
 class Parallel:
@@ -124,6 +135,10 @@ class Network:
     """Of distributional Q-values: the lowest, the highest, and how many atoms."""
     critics: list[list[Layer]] = field(default_factory=list)
 
+    @property
+    def lstm(self) -> Lstm | None:
+        return next((layer for layer in self.trunk if isinstance(layer, Lstm)), None)
+
 
 @dataclass(frozen=True)
 class Actor:
@@ -134,7 +149,9 @@ class Actor:
     filter: Filter | None
     network: Network
     action: list[Part]
-    rescale: Literal["unsquash", "clip"] | None
+    unsquashes: bool
+    """Only a part that is bounded on all sides."""
+    clips: bool
     reward_clip: float | bool = False
     """For an LSTM that takes the reward: a limit, or True for its sign alone."""
     notes: list[str] = field(default_factory=list)
@@ -158,9 +175,9 @@ def output_shape(layers: list[Layer], shape: Shape) -> Shape:
                 fits = len(shape) == 3 and weight.shape[:2] == (bias.size, shape[-1])
                 sides = zip(shape, layer.padding(shape), weight.shape[2:], strides, strict=False)
                 shape = (*((n + pad - k) // step + 1 for n, pad, k, step in sides), bias.size)
-            case Lstm(tensors, action_width, takes_reward):
+            case Lstm(tensors):
                 gates, shape = 4 * layer.size, (layer.size,)
-                wanted = [(gates, width + action_width + takes_reward), (gates, layer.size)]
+                wanted = [(gates, width + layer.previous_width), (gates, layer.size)]
                 fits = [each.shape for each in tensors] == [*wanted, (gates,), (gates,)]
             case Parallel(branches):
                 ends = (output_shape(each, input_shape([part], each)) for part, each in branches)

@@ -19,6 +19,15 @@ CRITICS = ("q_net.", "twin_q_net.")
 _OWN_CODE = ("custom_model", "custom_action_dist", "custom_preprocessor")
 _OTHER_MODELS = ("use_attention", "_use_default_native_models")
 _GROUPED = re.compile(r"\b(cnn|one_hot|flatten)s?\.(?=\d)")
+# Until then it amended Ray's defaults, whatever `model` said.
+_SAC_AMENDS_MODEL = (2, 4)
+_MODEL_DEFAULTS = {
+    "fcnet_hiddens": [256, 256],
+    "fcnet_activation": "tanh",
+    "conv_activation": "relu",
+    "post_fcnet_activation": "relu",
+    "vf_share_layers": True,
+}
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,8 @@ class Blueprint:
     """In the order of their keys."""
     action: list[Part]
     torch: bool
+    minor: tuple[int, ...]
+    """Of the release that built it."""
 
     def model(self, amended_by: str = "") -> dict[str, Any]:
         """The model config. SAC amends it for its actor, and for its critics."""
@@ -42,7 +53,8 @@ class Blueprint:
             for value in (model.get(key) for model in models):
                 if value and value != DEPRECATED:
                     raise UnrecognisedError(f"has {key}={name_of(value) or show(value, 60)}")
-        return models[0] | models[1]
+        ignores_model = amended_by and self.minor < _SAC_AMENDS_MODEL
+        return (_MODEL_DEFAULTS if ignores_model else models[0]) | models[1]
 
     @property
     def is_image(self) -> bool:
@@ -68,9 +80,7 @@ def _actor_critic(weights: Weights, blueprint: Blueprint) -> Network:
         return _stock(weights, "", model, blueprint)
     value_head = weights.dense("_value_branch.", None)
     below = _stock(weights, "", model, blueprint)
-    action_width = sum(part.width for part in blueprint.action)
-    action_width *= bool(model.get("lstm_use_prev_action"))
-    lstm = weights.lstm("lstm.", action_width, bool(model.get("lstm_use_prev_reward")))
+    lstm = weights.lstm("lstm.", model, blueprint.action)
     head = weights.dense("_logits_branch.", None)
     return Network("policy", [*below.trunk, *below.head, lstm], head, None, value_head)
 

@@ -18,9 +18,10 @@ from rlckpt.networks.description import (
     Numbers,
     Part,
     UnrecognisedError,
+    input_shape,
     output_shape,
 )
-from rlckpt.networks.rl_module import DEFAULT_LOG_STD_LIMIT, LOG_STD_LIMIT
+from rlckpt.networks.rl_module import DEFAULT_LOG_STD_LIMIT, LOG_STD_LIMIT, OBSERVATION_SHAPE
 from rlckpt.networks.weights import LSTM_TENSORS
 
 CRITICS = ("qf", "qf_twin")
@@ -89,7 +90,8 @@ class Module:
         if "fcnet_hiddens" not in self.model or network.log_std is not None:
             raise UnrecognisedError("is a SAC actor with convolutions or free_log_std")
         self._head("pi", network.head)
-        if all(_outline(each[:-1]) == _outline(network.trunk) for each in network.critics):
+        dense = all(isinstance(layer, Dense) for each in network.critics for layer in each)
+        if dense and all(_outline(c[:-1]) == _outline(network.trunk) for c in network.critics):
             for name, critic in zip(CRITICS, network.critics, strict=False):
                 self._encoder(f"{name}_encoder", critic[:-1])
                 self._head(name, critic[-1:])
@@ -108,16 +110,16 @@ class Module:
         elif layers and len(convs := [c for c in layers if isinstance(c, Conv)]) == len(layers):
             self._convolutions(f"{name}.net.0.cnn", convs)
         elif layers and isinstance(first := layers[0], Dense):
-            # A critic takes the action after the observation.
-            order = key_order(self._observation)
-            order = np.r_[order, order.size : first.weight.shape[1]]
+            weight = _reordered(first.weight, key_order(self._observation))
             self._hidden("fcnet", layers)
-            self._dense(name, [replace(first, weight=first.weight[:, order]), *layers[1:]])
+            self._dense(name, [replace(first, weight=weight), *layers[1:]])
             self.input_layers.append(f"{name}.net.mlp.0")
         else:
             raise UnrecognisedError("has no hidden layer, or a branch for each part of its input")
 
     def _convolutions(self, name: str, layers: list[Conv]) -> None:
+        if self._observation[0].path:
+            raise UnrecognisedError("has its image inside a Dict or Tuple")
         filters, index = [], -1
         for layer in layers:
             channels, _, *kernel = layer.weight.shape
@@ -130,13 +132,15 @@ class Module:
         self._set(conv_filters=filters, conv_activation=layers[0].activation)
 
     def _lstm(self, name: str, layer: Lstm, below: list[Layer]) -> None:
-        if layer.action_width or layer.takes_reward:
-            raise UnrecognisedError("feeds its LSTM the previous action or reward")
         weight, *others = layer.tensors
+        shape = input_shape(self._observation, below)
         if isinstance(below[-1], Conv) and below[-1].channels_first:
-            height, width, channels = output_shape(below, self._observation[0].shape)
-            by_channel = weight.reshape(-1, channels, height, width)
-            weight = by_channel.transpose(0, 2, 3, 1).reshape(weight.shape)
+            height, width, channels = output_shape(below, shape)
+            order = np.arange(channels * height * width).reshape(channels, height, width)
+            weight = _reordered(weight, order.transpose(1, 2, 0).ravel())
+        if layer.previous_width:
+            self._set(lstm_use_prev_action=bool(layer.action_width), **{OBSERVATION_SHAPE: shape})
+            self._set(lstm_use_prev_reward=layer.takes_reward)
         for tensor, numbers in zip(LSTM_TENSORS, (weight, *others), strict=True):
             self.parameters[f"{name}.{tensor}"] = numbers
         self._set(use_lstm=True, lstm_cell_size=layer.size)
@@ -169,6 +173,11 @@ class Module:
         for key, value in settings.items():
             if self.model.setdefault(key, value) != value:
                 raise UnrecognisedError(f"would need two values of {key}")
+
+
+def _reordered(weight: Numbers, order: Numbers) -> Numbers:
+    """Any further inputs stay last: a critic's action, or an LSTM's previous step."""
+    return weight[:, np.r_[order, order.size : weight.shape[1]]]
 
 
 def _outline(layers: list[Layer]) -> list[tuple[int, str]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
@@ -14,14 +14,16 @@ from rlckpt.formats.graph import dig, mapping
 from rlckpt.formats.values import name_of
 from rlckpt.migrations._new_stack import is_multi_agent, keywords, settings_in
 from rlckpt.migrations._pipeline_pieces import PIPELINES, Pipeline
-from rlckpt.networks.description import Actor, Filter, UnrecognisedError
+from rlckpt.networks.description import Actor, Filter, Part, UnrecognisedError
 from rlckpt.networks.filters import read_filter
-from rlckpt.networks.rl_module import read_module, require_stock
+from rlckpt.networks.rl_module import OBSERVATION_SHAPE, read_module, require_stock
 from rlckpt.networks.spaces import action_parts, parts_of
 from rlckpt.networks.weights import stored_arrays
 from rlckpt.releases import Release
 
-ADDED = SQUASH, CAST, MODULE_FILTER = "SquashGreedyActions", "FloatObservations", "FilterByModule"
+SQUASH, CAST, MODULE_FILTER = "SquashGreedyActions", "FloatObservations", "FilterByModule"
+PREVIOUS_STEP = "AppendPreviousStep"
+ADDED = SQUASH, CAST, MODULE_FILTER, PREVIOUS_STEP
 """The connectors that a conversion brings along, as Ray has none like them."""
 
 _FLATTEN, _FILTER = "FlattenObservations", "MeanStdFilter"
@@ -35,10 +37,12 @@ def read_actor(checkpoint: Checkpoint, module: agent.Policy, release: Release) -
     folder = module.file.rpartition("module_state.")[0].removesuffix("module_state_dir/")
     model = module_recipe(checkpoint, folder.rstrip("/"))
     incoming, outgoing = (_Connectors(checkpoint, pipeline) for pipeline in PIPELINES)
-    incoming.require_only(_FLATTEN, _FILTER, CAST, MODULE_FILTER)
+    incoming.require_only(_FLATTEN, _FILTER, CAST, MODULE_FILTER, PREVIOUS_STEP)
     outgoing.require_only(SQUASH)
     space = incoming.observation_space(module) if _FLATTEN in incoming.own else None
     parts = parts_of(space or module.observation_space, sort=True)
+    if space is None and OBSERVATION_SHAPE in model:
+        parts = [Part((), tuple(model[OBSERVATION_SHAPE]), "<f4")]
     action = action_parts(module.action_space)
     network = read_module(stored_arrays(checkpoint, module), model, parts, action, release)
     notes = []
@@ -47,14 +51,14 @@ def read_actor(checkpoint: Checkpoint, module: agent.Policy, release: Release) -
         notes.append("as on Ray's new stack, its greedy action is the mean without tanh")
     if checkpoint.config is None:
         notes.append("a lone RLModule has no connectors: nothing is filtered or unsquashed")
-    rescale = rescaling(checkpoint.config or {})
-    return Actor(parts, incoming.filter(module), network, action, rescale, notes=notes)
+    unsquashes, clips = rescaling(checkpoint.config or {})
+    return Actor(parts, incoming.filter(module), network, action, unsquashes, clips, notes=notes)
 
 
-def rescaling(config: Mapping[str, Any]) -> Literal["unsquash", "clip"] | None:
-    if config.get("normalize_actions"):
-        return "unsquash"
-    return "clip" if config.get("clip_actions") else None
+def rescaling(config: Mapping[str, Any], both: bool = False) -> tuple[bool, bool]:
+    """Whether actions are unsquashed, and clipped. Only the old stack's connectors do `both`."""
+    unsquashes = bool(config.get("normalize_actions"))
+    return unsquashes, bool(config.get("clip_actions")) and (both or not unsquashes)
 
 
 def module_recipe(checkpoint: Checkpoint, folder: str) -> dict[str, Any]:

@@ -44,6 +44,11 @@ _EXPLORATIONS = {
     *("OrnsteinUhlenbeckNoise", "PerWorkerGaussianNoise", "PerWorkerOrnsteinUhlenbeckNoise"),
 }
 _ATARI_SHAPES = ((210, 160, 3), (128,))
+_PREPROCESSOR_IS_OPTIONAL = (2, 1)
+
+
+def family_of(algorithm: str) -> str:
+    return _FAMILIES.get(algorithm, "PPO")
 
 
 class StoredPolicy:
@@ -61,11 +66,12 @@ class StoredPolicy:
         if not known:
             raise UnrecognisedError(f"is of the class {policy.class_name}")
         self.blueprint = Blueprint(
-            _FAMILIES.get(known["name"], "PPO"),
+            family_of(known["name"]),
             self.config,
             parts_of(policy.observation_space, sort=True),
             action_parts(policy.action_space),
             "Torch" in known[0],
+            release.version.release[:2],
         )
 
     @cached_property
@@ -113,14 +119,23 @@ class StoredPolicy:
             )
         if self.wraps_atari:
             notes.append("it takes frames as Ray's Atari wrappers resize and stack them")
-        clip = scalar(config.get("clip_rewards"))
-        clip = is_atari(config) if clip is None else clip
-        action = self.blueprint.action
-        return Actor(parts, self._filter(), network, action, rescaling(config), clip, notes)
+        unsquashes, clips = rescaling(config, both=bool(self._connectors()))
+        action, limit = self.blueprint.action, self._reward_clip()
+        return Actor(parts, self._filter(), network, action, unsquashes, clips, limit, notes)
 
     @property
     def wraps_atari(self) -> bool:
-        return is_atari(self.config) and self.config.get("preprocessor_pref") == "deepmind"
+        """To Ray, a game that is played from its RAM is no Atari."""
+        config = self.config
+        plays = self.blueprint.is_image and bool(is_atari(config) or config.get("is_atari"))
+        return plays and config.get("preprocessor_pref") == "deepmind"
+
+    def _reward_clip(self) -> Any:
+        if connectors := dict(self._connectors()):
+            stored = mapping(connectors.get("ClipRewardAgentConnector"))
+            return stored.get("sign") or scalar(stored.get("limit")) or False
+        clip = scalar(self.config.get("clip_rewards"))
+        return self.wraps_atari if clip is None else clip
 
     def _config(self) -> Mapping[str, Any]:
         spec = self.state.get("policy_spec") or dig(self.worker, "policy_specs", self.policy.id)
@@ -160,11 +175,10 @@ class StoredPolicy:
         package, _, bare = name.rpartition(".")
         if bare not in _EXPLORATIONS or not (package or "ray.rllib.").startswith("ray.rllib."):
             raise UnrecognisedError(f"explores through {name}")
-        preprocessed = config.get("preprocessor_pref") and not config.get(
-            "_disable_preprocessor_api"
-        )
+        wanted = config.get("preprocessor_pref") or self.blueprint.minor < _PREPROCESSOR_IS_OPTIONAL
+        preprocessed = wanted and not config.get("_disable_preprocessor_api")
         for part in self.blueprint.observation:
-            if preprocessed and part.shape in _ATARI_SHAPES and not self.wraps_atari:
+            if preprocessed and part.shape in _ATARI_SHAPES:
                 raise UnrecognisedError(f"has Ray's Atari preprocessor, for the shape {part.shape}")
 
     def _filter(self) -> Filter | None:

@@ -248,15 +248,13 @@ class _Policy(_Graph):
         return chosen
 
     def _rescale(self, value: str, part: Part) -> str:
-        if part.bounds is None or self.actor.rescale is None:
+        if part.bounds is None:
             return value
         low, high = (bound.astype(np.float32).ravel() for bound in part.bounds)
-        if self.actor.rescale == "unsquash":
-            if not all(np.isfinite(bound).all() for bound in part.bounds):
-                return value
+        if unsquashes := self.actor.unsquashes and part.finite_bounds.all():
             value = self.op("Mul", self.op("Add", value, 1.0), high - low)
             value = self.op("Add", self.op("Div", value, 2.0), low)
-        return self.clip(value, low, high)
+        return self.clip(value, low, high) if unsquashes or self.actor.clips else value
 
     def _outputs(self, greedy: list[str], inputs: str) -> None:
         parts = self.actor.action

@@ -16,6 +16,9 @@ from rlckpt.releases import Release
 
 LOG_STD_LIMIT = "log_std_clip_param"
 DEFAULT_LOG_STD_LIMIT = 20.0
+PREVIOUS_STEP_CATALOG = "PreviousStepCatalog"
+OBSERVATION_SHAPE = "observation_shape"
+"""That catalog's key in the model config: the shape before the previous step is appended."""
 
 _STOCK = re.compile(r"ray\.rllib\.algorithms\.(ppo|appo|impala|bc|marwil|dqn|sac|cql|iql|tqc)\.")
 _TRAINING_ONLY = ("_old_", "old_", "_target_", "target_", "qf", "vf_encoder.")
@@ -25,8 +28,8 @@ _CHANNELS_LAST = (2, 6)
 
 
 def require_stock(module_class: Any, catalog: Any) -> None:
-    # A migration gives SAC's former critic this catalog. It leaves the actor alone.
-    if (name_of(catalog) or "") == "JointCriticCatalog":
+    # Migrations derive these from Ray's own. The first is for SAC's former critic.
+    if name_of(catalog) in ("JointCriticCatalog", PREVIOUS_STEP_CATALOG):
         catalog = dig(catalog.args, 2, 0)
     for given in filter(None, (module_class, catalog)):
         name = given if isinstance(given, str) else name_of(given) or "an object"
@@ -51,7 +54,9 @@ def read_module(
 
     def encoder(prefix: str) -> list[Layer]:
         if weights.has(f"{prefix}lstm."):
-            return [*encoder(f"{prefix}tokenizer."), weights.lstm(f"{prefix}lstm.")]
+            # Ray's own catalog ignores lstm_use_prev_action and lstm_use_prev_reward.
+            fed = model if OBSERVATION_SHAPE in model else {}
+            return [*encoder(f"{prefix}tokenizer."), weights.lstm(f"{prefix}lstm.", fed, action)]
         if weights.has(f"{prefix}net.0.cnn.") and minor >= _CHANNELS_LAST:
             filters = filters_of(model, observation[0].shape)
             function = model.get("conv_activation", "relu")

@@ -21,6 +21,7 @@ from rlckpt.networks.description import (
     Layer,
     Lstm,
     Numbers,
+    Part,
     Shape,
     UnrecognisedError,
 )
@@ -126,9 +127,11 @@ class Weights:
             )
         return layers
 
-    def lstm(self, prefix: str, action_width: int = 0, takes_reward: bool = False) -> Lstm:
+    def lstm(self, prefix: str, fed: Mapping[str, Any], action: list[Part]) -> Lstm:
+        """`fed` is the model config that says what it takes from the previous step."""
         tensors = tuple(self.take(prefix + name) for name in LSTM_TENSORS)
-        return Lstm(tensors, action_width, takes_reward)
+        action_width = sum(part.width for part in action) * bool(fed.get("lstm_use_prev_action"))
+        return Lstm(tensors, action_width, bool(fed.get("lstm_use_prev_reward")))
 
     def _pairs(self, prefix: str, rank: int, most: int | None = None) -> list[tuple[Numbers, ...]]:
         stems = [

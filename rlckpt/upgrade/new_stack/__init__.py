@@ -12,12 +12,14 @@ from typing import Any
 
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.layout import CONSTRUCTOR
 from rlckpt.findings import Finding
 from rlckpt.formats.blob import FormatError
 from rlckpt.networks.description import UnrecognisedError
 from rlckpt.rules import Step, Transform, blocker, change, holders, loss, note
-from rlckpt.upgrade.new_stack import components, connectors, settings
+from rlckpt.upgrade.new_stack import catalog, components, connectors, settings
 from rlckpt.upgrade.new_stack.policies import ALGORITHMS, STAY, Converted
+from rlckpt.upgrade.python.translation import NoInterpreterError
 
 _WHY = "the new API stack"
 HYBRID_FLAGS = (
@@ -72,7 +74,7 @@ class Conversion:
             files = components.lone_module(checkpoint, self.policies[0], step)
             if self.policies[0].preprocesses:
                 yield loss(
-                    "a lone RLModule neither flattens its observations nor casts them to floats",
+                    "a lone RLModule does not flatten, cast or extend its observations",
                     name="connectors",
                     hint="convert the Algorithm's checkpoint, or use rlckpt export",
                 )
@@ -93,8 +95,12 @@ class Conversion:
         yield change("turn each Policy into a default RLModule, with its optimizer", *old)
 
     def _finish(self, checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-        if checkpoint.kind == "algorithm":
-            yield from connectors.add_factories(checkpoint, self.policies, step)
+        try:
+            yield from catalog.add_catalog(checkpoint, step)
+            if checkpoint.kind == "algorithm":
+                yield from connectors.add_factories(checkpoint, self.policies, step)
+        except NoInterpreterError as error:
+            yield error.finding(step.target, CONSTRUCTOR)
 
 
 def _is_superseded(name: str) -> bool:

@@ -17,6 +17,7 @@ from rlckpt.networks.weights import to_array
 from rlckpt.releases import resolve
 from rlckpt.rules import Step
 from rlckpt.upgrade.new_stack import connectors
+from rlckpt.upgrade.new_stack.functions import FILTER
 from rlckpt.upgrade.new_stack.policies import Converted
 from rlckpt.upgrade.new_stack.settings import NewConfig, as_class
 from rlckpt.upgrade.registry import NEW_STACK_FORM
@@ -77,8 +78,8 @@ def algorithm(
     unset = dict.fromkeys(("load_state_path", "modules_to_load"))
     fields = {"multi_rl_module_class": Global.of(_MULTI), "module_specs": specs, **shared, **unset}
     spec = Call.instance(f"{_MULTI}Spec", fields)
-    if any(policy.model != policies[0].model for policy in policies):
-        config.entries["_rl_module_spec"] = spec
+    if any(each.model != policies[0].model or each.previous_width for each in policies):
+        config.entries["_rl_module_spec"] = spec if config.multi_agent else specs[policies[0].id]
 
     given = {"config": config.node(), "module_spec": spec}
     tree.add("learner_group/", Global.of(f"{_CORE}.learner.learner_group.LearnerGroup"), given, {})
@@ -97,7 +98,7 @@ def algorithm(
         pieces = connectors.pieces(pipeline, policies, config)
         tree.add(pipeline.folder, Global.of(pipeline.path), {"connectors": pieces}, {}, args=spaces)
     if filters := connectors.filter_state(policies, config):
-        kind = Global.of(connectors.FILTER)
+        kind = Global.of(FILTER)
         name = MODULE_FILTER if config.multi_agent else kind.name
         tree.add(
             f"{PIPELINES[0].folder}{name}/", kind, {"multi_agent": config.multi_agent}, filters

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,26 +12,22 @@ from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.config import Config
 from rlckpt.checkpoint.layout import CONSTRUCTOR
 from rlckpt.findings import Finding
-from rlckpt.formats.bytecode.code import Code
-from rlckpt.formats.code_objects import write_code
-from rlckpt.formats.graph import Call, Global
+from rlckpt.formats.graph import Global
 from rlckpt.formats.npy import encode_array
 from rlckpt.migrations._new_stack import is_multi_agent, keywords
 from rlckpt.migrations._pipeline_pieces import FOR_SEVERAL_AGENTS, OWN, PIPELINES, Pipeline
 from rlckpt.migrations._pipelines import options_of
-from rlckpt.networks.description import Filter
-from rlckpt.networks.new_stack import CAST, MODULE_FILTER, SQUASH
+from rlckpt.networks.description import Actor, Filter
+from rlckpt.networks.new_stack import CAST, MODULE_FILTER, PREVIOUS_STEP, SQUASH
 from rlckpt.networks.weights import to_array
 from rlckpt.rules import Step, change
+from rlckpt.upgrade.new_stack.functions import FILTER, stored_function
 from rlckpt.upgrade.new_stack.policies import Converted
 from rlckpt.upgrade.new_stack.settings import NewConfig
-from rlckpt.upgrade.python.translation import NoInterpreterError, compile_for
 
 _PACKAGE = "ray.rllib.connectors."
-FILTER = f"{_PACKAGE}env_to_module.mean_std_filter.MeanStdFilter"
 _FLATTEN = f"{_PACKAGE}env_to_module.flatten_observations.FlattenObservations"
-_CLOUDPICKLE = "ray.cloudpickle.cloudpickle"
-_MODULE = "converted_connectors"
+_PARAMETERS = "env, spaces, device"  # Releases pass the first, or all three.
 
 # Functions that each make a connector which Ray lacks. They are stored in the checkpoint.
 _SOURCES = {
@@ -78,13 +72,30 @@ _SOURCES = {
             return self.get_state()
 
     return FilterByModule(multi_agent=True, clip_by_value=float("inf"))""",
-}
-_NAMES = {
-    "ConnectorV2": f"{_PACKAGE}connector_v2.ConnectorV2",
-    "MeanStdFilter": FILTER,
-    "Filter": "ray.rllib.utils.filter.MeanStdFilter",
-    "array": "numpy.array",
-    "tanh": "numpy.tanh",
+    # Ray's takes only Discrete actions. As on the old stack, an episode follows action 0.
+    PREVIOUS_STEP: """
+    import numpy as np
+    import tree
+
+    class AppendPreviousStep(ConnectorV2):
+        def recompute_output_observation_space(self, observations, actions):
+            return Box(-np.inf, np.inf, (width,), np.float32) if width else observations
+
+        def __call__(self, *, batch, episodes, **others):
+            for episode in self.single_agent_episode_iterator(episodes):
+                counts, takes_reward = fed.get(episode.module_id or "default_policy", ((), False))
+                if not (counts or takes_reward):
+                    continue
+                action, reward = np.zeros(len(counts)), 0.0
+                if episode.t:
+                    action = np.hstack(tree.flatten(episode.get_actions(-1)))
+                    reward = episode.get_rewards(-1)
+                parts = [np.arange(n) == x if n else x for n, x in zip(counts, action)]
+                seen = [np.ravel(episode.get_observations(-1)), *parts, [reward] * takes_reward]
+                episode.set_observations(at_indices=-1, new_data=np.hstack(seen).astype("float32"))
+            return batch
+
+    return AppendPreviousStep()""",
 }
 
 Piece = tuple[Any, tuple[()], dict[str, Any]]
@@ -138,56 +149,40 @@ def add_factories(
         keywords(checkpoint[each.folder + CONSTRUCTOR])["connectors"] for each in PIPELINES
     )
     shapes = {each.id: each.filter.mean.shape for each in policies if each.filter}
+    several = bool(checkpoint.config and is_multi_agent(checkpoint.config))
+    fed = {each.id: _previous_step(each.actor) for each in policies if each.previous_width}
+    values = {"shapes": shapes, "fed": fed, "width": None if several else policies[0].width}
 
-    def added(name: str) -> Piece:
-        used = {key: Global.of(path) for key, path in _NAMES.items() if key in _SOURCES[name]}
-        return _function(name, _SOURCES[name], {**used, "shapes": shapes}, step), (), {}
-
-    try:
-        first = [
-            each for each in incoming if each[0].name in ("FlattenObservations", "MeanStdFilter")
+    def added(wanted: dict[str, Any]) -> list[Piece]:
+        names = filter(wanted.get, wanted)
+        return [
+            (stored_function(n, _PARAMETERS, _SOURCES[n], step, **values), (), {}) for n in names
         ]
-        shipped, last = len(first), []
-        if any(each.casts for each in policies):
-            first.append(added(CAST))
-        if shapes and checkpoint.config and is_multi_agent(checkpoint.config):
-            first.append(added(MODULE_FILTER))
-        if any(each.actor.network.kind == "squashed" for each in policies):
-            last.append(added(SQUASH))
-        incoming[:shipped], outgoing[-2:-2] = first, last
-        for pipeline, own in zip(PIPELINES, (first, last), strict=True):
-            yield from _set_factory(checkpoint, pipeline, own, step) if own else ()
-    except NoInterpreterError as error:
-        yield error.finding(step.target, CONSTRUCTOR)
+
+    shipped = [
+        each for each in incoming if each[0].name in ("FlattenObservations", "MeanStdFilter")
+    ]
+    casts = any(each.casts for each in policies)
+    first = shipped + added({CAST: casts, MODULE_FILTER: several and shapes, PREVIOUS_STEP: fed})
+    last = added({SQUASH: any(each.actor.network.kind == "squashed" for each in policies)})
+    incoming[: len(shipped)], outgoing[-2:-2] = first, last
+    for pipeline, own in zip(PIPELINES, (first, last), strict=True):
+        yield from _set_factory(checkpoint, pipeline, own, step) if own else ()
+
+
+def _previous_step(actor: Actor) -> tuple[list[int], bool]:
+    """For each number of the action, its choices or 0; and whether the reward follows."""
+    lstm = actor.network.lstm
+    assert lstm
+    counts = [count for part in actor.action for count in part.counts or [0] * part.size]
+    return counts * bool(lstm.action_width), lstm.takes_reward
 
 
 def _set_factory(
     checkpoint: Checkpoint, pipeline: Pipeline, own: list[Piece], step: Step
 ) -> Iterator[Finding]:
     calls = ", ".join(f"pieces[{n}][0](**pieces[{n}][2])" for n in range(len(own)))
-    factory = _function(pipeline.name, f" return [{calls}]", {"pieces": own}, step)
+    factory = stored_function(pipeline.name, _PARAMETERS, f" return [{calls}]", step, pieces=own)
     for config in [each for each in checkpoint.configs if each.complete]:
         config[pipeline.factory] = deepcopy(factory)
         yield change(f"{pipeline.factory} makes the agent's connectors", config.file)
-
-
-def _function(name: str, body: str, names: dict[str, Any], step: Step) -> Call:
-    """A function by value, as Ray's cloudpickle would store it. Releases pass 1 or 3 arguments."""
-    tree: Any = ast.parse(f"def f(env, spaces, device):{body}").body[0]
-    blank = Code.from_arguments([0, 0, 0, 0, 0, b"", (), (), (), "", "", 1, b"", (), ()])
-    code = compile_for(step.target, tree, replace(blank, name=name, filename=f"<{_MODULE}>"))
-    constructor = Call(Global(_CLOUDPICKLE, "_builtin_type"), ("CodeType",))
-    arguments = (write_code(code, constructor), {"__name__": _MODULE}, None, None, None)
-    function = Call(Global(_CLOUDPICKLE, "_make_function"), arguments)
-    attributes: dict[str, Any] = {
-        "__name__": name,
-        "__qualname__": name,
-        "__module__": _MODULE,
-        "__defaults__": (None, None, None),
-        "__closure__": None,
-        "_cloudpickle_submodules": [],
-        "__globals__": names,
-    }
-    setter = Global(_CLOUDPICKLE, "_function_setstate")
-    function.effects = [Call(setter, (function, ({}, attributes)))]
-    return function

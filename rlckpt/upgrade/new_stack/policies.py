@@ -19,7 +19,7 @@ from rlckpt.migrations._torch_archives import make_tensor
 from rlckpt.networks.description import Dense, Numbers, UnrecognisedError
 from rlckpt.networks.module_writer import CRITICS, Module, key_order
 from rlckpt.networks.moments import BETAS, FIELDS, blank_moments, read_moments
-from rlckpt.networks.old_stack import StoredPolicy
+from rlckpt.networks.old_stack import StoredPolicy, family_of
 from rlckpt.networks.read import checked
 from rlckpt.networks.weights import to_array
 from rlckpt.rules import Step, loss
@@ -35,23 +35,36 @@ class Converted:
         self.id, self._algorithm = policy.id, step.algorithm or ""
         self._stored = stored = StoredPolicy(checkpoint, policy, step.source.release)
         self.actor = actor = checked(stored.actor())
+        if stored.blueprint.family != family_of(self._algorithm):
+            raise UnrecognisedError(
+                f"is a {policy.class_name}, which {self._algorithm} cannot train"
+            )
         if stored.wraps_atari:
             raise UnrecognisedError("relies on the old stack's Atari wrappers")
         if self._algorithm == "SAC" and actor.network.kind == "policy" and actor.action[0].bounds:
             raise UnrecognisedError("is a SAC actor with normalize_actions=False")
+        if (lstm := actor.network.lstm) and lstm.takes_reward and actor.reward_clip:
+            raise UnrecognisedError("feeds its LSTM clipped rewards")
+        self.previous_width = lstm.previous_width if lstm else 0
+        """How many numbers from the previous step are appended to its observation."""
         self.module = Module(actor.network, actor.observation, self._algorithm)
         self.findings: list[Finding] = []
         if self._algorithm == "SAC" and "qf.net.mlp.0.weight" not in self.module.parameters:
             why = "a default RLModule gives its critics the same layers as its actor"
             self._lose("critic", "the critics", why)
         self.model = self.module.model | {"max_seq_len": stored.config["model"]["max_seq_len"]}
+        half_bounded = (p.finite_bounds.any() > p.finite_bounds.all() for p in actor.action)
+        if actor.unsquashes and actor.clips and any(half_bounded):
+            summary = f"the actions of {self.id} are no longer clipped to their finite bounds"
+            why = "with normalize_actions, the new API stack leaves a partly unbounded Box alone"
+            self.findings.append(loss(summary, name="clip_actions", why=why))
         self.learned = self._learned()
         """Settings that stand for state which the new stack does not store."""
         self.optimizers = self._optimizers()
         self.filter = actor.filter
-        if self.filter and len(self.filter.mean.shape) == 1:
+        if self.filter and self.module.input_layers:
             order = key_order(actor.observation)
-            arrays: Any = {key: getattr(self.filter, key)[order] for key in _PER_NUMBER}
+            arrays: Any = {key: getattr(self.filter, key).ravel()[order] for key in _PER_NUMBER}
             self.filter = replace(self.filter, **arrays)
         if self.filter and checkpoint.kind == "policy":
             self._fold_filter()
@@ -69,7 +82,12 @@ class Converted:
 
     @property
     def preprocesses(self) -> bool:
-        return self.flattens or self.casts or self.filter is not None
+        return bool(self.flattens or self.casts or self.filter or self.previous_width)
+
+    @property
+    def width(self) -> int:
+        """Of a flat observation, as it reaches the module."""
+        return sum(part.width for part in self.actor.observation) + self.previous_width
 
     def env_spaces(self) -> tuple[Call | None, Call | None]:
         policy = self._stored.policy
@@ -77,9 +95,9 @@ class Converted:
 
     def module_spaces(self) -> tuple[Call | None, Call | None]:
         observations, actions = self.env_spaces()
-        if not self.flattens:
+        if not (self.flattens or self.previous_width):
             return observations, actions
-        high = np.full(sum(part.width for part in self.actor.observation), np.inf, np.float32)
+        high = np.full(self.width, np.inf, np.float32)
         bounds = {"low": to_array(-high).node(), "high": to_array(high).node()}
         return space_object(Space("Box", bounds)), actions
 

@@ -44,6 +44,8 @@ _PER_MODULE = (
     *("clip_param", "kl_coeff", "kl_target", "use_kl_loss", "tau", "initial_alpha", "beta"),
     *("target_entropy", "actor_lr", "critic_lr", "alpha_lr", "target_network_update_freq"),
 )
+# What a Policy could have to itself, and the new stack holds once for all modules.
+_SHARED = ("normalize_actions", "clip_actions", "dueling", "num_atoms", "v_min", "v_max", "twin_q")
 _SAC_RATES = {"actor_lr": "actor", "critic_lr": "critic", "alpha_lr": "entropy"}
 _PER_LEARNER = "train_batch_size_per_learner"
 _NOT_STORED = "__not_serializable__"
@@ -73,7 +75,15 @@ def obstacles(
     if _is_single_agent(checkpoint) and scalar(steps[0]) > scalar(steps[1]) > 0:
         summary = "several agents share default_policy, which the new API stack keeps for one"
         yield blocker(summary, hint=STAY)
-    yield from _losses(config, state, step)
+    own = _own_configs(checkpoint)
+    for name, each in own.items():
+        for key in (k for k in _SHARED if k in each and not same(each[k], config.get(k))):
+            why = "the new API stack has one for all modules"
+            yield blocker(
+                f"the policy {name} has a {key} of its own", each.file, why=why, hint=STAY
+            )
+    losses = (found for each in (*own.values(), config) for found in _losses(each, state, step))
+    yield from {found.summary: found for found in losses}.values()
 
 
 def _losses(config: Config, state: dict[Any, Any], step: Step) -> Iterator[Finding]:
@@ -220,10 +230,9 @@ class NewConfig:
     def _per_module(
         self, checkpoint: Checkpoint, policies: list[Converted], shared: Mapping[str, Any]
     ) -> dict[str, Any]:
-        files = {policy.id: policy.file for policy in agent.policies(checkpoint)}
-        overrides: dict[str, Any] = {}
+        configs, overrides = _own_configs(checkpoint), dict[str, Any]()
         for policy in policies:
-            old = next((c for c in checkpoint.configs if c.file == files[policy.id]), self._old)
+            old = configs[policy.id]
             own = {key: old[key] for key in _PER_MODULE if key in old}
             own |= self._learning(old) | policy.learned
             own = {k: own[k] for k in _PER_MODULE if k in own and not same(own[k], shared.get(k))}
@@ -249,6 +258,13 @@ def as_class(stored: Any) -> Any:
 def _main(checkpoint: Checkpoint) -> Config:
     assert checkpoint.config, "reading the policies took one"
     return checkpoint.config
+
+
+def _own_configs(checkpoint: Checkpoint) -> dict[str, Config]:
+    return {
+        policy.id: next((c for c in checkpoint.configs if c.file == policy.file), _main(checkpoint))
+        for policy in agent.policies(checkpoint)
+    }
 
 
 def _is_single_agent(checkpoint: Checkpoint) -> bool:
