@@ -5,7 +5,6 @@ The library steps turn gym's spaces into gymnasium's.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 from rlckpt.checkpoint import agent
@@ -27,14 +26,14 @@ from rlckpt.rules import (
 
 from . import _complex_input, _early_replay
 from ._early_settings import NAME_ESTIMATORS
+from ._stock_environments import is_stock_environment
 
-_VERSIONED_ID = re.compile(r"[\w/-]+-v\d+")
 _NATIVE_MODELS = "model._use_default_native_models"
 
 
 def _note_environment(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     env = checkpoint.config.get("env") if checkpoint.config else None
-    if checkpoint.kind == "algorithm" and env and not _VERSIONED_ID.fullmatch(str(env)):
+    if checkpoint.kind == "algorithm" and env and not is_stock_environment(env):
         yield note(
             f"the environment {display('env', env, 60)} must now follow gymnasium's API",
             hint="have reset() take a seed and return (obs, info), and step() return five values",

@@ -33,7 +33,7 @@ def behaviour(arguments):
     log = []
 
     def note(*args, **kwargs):
-        log.append((args, kwargs))
+        log.append(([each for each in args if each is not note], kwargs))
         return args[0] if args else len(log)
 
     def cell(value):
@@ -41,14 +41,15 @@ def behaviour(arguments):
 
     code = build(arguments)
     cells = tuple(cell({"near": 3, "far": "f"}[name]) for name in code.co_freevars)
-    namespace = {"note": note, "TABLE": {0: "zero", 1: "one"}, "__builtins__": __builtins__}
+    note.seen, table = 0, {0: "zero", 1: "one"}
+    namespace = {"note": note, "TABLE": table, "calls": 0, "__builtins__": __builtins__}
     function = types.FunctionType(code, namespace, None, None, cells)
     for call in CALLS:
         try:
             log.append(function(*call))
         except Exception as error:
             log.append(type(error).__name__)
-    return repr(log)
+    return repr((log, vars(note), table, namespace["calls"]))
 
 
 def translated(request):

@@ -33,6 +33,11 @@ STATEMENTS = [
     "note((b := $N), b)", "_, s = ($T + '_z').split('_', 1)",
     "raise ValueError($T)", "assert $V, $T", "pass", "TABLE[$N] = $T", "note.seen = $V",
     "import math; a = math.floor($N)", "from os.path import join as j, sep; s = j($T, sep)",
+    "b, *s = $T + 'z'; s = ''.join(s)", "*_, s, b = $T + 'yz'", "TABLE[note(0)] += $T",
+    "note(note).seen += $N", "del TABLE[$N]", "del note.seen", "b = $V; del b; b = a", "del more",
+    "b = [1, 2, 3]; b[1:a] = s", "raise KeyError($T) from None", "calls += $N; note(calls)",
+    "far += $T", "import xml.sax.saxutils as x; s = x.escape($T)",
+    "def g(x: int, y=$N) -> int: x += note($N); return x, y, $V\nb = g($N)",
 ]  # fmt: skip
 HEADS = [
     ["if $V:"], ["if $V:"], ["if $V:", "else:"], ["if $V:", "elif $V:", "else:"],
@@ -49,14 +54,18 @@ class Generator:
         if self.random.random() < 0.5:
             lines = [self.fill([" return lambda a, b, s, **more: $V"], 4)]
         else:
-            lines = [" def f(a, b, s, *more):", *self.block(2, "  ", STATEMENTS)]
+            lines = [
+                " def f(a, b, s, *more):",
+                "  global calls; nonlocal far",
+                *self.block(2, "  ", STATEMENTS),
+            ]
         return "\n".join(["def outer(near, far):", *lines])
 
     def block(self, depth, indent, statements):
         lines = []
         for _ in range(self.random.randint(1, 3)):
             if not depth or self.random.random() < 0.6:
-                lines.append(indent + self.fill(statements, 3))
+                lines.append(indent + self.fill(statements, 3).replace("\n", "\n" + indent))
                 continue
             for head in self.random.choice(HEADS):
                 inside = [*statements, "continue", "break"] if head[0] == "f" else statements

@@ -1,6 +1,7 @@
 """Bytecode from real interpreters is read as source, and behaves the same on another."""
 
 import json
+import os
 import pickle
 import random
 import subprocess
@@ -82,6 +83,9 @@ def test_usual_functions_come_back_as_they_were_written(python):
         "lambda config: Env(size=near[1:], **config)",
         "lambda env: [make(env) for make in near if make]",
         "def f(a, *, b):\n    if 0 <= a < 3:\n        return TABLE[a]\n    raise KeyError(a)",
+        "def f(a, worker):\n    del worker\n    team, *rest = a.split('_')\n    return team",
+        "def f(a):\n    global turn\n    turn += 1\n    near[a] += turn\n    near.calls += 1",
+        "def f(config):\n    from ..envs import Env\n    import a.b.c as d\n    return Env(d)",
     ]
     assert [source(decompile(code, python)) for code in compiled(python, *texts)] == texts
 
@@ -105,13 +109,10 @@ def test_what_lies_outside_the_subset_is_refused_by_name(python):
         "def f(a):\n with a: return 1": "try or with",
         "def f(a):\n yield a": "yield or await",
         "async def f(a): return a": "yield or await",
-        "def f(a):\n global g; g = a": "global or nonlocal",
-        "def f(a):\n nonlocal near; near = a": "global or nonlocal",
-        "def f(a):\n a[0] += 1": "kind of assignment",
-        "def f(a):\n del a[0]": "del statement",
+        "def f(a):\n a.b = a.c = 1": "kind of assignment",
+        "def f(a):\n global g; del g": "del of a global",
         "def f(a):\n class C: pass": "a class",
-        "def f(a):\n def g(): a(); a()\n return g": "more than a lambda",
-        "def f(a):\n from . import b": "relative import",
+        "def f(a):\n @a\n def g(): pass\n return g": "decorator",
     }
     for code, reason in zip(compiled(python, *reasons), reasons.values(), strict=True):
         with pytest.raises(UntranslatableError, match=reason):
@@ -161,6 +162,15 @@ def test_a_compiled_function_keeps_its_name_place_and_scopes(python):
     assert (made.name, made.filename, made.firstlineno) == ("outer", "generated.py", 40)
     assert (made.names, made.freevars) == (("outer",), ("near",))
     assert made.is_for(python)
+
+
+def test_a_python_that_pyenv_has_but_has_not_selected_is_found(monkeypatch):
+    root = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
+    if not any(root.glob("versions/3.8.*")):
+        pytest.skip("pyenv has no Python 3.8")
+    monkeypatch.setenv("PATH", os.pathsep.join([str(root / "shims"), os.defpath]))
+    monkeypatch.setenv("PYENV_VERSION", "system")
+    assert find_interpreter.__wrapped__((3, 8))
 
 
 def test_an_interpreter_of_another_version_is_an_error():

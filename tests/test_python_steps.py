@@ -28,15 +28,18 @@ from rlckpt.upgrade.plan import run
 EXTRA = "extra.pkl"
 
 
+def interpreter(python):
+    return compiler.find_interpreter(python) or pytest.skip(f"no Python {python}")
+
+
 @pytest.fixture
 def under(tmp_path):
     """Runs a script, as `script.py`, under a real Python that has cloudpickle."""
     (tmp_path / "cloudpickle").symlink_to(Path(cloudpickle.__file__).parent)
 
     def run_script(python, script, given=b""):
-        interpreter = compiler.find_interpreter(python) or pytest.skip(f"no Python {python}")
         (tmp_path / "script.py").write_text(script)
-        command = [interpreter, "-B", "script.py"]
+        command = [interpreter(python), "-B", "script.py"]
         return subprocess.check_output(command, input=given, cwd=tmp_path, timeout=60)
 
     return run_script
@@ -59,6 +62,7 @@ def carry(under):
             self.blockers = [each for each in self.findings if each.blocks]
 
         def evaluate(self, expression):
+            interpreter(self.target)
             assert not self.blockers
             script = (
                 f"import pickle, sys; value = pickle.load(sys.stdin.buffer); print({expression})"
@@ -177,6 +181,27 @@ def test_a_replacement_that_matches_nothing_blocks_unless_it_is_already_made(car
     assert not carry(script, (3, 11), (3, 11), {"Old": "json.decoder:JSONDecoder"}).findings
 
 
+def test_a_class_that_holds_what_ray_has_dropped_blocks_by_its_own_name(carry):
+    script = """
+        import sys, types
+        def rays(module, name):
+            sys.modules[module] = home = types.ModuleType(module)
+            setattr(home, name, type(name, (), {"__module__": module}))
+            return getattr(home, name)
+        sys.modules["ray"] = types.ModuleType("ray")
+        last = rays("ray.rllib.core.learner.learner", "LearnerHPs")()
+        class Quiet(rays("ray.rllib.algorithms.dqn.dqn", "DQN")):
+            def log_result(self, seen=[last]): pass
+        value = {"algorithm_class": Quiet}
+    """
+    (blocker,) = carry(script, (3, 11), (3, 11)).blockers
+    assert re.fullmatch(r"the class Quiet \(.*9\) cannot be carried to Ray 2.9", blocker.summary)
+    assert "holds ray.rllib.core.learner.learner.LearnerHPs" in blocker.why
+    assert blocker.hint.endswith("--replace Quiet=ray.rllib.algorithms.dqn.dqn:DQN")
+    mended = carry(script, (3, 11), (3, 11), {"Quiet": "ray.rllib.algorithms.dqn.dqn:DQN"})
+    assert not mended.blockers
+
+
 def test_a_missing_interpreter_blocks_with_a_way_to_get_it(carry, monkeypatch):
     found = compiler.find_interpreter
     monkeypatch.setattr(compiler, "find_interpreter", lambda v: found(v) if v == (3, 11) else None)
@@ -212,6 +237,27 @@ def test_a_mapping_function_takes_the_new_stacks_call(carry):
 def test_only_what_is_read_from_the_episode_counts_as_lacking(carry):
     script = "value = {'policy_mapping_fn': lambda aid, episode: league.policy_for(aid)}"
     assert not carry(script, (3, 11), (3, 11), **NEW_STACK).findings
+
+
+def test_a_worker_that_is_only_deleted_is_not_lacking(carry):
+    script = "def f(aid, episode, worker): del worker; return aid\nvalue = {'policy_mapping_fn': f}"
+    carried = carry(script, (3, 10), (3, 11), **NEW_STACK)
+    assert carried.evaluate("value['policy_mapping_fn']('a', 'e')") == "a"
+
+
+def test_a_function_that_counts_goes_on_from_where_it_was(carry):
+    script = """
+        total = 0
+        def make(turn=0):
+            def count():
+                global total; nonlocal turn
+                turn += 1; total += 10
+                return turn + total
+            return count
+        value = make()
+        value()
+    """
+    assert carry(script, (3, 9), (3, 13)).evaluate("value(), value()") == "22 33"
 
 
 @pytest.mark.parametrize("read", ["episode.episode_id", "worker"])
@@ -301,9 +347,9 @@ def test_the_target_makes_its_own_multi_agent_environment(tmp_path):
     assert same(config["env"], Call(factory, ("CartPole-v1",)))
 
 
-def test_two_hops_equal_one_and_trip_no_scanner(under, tmp_path):
+def test_two_hops_equal_one_and_trip_no_scanner(tmp_path):
     for python in (3, 8), (3, 10):
-        under(python, "")
+        interpreter(python)
     fixture = "2.5.1/ppo-multi-agent"
     direct = migrated(fixture, tmp_path / "direct", to="2.9", python="3.10")
     migrated(fixture, tmp_path / "half", to="2.7", python="3.8")

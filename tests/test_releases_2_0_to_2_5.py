@@ -17,6 +17,7 @@ from rlckpt.formats.graph import Call, Fold, Global, attributes, dig, walk
 from rlckpt.formats.pickle_reader import unfold
 from rlckpt.formats.pickle_writer import dumps
 from rlckpt.formats.values import name_of, same
+from rlckpt.upgrade.needs import needs
 from rlckpt.upgrade.plan import Options, plan
 from rlckpt.upgrade.source import identify
 
@@ -236,10 +237,15 @@ def test_an_agent_of_no_known_algorithm_blocks():
     assert [each.name for each in findings if each.blocks] == ["unknown-algorithm"]
 
 
-@pytest.mark.parametrize(("env", "noted"), [("CartPole-v1", False), ("my_maze", True)])
-def test_the_users_own_environment_gets_a_note_on_gymnasium(env, noted):
-    findings = plan(opened("2.2.0/ppo-filter", {"env": env}), Options(to="2.3")).findings
-    assert ("gym-api" in [each.name for each in findings]) is noted
+@pytest.mark.parametrize(
+    ("env", "own"),
+    [("CartPole-v1", False), ("ALE/Pong-v5", False), ("my_maze", True), ("LunarRover-v0", True)],
+)
+def test_the_users_own_environment_is_needed_and_gets_a_note_on_gymnasium(env, own):
+    checkpoint = opened("2.2.0/ppo-filter", {"env": env})
+    assert [need.name for need in needs(checkpoint) if need.registered] == [env] * own
+    findings = plan(checkpoint, Options(to="2.3")).findings
+    assert ("gym-api" in [each.name for each in findings]) is own
 
 
 def test_a_space_that_ray_cannot_serialize_blocks():

@@ -13,6 +13,7 @@ from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.secrets import mask_text
 from rlckpt.formats.graph import Call, Global, dig, mapping
 from rlckpt.formats.values import name_of
+from rlckpt.migrations._stock_environments import is_stock_environment
 
 _STACK = re.compile(
     r"(ray|numpy|torch|gym|gymnasium|packaging|pkg_resources|cloudpickle|tensorflow|keras|pandas"
@@ -41,7 +42,6 @@ _REGISTERED = {
     "model.custom_action_dist": "action distribution",
     "model.custom_preprocessor": "preprocessor",
 }
-_RESOLVED_BY_RAY = re.compile(r"(ALE/|GymV2\d)?[A-Z]\w*-v\d+|ray\..*")
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,9 @@ def _registered(checkpoint: Checkpoint) -> Iterator[tuple[str, str, str]]:
     for config in checkpoint.configs:
         for key, kind in _REGISTERED.items():
             name = config.get(key)
-            if isinstance(name, str) and not _RESOLVED_BY_RAY.fullmatch(name):
+            if isinstance(name, str) and not (
+                name.startswith("ray.") or is_stock_environment(name)
+            ):
                 # Ray imports a dotted name, and looks any other up.
                 importable = "." in name and all(map(str.isidentifier, name.split(".")))
                 yield "import" if importable else kind, name, config.file

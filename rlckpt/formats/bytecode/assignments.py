@@ -8,11 +8,12 @@ from typing import Any
 
 from rlckpt.formats.bytecode.code import UntranslatableError
 from rlckpt.formats.bytecode.conditions import Again, same
-from rlckpt.formats.bytecode.expressions import InPlace, Saved, Stack, identifier
+from rlckpt.formats.bytecode.expressions import Definition, InPlace, Saved, Stack, identifier
 from rlckpt.formats.bytecode.flow import Node
 
 _EMPTY = (ast.List([], ast.Load()), ast.Set([]), ast.Dict([], []))
 _REFUSAL = "it has a kind of assignment that is not translated"
+_IMPORT_REFUSAL = "it has a kind of import that is not translated"
 
 
 class ApartError(UntranslatableError):
@@ -51,37 +52,51 @@ def store_in(stack: Stack, statements: list[Any]) -> None:
     value, place = stack.take(2)
     if not is_settled(stack):
         raise UntranslatableError(_REFUSAL)
-    target = type(place)(**{**dict(ast.iter_fields(place)), "ctx": ast.Store()})
-    statements.append(ast.Assign([target], value))
+    if isinstance(value, InPlace) and _is_read_again(value.left, place):
+        statements.append(ast.AugAssign(_used(value.left, ast.Store()), value.op, value.right))
+    else:
+        statements.append(ast.Assign([_used(place, ast.Store())], value))
+
+
+def delete(stack: Stack, statements: list[Any]) -> None:
+    place = stack.pop()
+    if not is_settled(stack):
+        raise ApartError
+    statements.append(ast.Delete([_used(place, ast.Del())]))
 
 
 def import_(node: Node, stop: Node | None, stack: Stack, statements: list[Any]) -> Node | None:
     level, wanted = stack.take(2)
-    if stack or not same(level, ast.Constant(0)):
-        raise UntranslatableError("it has a relative import")
-    module = ".".join(map(identifier, node.operand.split(".")))
+    if stack or not isinstance(level, ast.Constant) or type(level.value) is not int:
+        raise UntranslatableError(_IMPORT_REFUSAL)
+    module = node.operand and ".".join(map(identifier, node.operand.split(".")))
     following = _next(node, stop)
     if following.name == "store":
         alias = None if following.operand == module.partition(".")[0] else following.operand
         statements.append(ast.Import([ast.alias(module, alias and identifier(alias))]))
         return following.next
+    # `import a.b.c as d` goes down through the packages, dropping each.
+    while following.name == "import_from" and (swap := _next(following, stop)).name == "swap":
+        following = _next(_next(swap, stop), stop)
     names = []
     while following.name == "import_from" and (store := _next(following, stop)).name == "store":
         name, alias = identifier(following.operand), identifier(store.operand)
         names.append(ast.alias(name, None if alias == name else alias))
         following = _next(store, stop)
     if following.name != "discard" or not names:
-        raise UntranslatableError("it has a kind of import that is not translated")
+        raise UntranslatableError(_IMPORT_REFUSAL)
     if isinstance(wanted, ast.Tuple):
-        statements.append(ast.ImportFrom(module, names, 0))
+        statements.append(ast.ImportFrom(module or None, names, level.value))
     else:
         statements.append(ast.Import([ast.alias(module, names[0].asname or names[0].name)]))
     return following.next
 
 
-def bound_names(tree: ast.AST) -> Iterator[str]:
-    for node in ast.walk(tree):
+def bound_names(function: ast.FunctionDef) -> Iterator[str]:
+    for node in ast.walk(function):
         match node:
+            case ast.FunctionDef(name) if node is not function:
+                yield name
             case ast.arg(name) | ast.Name(name, ast.Store()):
                 yield name
             case ast.alias(name, alias):
@@ -92,6 +107,20 @@ def _next(node: Node, stop: Node | None) -> Node:
     if node.next is None or node.next is stop:
         raise ApartError
     return node.next
+
+
+def _used(place: ast.expr, context: ast.expr_context) -> Any:
+    return type(place)(**{**dict(ast.iter_fields(place)), "ctx": context})
+
+
+def _is_read_again(read: ast.expr, place: ast.expr) -> bool:
+    """Whether `place` is the attribute or item `read`, reached through copies of its parts."""
+    match read, place:
+        case ast.Attribute(owner, name), ast.Attribute(copy, other):
+            return name == other and same(Again(owner), copy)
+        case ast.Subscript(owner, key), ast.Subscript(copy, other_key):
+            return same([Again(owner), Again(key)], [copy, other_key])
+    return False
 
 
 def _is_computed(value: ast.expr) -> bool:
@@ -106,7 +135,7 @@ def _assign(node: Node, stop: Node | None, stack: Stack, statements: list[Any]) 
     # Each value, and each item of an unpacked one, waits for its target in a slot of a tuple.
     targets = ast.Tuple(stack.take(len(values)), ast.Store())
     slots = [(targets, index) for index in range(len(values))]
-    names = []
+    names, stars = [], []
     while True:
         name, operand = node.name, node.operand
         if name == "swap":
@@ -115,10 +144,11 @@ def _assign(node: Node, stop: Node | None, stack: Stack, statements: list[Any]) 
             parent, index = slots.pop()
             parent.elts[index] = _stored(operand)
             names.append(operand)
-        elif name == "unpack" and 0 < operand < 256:
-            parent, index = slots.pop()
-            parent.elts[index] = items = ast.Tuple([parent] * operand, ast.Store())
-            slots += [(items, index) for index in reversed(range(operand))]
+        elif name == "unpack" and 0 < operand[0] < 256:
+            (count, star), (parent, index) = operand, slots.pop()
+            parent.elts[index] = items = ast.Tuple([parent] * count, ast.Store())
+            slots += [(items, index) for index in reversed(range(count))]
+            stars += [] if star is None else [(items, star)]
         else:
             raise UntranslatableError(_REFUSAL)
         if not slots:
@@ -126,6 +156,8 @@ def _assign(node: Node, stop: Node | None, stack: Stack, statements: list[Any]) 
         node = _next(node, stop)
     if len(values) > 1 and len(set(names)) < len(names):
         raise UntranslatableError(_REFUSAL)
+    for items, star in stars:
+        items.elts[star] = ast.Starred(items.elts[star], ast.Store())
     statements.append(_assignment(targets, values))
     return node.next
 
@@ -136,6 +168,8 @@ def _assignment(targets: ast.Tuple, values: list[ast.expr]) -> ast.stmt:
             name == target.id
         ):
             return ast.AugAssign(target, operator, right)
+        case [ast.Name(name)], [Definition() as inner]:
+            return ast.FunctionDef(name, inner.args, inner.body, [], None)
         case [target], [ast.NamedExpr(first, value)]:
             return ast.Assign([first, target], value)
         case [target], [value]:

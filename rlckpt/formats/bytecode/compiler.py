@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import os
 import pickle
 import subprocess
 import sys
@@ -29,8 +30,14 @@ def find_interpreter(python: Python) -> Path | None:
     # The current folder may be a stranger's checkpoint, with a .venv or a uv.toml of its own.
     options = "--system", "--no-project", "--no-config", "--no-python-downloads"
     command = [find_uv_bin(), "python", "find", *options, f"cpython@{dotted(python)}"]
-    found = subprocess.run(command, capture_output=True, text=True, cwd=_CHILD.parent)
-    return Path(found.stdout.strip()) if found.returncode == 0 else None
+    # pyenv's shims serve only the version that is selected.
+    for environ in os.environ, {**os.environ, "PYENV_VERSION": dotted(python)}:
+        found = subprocess.run(
+            command, capture_output=True, text=True, cwd=_CHILD.parent, env=environ
+        )
+        if found.returncode == 0:
+            return Path(found.stdout.strip())
+    return None
 
 
 def compile_function(

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from rlckpt.formats.bytecode.assignments import (
     ApartError,
     bound_names,
+    delete,
     import_,
     is_settled,
     move,
@@ -19,18 +20,17 @@ from rlckpt.formats.bytecode.conditions import Again, choose, connect, negate, s
 from rlckpt.formats.bytecode.expressions import (
     FIRST_ITERABLE,
     AssertionClass,
+    Definition,
     Saved,
     Stack,
     identifier,
 )
 from rlckpt.formats.bytecode.flow import Node, flow
+from rlckpt.formats.bytecode.operations import declarations
 from rlckpt.formats.bytecode.statements import Emit, as_expression, comprehension, lower, suite
 
 MAX_STEPS = 50_000
 _GENERATOR_FLAGS = 0x20 | 0x80 | 0x100 | 0x200
-_ENDINGS: dict[str, Callable[[ast.expr], ast.stmt]] = {
-    "discard": ast.Expr, "return": ast.Return, "throw": ast.Raise,
-}  # fmt: skip
 _COMPREHENSIONS: dict[type, type[ast.expr]] = {
     ast.List: ast.ListComp, ast.Set: ast.SetComp, ast.Dict: ast.DictComp,
 }  # fmt: skip
@@ -65,13 +65,18 @@ def decompile(code: Code, python: Python) -> ast.FunctionDef:
     except RecursionError as error:
         raise UntranslatableError("it is nested too deeply") from error
     # Compiled again, each name must be local, free or global as it was.
-    bound = set(bound_names(function))
-    if bound & set(code.freevars):
+    bound = set(bound_names(function)) - _declared(function, ast.Global)
+    if (bound & set(code.freevars)) - _declared(function, ast.Nonlocal):
         raise UntranslatableError("it uses one name in two scopes")
     bound |= set(code.freevars)
     if astray := (walk.reads["load"] - bound) | (walk.reads["load_global"] & bound):
         raise UntranslatableError(f"it is not clear which variable {min(astray)!r} means")
     return function
+
+
+def _declared(function: ast.FunctionDef, kind: type[ast.Global | ast.Nonlocal]) -> set[str]:
+    found = (node for node in ast.walk(function) if isinstance(node, kind))
+    return {identifier(name) for node in found for name in node.names}
 
 
 class _Stretch(NamedTuple):
@@ -95,7 +100,7 @@ class _Walk:
     def function(self, code: Code) -> ast.FunctionDef:
         if code.flags & _GENERATOR_FLAGS:
             raise UntranslatableError("it has yield or await")
-        body = lower(suite(self._statements(code)))
+        body = [*declarations(code, self._python), *lower(suite(self._statements(code)))]
         return ast.FunctionDef(code.name, _parameters(code), body, [], None)
 
     def _statements(self, code: Code) -> list[Any]:
@@ -130,8 +135,12 @@ class _Walk:
         if name in self.reads and operand != FIRST_ITERABLE:
             self.reads[name].add(operand)
         match name:
-            case "discard" | "return" | "throw":
+            case "discard" | "return":
                 _end_statement(name, stack, statements)
+            case "throw":
+                _throw(operand, stack, statements)
+            case "delete":
+                delete(stack, statements)
             case "store_in":
                 store_in(stack, statements)
             case "emit":
@@ -169,19 +178,25 @@ class _Walk:
             statements.append(loop)
 
     def _inner(self, constant: ast.expr) -> ast.expr:
-        """A lambda, or a comprehension that still lacks its first iterable."""
+        """A function, or a comprehension that still lacks its first iterable."""
         code = getattr(constant, "value", None)
         if not isinstance(code, Code):
             raise UntranslatableError("its bytecode is malformed")
-        if code.varnames[:1] == (FIRST_ITERABLE,):
+        if code.varnames[:1] != (FIRST_ITERABLE,):
+            function = self.function(code)
+            if code.name != "<lambda>":
+                return Definition(function.args, function.body)
+            if body := as_expression(function.body):
+                return ast.Lambda(function.args, body)
+        elif declarations(code, self._python):
+            raise UntranslatableError("it has := inside a comprehension")
+        else:
             match self._statements(code):
                 case [ast.Return(ast.ListComp() | ast.SetComp() | ast.DictComp() as made)]:
                     return made
                 case [ast.For() as loop, ast.Return()]:
                     return comprehension(ast.GeneratorExp, loop)
-        elif body := as_expression((function := self.function(code)).body):
-            return ast.Lambda(function.args, body)
-        raise UntranslatableError("it has an inner function that is more than a lambda")
+        raise UntranslatableError("its control flow is too tangled")
 
     def _branch(self, node: Node, stop: Node | None, stack: Stack) -> _Merged:
         key = (node, stop, self._loop, *map(id, stack))
@@ -251,12 +266,19 @@ def _end_statement(name: str, stack: Stack, statements: list[Any]) -> None:
     value = stack.pop()
     if name == "discard" and isinstance(value, Again | Saved):
         return
-    match name, stack, value:
-        case "throw", [AssertionClass()], ast.Call(message, [], []):
-            value = ast.Call(stack.pop(), [message], [])
     if not is_settled(stack):
         raise ApartError
-    statements.append(_ENDINGS[name](value))
+    statements.append(ast.Return(value) if name == "return" else ast.Expr(value))
+
+
+def _throw(count: int, stack: Stack, statements: list[Any]) -> None:
+    error, *cause = stack.take(count)
+    match stack, error:
+        case [AssertionClass()], ast.Call(message, [], []):
+            error = ast.Call(stack.pop(), [message], [])
+    if not is_settled(stack):
+        raise ApartError
+    statements.append(ast.Raise(error, *cause))
 
 
 def _parameters(code: Code) -> ast.arguments:

@@ -15,7 +15,7 @@ from rlckpt.formats.bytecode.conditions import Again, same
 FIRST_ITERABLE = ".0"
 """The one parameter of the function that a comprehension is compiled to."""
 
-_DEFAULTS, _CLOSURE = 1, 8
+_DEFAULTS, _ANNOTATIONS, _CLOSURE = 1, 4, 8
 Display = type[ast.Tuple] | type[ast.List] | type[ast.Set]
 
 
@@ -29,6 +29,15 @@ class Converted(ast.FormattedValue):
 
 class AssertionClass(ast.Name):
     """What `assert` raises. From Python 3.11 it is called with its message left uncounted."""
+
+
+class Definition(ast.expr):
+    """An inner `def`, until it is stored under its name."""
+
+    _fields = ("args", "body")
+
+    def __init__(self, args: ast.arguments, body: list[ast.stmt]) -> None:
+        self.args, self.body = args, body
 
 
 class Saved(ast.expr):
@@ -86,6 +95,9 @@ class Stack(list[ast.expr]):
         """The copy on top is used first, so it is the one that computes the value."""
         self.insert(-1, Again(self[-1]))
 
+    def duplicate_two(self, _: None) -> None:
+        self[-2:-2] = [Again(self[-2]), Again(self[-1])]
+
     def save(self, _: None) -> None:
         self.append(Saved())
 
@@ -107,11 +119,13 @@ class Stack(list[ast.expr]):
     def equip(self, flag: int) -> None:
         """Gives an inner function its defaults. Its closure follows from the names that it uses."""
         value, function = self.take(2)
-        if flag == _DEFAULTS and isinstance(function, ast.Lambda):
-            function = ast.Lambda(copy.copy(function.args), function.body)
-            function.args.defaults = _items(value, ast.Tuple)
-        elif flag != _CLOSURE:
-            raise UntranslatableError("it has an inner function that is more than a lambda")
+        if flag == _DEFAULTS and isinstance(function, ast.Lambda | Definition):
+            parameters = copy.copy(function.args)
+            parameters.defaults = _items(value, ast.Tuple)
+            kind: Any = type(function)
+            function = kind(parameters, function.body)
+        elif flag not in (_CLOSURE, _ANNOTATIONS):
+            raise UntranslatableError("it has an inner function with keyword-only defaults")
         self.append(function)
 
     def attribute(self, name: str) -> None:
@@ -180,6 +194,8 @@ class Stack(list[ast.expr]):
         self.append(ast.JoinedStr([piece for part in self.take(count) for piece in _pieces(part)]))
 
     def call(self, count: int) -> None:
+        if isinstance(self[-1], Definition):
+            raise UntranslatableError("it has an inner function with a decorator")
         function, *arguments = self.take(count + 1)
         self.append(ast.Call(function, arguments, []))
 

@@ -29,9 +29,9 @@ _NO_EFFECT = {
 _HANDLER = re.compile("PUSH_EXC_INFO|SETUP_(EXCEPT|FINALLY|WITH)")
 _REFUSED = {
     "BUILD_CLASS|SUPER": "a class, or a call of super",
-    "STORE_GLOBAL|STORE_DEREF": "an assignment to a global or nonlocal name",
-    "STORE_|COPY|DUP_|ROT_|UNPACK_": "a kind of assignment that is not translated",
-    "DELETE_": "a del statement",
+    "COPY|ROT_": "a kind of assignment that is not translated",
+    "DELETE_": "a del of a global or nonlocal name",
+    "RAISE_": "a bare raise",
     "BREAK_LOOP": "a break, as Python 3.7 compiles it",
     "MATCH_": "a match statement with more than constants",
 }
@@ -58,9 +58,9 @@ def operations(code: Code, python: Python) -> Iterator[tuple[int, Operation]]:
             raise UntranslatableError("it has a while loop")
     before = instructions[-1]
     for instruction, after in zip(instructions, instructions[1:] + instructions[:1], strict=True):
-        if _is_link(instruction, after):
-            restated = [Operation("link")]
-        elif _is_link(before, instruction):
+        if paired := _paired(instruction, after):
+            restated = [Operation(paired)]
+        elif _paired(before, instruction):
             restated = []
         else:
             restated = _restate(instruction, before, code, python)
@@ -70,12 +70,31 @@ def operations(code: Code, python: Python) -> Iterator[tuple[int, Operation]]:
             before = instruction
 
 
-def _is_link(first: Instruction, second: Instruction) -> bool:
-    """Whether these two set aside the middle of a chained comparison."""
-    names = first.name, second.name
-    return names == ("DUP_TOP", "ROT_THREE") or (
-        names == ("SWAP", "COPY") and first.arg == second.arg == 2
-    )
+def declarations(code: Code, python: Python) -> list[ast.stmt]:
+    """The `global` and `nonlocal` statements that its assignments imply."""
+    declared: dict[str, type[ast.Global | ast.Nonlocal]] = {}
+    for _, name, arg, _ in code.instructions(python):
+        if name == "STORE_GLOBAL":
+            declared[code.names[arg]] = ast.Global
+        elif name == "STORE_DEREF" and (cell := _cells(code, python)[arg]) not in code.cellvars:
+            declared[cell] = ast.Nonlocal
+    return [kind([name]) for name, kind in declared.items()]
+
+
+def _paired(first: Instruction, second: Instruction) -> str | None:
+    """The one operation that these two instructions make, if they do."""
+    match first.name, second.name, first.arg, second.arg:
+        case ("DUP_TOP", "ROT_THREE", _, _) | ("SWAP", "COPY", 2, 2):
+            return "link"
+        case "COPY", "COPY", 2, 2:
+            return "duplicate_two"
+    return None
+
+
+def _cells(code: Code, python: Python) -> tuple[str, ...]:
+    """The variables, as instructions on cells number them."""
+    own = code.cellvars if python < (3, 11) else dict.fromkeys(code.varnames + code.cellvars)
+    return (*own, *code.freevars)
 
 
 def _restate(this: Instruction, before: Instruction, code: Code, python: Python) -> list[Operation]:
@@ -99,12 +118,14 @@ def _restate(this: Instruction, before: Instruction, code: Code, python: Python)
             return [Operation("return")]
         case "RETURN_CONST":
             return [Operation("constant", code.consts[arg]), Operation("return")]
-        case "RAISE_VARARGS" if arg == 1:
-            return [Operation("throw")]
+        case "RAISE_VARARGS" if arg in (1, 2):
+            return [Operation("throw", arg)]
         case "POP_TOP":
             return [Operation("discard")]
         case "DUP_TOP" | "COPY" if name == "DUP_TOP" or arg == 1:
             return [Operation("duplicate")]
+        case "DUP_TOP_TWO":
+            return [Operation("duplicate_two")]
         case "ROT_TWO" | "SWAP":
             return [Operation("swap", arg if name == "SWAP" else 2)]
         case "ROT_THREE":
@@ -142,9 +163,8 @@ def _jump(this: Instruction) -> list[Operation]:
 def _access(name: str, arg: int, code: Code, python: Python) -> list[Operation]:
     """Constants, variables and attributes."""
     name = re.sub("_BORROW|_CHECK", "", name)
-    cells = fast = (*dict.fromkeys(code.varnames + code.cellvars), *code.freevars)
-    if python < (3, 11):
-        cells = code.cellvars + code.freevars
+    cells = _cells(code, python)
+    fast = code.varnames if python < (3, 11) else cells
     if pair := re.fullmatch("(LOAD|STORE)_FAST_(LOAD|STORE)_FAST", name):
         first, second = fast[arg >> 4], fast[arg & 15]
         return [Operation(pair[1].lower(), first), Operation(pair[2].lower(), second)]
@@ -157,14 +177,26 @@ def _access(name: str, arg: int, code: Code, python: Python) -> list[Operation]:
             return [Operation(name[:-5].lower(), fast[arg])]
         case "LOAD_DEREF" | "LOAD_CLOSURE":
             return [Operation("load", cells[arg])]
-        case "STORE_DEREF" if cells[arg] in code.cellvars:
+        case "STORE_DEREF":
             return [Operation("store", cells[arg])]
+        case "STORE_GLOBAL":
+            return [Operation("store", code.names[arg])]
+        case "DELETE_FAST":
+            return [Operation("load", fast[arg]), Operation("delete")]
+        case "DELETE_DEREF" if cells[arg] in code.cellvars:
+            return [Operation("load", cells[arg]), Operation("delete")]
         case "LOAD_FAST_AND_CLEAR":
             return [Operation("save")]
         case "STORE_ATTR":
             return [Operation("attribute", code.names[arg]), Operation("store_in")]
+        case "DELETE_ATTR":
+            return [Operation("attribute", code.names[arg]), Operation("delete")]
         case "STORE_SUBSCR":
             return [Operation("subscript"), Operation("store_in")]
+        case "DELETE_SUBSCR":
+            return [Operation("subscript"), Operation("delete")]
+        case "STORE_SLICE":
+            return [Operation("slice", 2), Operation("subscript"), Operation("store_in")]
         case "IMPORT_NAME" | "IMPORT_FROM":
             return [Operation(name.lower(), code.names[arg])]
         case "LOAD_GLOBAL":
@@ -176,7 +208,10 @@ def _access(name: str, arg: int, code: Code, python: Python) -> list[Operation]:
         case "LOAD_METHOD":
             return [Operation("attribute", code.names[arg])]
         case "UNPACK_SEQUENCE":
-            return [Operation("unpack", arg)]
+            return [Operation("unpack", (arg, None))]
+        case "UNPACK_EX":
+            after, before = divmod(arg, 256)
+            return [Operation("unpack", (before + 1 + after, before))]
     return []
 
 

@@ -8,7 +8,13 @@ from typing import Any
 
 from rlckpt.formats.bytecode.code import Code, UntranslatableError
 from rlckpt.formats.bytecode.conditions import Again, choose, negate, same
-from rlckpt.formats.bytecode.expressions import AssertionClass, Converted, InPlace, Saved
+from rlckpt.formats.bytecode.expressions import (
+    AssertionClass,
+    Converted,
+    Definition,
+    InPlace,
+    Saved,
+)
 
 MAX_NODES = 50_000
 _OPPOSITES = {ast.Is: ast.IsNot, ast.IsNot: ast.Is, ast.In: ast.NotIn, ast.NotIn: ast.In}
@@ -30,6 +36,9 @@ class Emit(ast.stmt):
 
     def __init__(self, values: list[ast.expr]) -> None:
         self.values = values
+
+
+_UNFINISHED = (Again, Converted, Definition, Emit, Saved)
 
 
 def suite(items: list[Any]) -> ast.expr:
@@ -109,7 +118,7 @@ class _Copier:
             self._repeated |= {node.id} if isinstance(node, ast.Name) else set()
         if isinstance(node, ast.NamedExpr):
             self._rebound.add(node.target.id)
-        stray = isinstance(node, Again | Converted | Saved | Emit) or self._repeated & self._rebound
+        stray = isinstance(node, _UNFINISHED) or self._repeated & self._rebound
         if self._nodes > MAX_NODES or stray or isinstance(getattr(node, "value", None), Code):
             raise UntranslatableError("its control flow is too tangled")
         if isinstance(node, InPlace):

@@ -33,9 +33,9 @@ def steps(replace: Mapping[str, str]) -> list[Rule]:
         *([Replace(replace)] if replace else []),
         ANNOTATIONS,
         ENUMS,
+        HELPERS,
         BYTECODE,
         MAPPING_FUNCTIONS,
-        HELPERS,
         PATHS,
         MODULES,
     ]

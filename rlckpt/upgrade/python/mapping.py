@@ -97,7 +97,8 @@ def _reads(function: StoredFunction, step: Step) -> tuple[set[str], set[str]]:
     except UntranslatableError:
         return set(code.varnames), set(code.names)
     episode = code.varnames[1:2]
-    return {node.id for node in nodes if isinstance(node, ast.Name)}, {
+    loads = [node for node in nodes if isinstance(getattr(node, "ctx", None), ast.Load)]
+    return {node.id for node in loads if isinstance(node, ast.Name)}, {
         node.attr
         for node in nodes
         if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) in episode

@@ -18,7 +18,7 @@ from rlckpt.formats.graph import Call, Global, Pickle, walk
 from rlckpt.formats.values import show
 from rlckpt.releases import Release
 from rlckpt.rules import Step, Transform, change, tidy
-from rlckpt.upgrade.python.stored import files_with_code, swap_code
+from rlckpt.upgrade.python.stored import describe, files_with_code, swap_code
 
 _DEFAULT_MAPPING = "ray.rllib.algorithms.algorithm_config:AlgorithmConfig.DEFAULT_POLICY_MAPPING_FN"
 # Functions that subclass what they are given, to serve a cluster or tracing, and to no other end.
@@ -83,7 +83,8 @@ def _swap_ray_code(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
             swap_code(checkpoint, file, swaps.get)
         for code, own in swaps.items():
             name = code.name.rpartition("<locals>.")[2]
-            summary = f"Ray's stored {code.kind} {name} becomes {show(own, 100)}"
+            shown = describe(inner) if (inner := view(own)) else show(own, 100)
+            summary = f"Ray's stored {code.kind} {name} becomes {shown}"
             yield change(summary, file, old=code.node, new=own)
 
 

@@ -10,11 +10,13 @@ from contextlib import suppress
 from typing import Any
 
 from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.formats.by_value import StoredCode, StoredFunction, view
+from rlckpt.formats.by_value import StoredClass, StoredCode, StoredFunction, view
 from rlckpt.formats.bytecode.code import UntranslatableError
 from rlckpt.formats.code_objects import helper_name
-from rlckpt.formats.graph import Call, substitute
+from rlckpt.formats.graph import Call, Global, substitute
 from rlckpt.formats.values import show
+
+_EXTENDED = {"algorithm_class", "callbacks_class"}
 
 
 def files_with_code(checkpoint: Checkpoint) -> list[str]:
@@ -84,7 +86,19 @@ class Names:
         bare = code.name.rpartition(".")[2]
         attribute = bare if bare.isidentifier() else "my_function"
         option = shlex.quote(f"{self.label(code)}=my_module:{attribute}")
-        return f"put it in a module that you can import, and add --replace {option}"
+        hint = f"put it in a module that you can import, and add --replace {option}"
+        if base := self._stock_base(code):
+            option = shlex.quote(f"{self.label(code)}={base.module}:{base.name}")
+            hint += f"; or do without what it adds to its base: --replace {option}"
+        return hint
+
+    def _stock_base(self, code: StoredCode) -> Global | None:
+        """The class that it extends, where that one would work in its place."""
+        if isinstance(code, StoredClass) and _EXTENDED.intersection(self._keys[identity(code)]):
+            match code.bases:
+                case [Global() as base] if base.name != "Algorithm":
+                    return base
+        return None
 
 
 def describe(code: StoredCode) -> str:

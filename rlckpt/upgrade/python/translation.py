@@ -63,25 +63,38 @@ class _Translation:
 
     def _carry(self, code: StoredCode, file: str) -> list[Any]:
         """Returns what to go on to: nothing, where the user has to replace the whole."""
+        target = self.step.target
+        if tie := self._tie_to_old_ray(code):
+            self._block(code, file, f"Ray {target.release.minor}", tie)
+            return []
         try:
             if isinstance(code, StoredFunction) and not self._runs_as_it_is(code):
                 self._translate(code, file)
-            elif isinstance(code, StoredClass):
-                if changes_ray(self.step) and is_policy_template(code):
-                    raise UntranslatableError("it is built from the old Ray's policy template")
-                if not all(map(self._runs_as_it_is, code.methods)):
-                    raise UntranslatableError("a class with methods is not translated")
+            elif isinstance(code, StoredClass) and not all(map(self._runs_as_it_is, code.methods)):
+                raise UntranslatableError("a class with methods is not translated")
         except NoInterpreterError as error:
-            self.findings.append(error.finding(self.step.target, file))
+            self.findings.append(error.finding(target, file))
         except UntranslatableError as error:
-            target = self.step.target
-            where = f"Python {target.python_name}"
-            where = f"Ray {target.release.minor}" if is_policy_template(code) else where
-            summary = f"{describe(code)} cannot be carried to {where}"
-            why = f"it is stored as bytecode, and {error}"
-            self.findings.append(blocker(summary, file, why=why, hint=self.names.hint(code)))
+            self._block(code, file, f"Python {target.python_name}", str(error))
             return []
         return code.parts
+
+    def _tie_to_old_ray(self, code: StoredCode) -> str | None:
+        if not changes_ray(self.step):
+            return None
+        if is_policy_template(code):
+            return "it is built from the old Ray's policy template"
+        # Its globals and defaults may hold anything, such as a config that no rule knows as one.
+        for node in walk(code.node):
+            is_rays = isinstance(node, Global) and node.module.startswith("ray.")
+            if is_rays and not self.step.target.release.has(node.module, node.name):
+                return f"it holds {node.path}, which is gone"
+        return None
+
+    def _block(self, code: StoredCode, file: str, where: str, reason: str) -> None:
+        summary = f"{describe(code)} cannot be carried to {where}"
+        why = f"it is stored as bytecode, and {reason}"
+        self.findings.append(blocker(summary, file, why=why, hint=self.names.hint(code)))
 
     def _translate(self, function: StoredFunction, file: str) -> None:
         source, target = self.step.source, self.step.target
