@@ -150,7 +150,8 @@ def test_a_kill_at_any_write_harms_nothing_and_a_rerun_finishes(copy_of, in_plac
     expected = contents(rlckpt.migrate(copy_of("2.5.1/dqn"), to="2.6").output)
     for survived in range(100):
         root = copy_of("2.5.1/dqn", f"{survived}/agent")
-        run = subprocess.run([sys.executable, "-c", KILLED, root, str(survived), str(in_place)])
+        command = [sys.executable, "-c", KILLED, root, str(survived), str(in_place)]
+        run = subprocess.run(command, cwd=root.parent)
         found = [contents(folder) for folder in {*find_all(root.parent), *root.parent.glob("a*")}]
         assert original in found
         assert all(each in (original, expected) for each in found)
@@ -217,7 +218,7 @@ def without_privileges(*arguments):
     if bound and not (shutil.which("setpriv") and subprocess.call([*bound, "true"]) == 0):
         pytest.skip("root cannot give up its rights here")
     command = [*bound, sys.executable, "-m", "rlckpt", *map(str, arguments), "--to", "2.9"]
-    return subprocess.run(command, capture_output=True, text=True)
+    return subprocess.run(command, capture_output=True, text=True, cwd=FIXTURES)
 
 
 def test_a_read_only_source_is_migrated_elsewhere(copy_of, tmp_path):

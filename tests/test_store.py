@@ -80,6 +80,12 @@ def test_the_gate(store, cli, tmp_path):
     assert codes == [1, 0, 0, 1, 2]
 
 
+def test_the_shell_completes_a_release(cli):
+    typed = {"_RLCKPT_COMPLETE": "complete_bash", "COMP_WORDS": "rlckpt check --to 2.1"}
+    offered = cli(env={**os.environ, **typed, "COMP_CWORD": "3"}).stdout.split()
+    assert offered == ["2.1", "2.10", "2.11", "2.12"]
+
+
 def test_pyproject_gives_the_paths_the_target_the_excludes_and_the_losses(copy_of, cli, tmp_path):
     copy_of("2.2.0/ppo-policy", "models/lossy")
     copy_of("2.22.0/ppo-hybrid", "models/retired")
@@ -116,6 +122,11 @@ def test_a_bad_checkpoint_does_not_stop_the_rest(troubled, copy_of):
     assert {each.path.name for each in report.failures} == {"newer", "cut`<b>", "cut too"}
     assert (report.succeeded, len(report.checkpoints)) == (False, 16)
     assert rlckpt.check(report.output, to="2.9").passed
+
+
+def test_one_cause_of_many_failures_is_told_once(store, cli):
+    shown = cli("migrate", store, "--to", "2.9", "--set", "gama=1").stdout
+    assert (shown.count("no setting 'gama' for PPO"), "4 failed" in shown) == (1, True)
 
 
 def test_a_store_in_place_passes_despite_its_backups(store):

@@ -12,14 +12,14 @@ from typer import Argument, Exit, Option
 
 import rlckpt
 from rlckpt.cli import check_files, options
-from rlckpt.cli.output import count, heading, line, paragraph, print_json, progress_bar
+from rlckpt.cli.output import heading, line, paragraph, print_json, print_paths, progress_bar
 from rlckpt.cli.verify import interaction
 from rlckpt.findings import Kind
 
 if TYPE_CHECKING:
     from rlckpt.commands.check import CheckReport, Verdict
 
-_MOST_PATHS, _MOST_REASONS = 5, 5
+_MOST_HINTS, _MOST_REASONS = 5, 5
 
 
 def check(
@@ -35,7 +35,11 @@ def check(
     accept: options.Accept = None,
     fail_on: Annotated[
         str | None,
-        Option(metavar="migration|blocked", help="With blocked, needing a migration passes."),
+        Option(
+            metavar="migration|blocked",
+            help="With blocked, needing a migration passes.",
+            autocompletion=lambda: ["migration", "blocked"],
+        ),
     ] = None,
     verify: Annotated[
         bool, Option("--verify", help="Confirm each verdict under real Ray. This runs their code.")
@@ -85,7 +89,7 @@ def check(
 def _print(report: CheckReport, mending: list[list[str]], verbose: bool) -> None:
     if behind := [each for each in report.checkpoints if each.verdict == "needs migration"]:
         heading("Needs migration")
-        _print_paths([each.path for each in behind], "yellow", verbose)
+        print_paths([each.path for each in behind], "yellow", verbose)
         shared = Counter(
             summary for each in behind for summary in dict.fromkeys(f.summary for f in each.reasons)
         )
@@ -98,7 +102,7 @@ def _print(report: CheckReport, mending: list[list[str]], verbose: bool) -> None
         if groups := report.groups(verdict):
             heading(verdict.capitalize())
         for findings, sharers in groups:
-            _print_paths(sharers, "red", verbose)
+            print_paths(sharers, "red", verbose)
             for finding in findings:
                 paragraph("    x ", finding.summary + (f" ({finding.why})" if finding.why else ""))
                 if finding.hint:
@@ -114,16 +118,9 @@ def _print(report: CheckReport, mending: list[list[str]], verbose: bool) -> None
         paragraph(("  ! ", "red"), f"{path}: {warning}")
     if report.skipped:
         heading("Skipped: Ray Train's checkpoints, not RLlib's")
-        _print_paths(report.skipped, "", verbose)
+        print_paths(report.skipped, "", verbose)
     line()
     line((check_files.headline(report), "bold green" if report.passed else "bold red"))
     if report.counts["needs migration"]:
-        for command in mending[:_MOST_PATHS]:
+        for command in mending[:_MOST_HINTS]:
             line(("hint: ", "bold"), shlex.join(command))
-
-
-def _print_paths(paths: list[str], style: str, verbose: bool) -> None:
-    for path in paths[: None if verbose else _MOST_PATHS]:
-        line("  ", (path, style))
-    if paths[_MOST_PATHS:] and not verbose:
-        line("  ", (f"and {count(len(paths) - _MOST_PATHS, 'other')}", style))

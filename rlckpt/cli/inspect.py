@@ -21,7 +21,12 @@ _MOST_POLICIES = 8
 def inspect(
     path: options.CheckpointPath = ".",
     to: Annotated[
-        str | None, Option(metavar="V", help="Also show what this Ray would change or break.")
+        str | None,
+        Option(
+            metavar="V",
+            help="Also show what this Ray would change or break.",
+            autocompletion=options.releases,
+        ),
     ] = None,
     python: options.Python = None,
     from_release: options.From = None,
@@ -43,6 +48,9 @@ def inspect(
     elif report.script:
         for row in report.script.splitlines():
             line(row)
+        for finding in report.findings or ():
+            if finding.blocks:
+                line(("loss: ", "bold yellow"), finding.summary, stderr=True)
     else:
         _print(report, verbose)
     raise Exit(int(report.blocked))

@@ -53,7 +53,13 @@ def migrate(
     ] = None,
     accept: options.Accept = None,
     api_stack: Annotated[
-        str | None, Option("--stack", metavar="new", help="Convert it to the new API stack.")
+        str | None,
+        Option(
+            "--stack",
+            metavar="new",
+            help="Convert it to the new API stack.",
+            autocompletion=lambda: ["new"],
+        ),
     ] = None,
     verify: Annotated[
         bool, Option("--verify", help="Then prove it under real Ray. This runs its code.")

@@ -6,12 +6,12 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from rlckpt.cli.findings import print_findings
-from rlckpt.cli.output import count, heading, line, paragraph
+from rlckpt.cli.output import count, heading, line, paragraph, print_paths
 from rlckpt.cli.verify import print_proof
 from rlckpt.findings import Finding, Kind
 
 if TYPE_CHECKING:
-    from rlckpt.commands.migrate_tree import TreeReport
+    from rlckpt.commands.migrate_tree import Failure, TreeReport
 
 
 def print_tree(report: TreeReport, dry_run: bool, verbose: bool) -> None:
@@ -29,16 +29,9 @@ def print_tree(report: TreeReport, dry_run: bool, verbose: bool) -> None:
             print_proof(each.proof, verbose)
     for causes, paths in blocked.items():
         heading("Not migrated")
-        for path in paths:
-            line("  ", (path, "red"))
+        print_paths(paths, "red", verbose)
         print_findings(causes, verbose)
-    if report.failures:
-        heading("Failed")
-    for failure in report.failures:
-        line("  ", (str(failure.path), "red"))
-        paragraph("    ", failure.error)
-        if failure.hint:
-            paragraph(("    hint: ", "bold"), failure.hint)
+    _print_failures(report.failures, verbose)
     line()
     outcomes = Counter[str](each.outcome for each in report.checkpoints)
     proved = sum(bool(each.proof and each.proof.passed) for each in done)
@@ -56,3 +49,16 @@ def print_tree(report: TreeReport, dry_run: bool, verbose: bool) -> None:
             "Tune's own experiment state is copied, not migrated, so Tuner.restore may not read "
             "it. Load the checkpoints themselves.",
         )
+
+
+def _print_failures(failures: list[Failure], verbose: bool) -> None:
+    shared: dict[tuple[str, str | None], list[str]] = {}
+    for failure in failures:
+        shared.setdefault((failure.error, failure.hint), []).append(str(failure.path))
+    if shared:
+        heading("Failed")
+    for (error, hint), paths in shared.items():
+        print_paths(paths, "red", verbose)
+        paragraph("    ", error)
+        if hint:
+            paragraph(("    hint: ", "bold"), hint)

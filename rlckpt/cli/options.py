@@ -8,6 +8,14 @@ from typer import Argument, Option
 
 from rlckpt.errors import RlckptError
 
+
+def releases() -> list[str]:
+    """What the shell completes a Ray to."""
+    from rlckpt.releases import minors
+
+    return [*(release.minor for release in minors()), "latest"]
+
+
 # Text and not a Path, which would turn s3:// into s3:/.
 CheckpointPath = Annotated[
     str,
@@ -19,7 +27,11 @@ CheckpointPath = Annotated[
 ]
 To = Annotated[
     str | None,
-    Option(metavar="V", help="The target Ray: 2.9, 2.9.3 or latest. Default: the installed one."),
+    Option(
+        metavar="V",
+        help="The target Ray: 2.9, 2.9.3 or latest. Default: the installed one.",
+        autocompletion=releases,
+    ),
 ]
 Python = Annotated[
     str | None,
@@ -27,7 +39,12 @@ Python = Annotated[
 ]
 From = Annotated[
     str | None,
-    Option("--from", metavar="V", help="The Ray that saved it, if the checkpoint does not say."),
+    Option(
+        "--from",
+        metavar="V",
+        help="The Ray that saved it, if the checkpoint does not say.",
+        autocompletion=releases,
+    ),
 ]
 Accept = Annotated[
     list[str] | None, Option(metavar="NAME", help="Go on despite this loss. Repeatable.")

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 Styled = str | tuple[str, str]
 """Text, or text with a rich style."""
+_MOST_PATHS = 5
 
 
 def printable(text: str) -> str:
@@ -71,6 +72,13 @@ def table(rows: Iterable[tuple[str, str]], indent: int = 2) -> None:
     width = max((len(label) for label, _ in listed if len(label) <= 40), default=0)
     for label, value in listed:
         paragraph((f"{' ' * indent}{label:{width}}  ", "cyan"), value)
+
+
+def print_paths(paths: list[str], style: str, verbose: bool) -> None:
+    for path in paths[: None if verbose else _MOST_PATHS]:
+        line("  ", (path, style))
+    if paths[_MOST_PATHS:] and not verbose:
+        line("  ", (f"and {len(paths) - _MOST_PATHS:,} more; -v lists them", style))
 
 
 def count(number: int, noun: str) -> str:
