@@ -29,6 +29,7 @@ from rlckpt.rules import (
 )
 
 from ._gone import EXAMPLES_GONE
+from ._hybrid import DEFAULT_STACK_FLIPPED
 from ._loading_faults import LEARNER_SKIPPED
 
 _OPTIMIZER_FILE = re.compile(r"(learner/optimizer_state/.+)(\.pt|_hparams\.json|_state\.txt)")
@@ -130,16 +131,7 @@ MIGRATION = Migration(
         covers=_NO_LONGER_COMMON,
     ),
     KeepDefault("eager_tracing", why="traced TensorFlow code cannot do all that eager code does"),
-    KeepDefault(
-        "_enable_rl_module_api",
-        "_enable_learner_api",
-        why="an RLModule cannot load the weights of the old stack's models",
-    ),
-    Harmless(
-        "exploration_config.type",
-        "_AlgorithmConfig__prior_exploration_config",
-        why="these defaults follow the API stack, and every config stores its own",
-    ),
+    *DEFAULT_STACK_FLIPPED,
     AddKeys(
         "action_mask_key",
         "algorithm_config_overrides_per_module",

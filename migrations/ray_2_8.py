@@ -8,8 +8,9 @@ from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import Call, Global
-from rlckpt.rules import DropKey, Harmless, KeepDefault, Migration, Step, Transform, change
+from rlckpt.rules import DropKey, Migration, Step, Transform, change
 
+from ._hybrid import DEFAULT_STACK_FLIPPED
 from ._loading_faults import ENV_RUNNERS_UNLOADABLE, LEARNER_SKIPPED
 
 
@@ -24,16 +25,7 @@ def store_evaluation_mapping(checkpoint: Checkpoint, step: Step) -> Iterator[Fin
 
 
 MIGRATION = Migration(
-    KeepDefault(
-        "_enable_rl_module_api",
-        "_enable_learner_api",
-        why="an RLModule cannot load the weights of the old stack's models",
-    ),
-    Harmless(
-        "exploration_config.type",
-        "_AlgorithmConfig__prior_exploration_config",
-        why="these defaults follow the API stack, and every config stores its own",
-    ),
+    *DEFAULT_STACK_FLIPPED,
     DropKey("use_gae", why="their advantages never used GAE").only("BC", "MARWIL"),
     Transform(
         "eval_policy_mapping_fn",

@@ -11,3 +11,10 @@ class RlckptError(Exception):
 
 class UnsupportedError(RlckptError):
     """The checkpoint is sound, but there is no way from its release to the target."""
+
+
+def explain(error: Exception) -> tuple[str, str | None]:
+    """The cause and the hint that a user is shown."""
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}", "check that path, and its permissions"
+    return str(error), getattr(error, "hint", None)

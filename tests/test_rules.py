@@ -4,6 +4,7 @@ import pytest
 from conftest import FIXTURES
 
 from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.errors import RlckptError
 from rlckpt.findings import Kind
 from rlckpt.formats.graph import Global
 from rlckpt.releases import resolve
@@ -122,3 +123,18 @@ def test_what_is_remembered_between_rules_never_changes_the_plan(fixture, monkey
     remembering = findings()
     monkeypatch.setattr(Rule, "apply", afresh)
     assert findings() == remembering
+
+
+def test_a_kept_default_goes_unmentioned_where_the_target_has_no_such_setting():
+    def notes(to):
+        found = plan(Checkpoint.open(FIXTURES / "2.2.0/ppo-policy"), Options(to)).findings
+        return {finding.name for finding in found if finding.kind is Kind.NOTE}
+
+    assert "enable_connectors" in notes("2.9")
+    assert "enable_connectors" not in notes("2.61")
+
+
+def test_a_later_name_of_a_setting_leads_to_the_one_that_the_target_has(checkpoint):
+    with pytest.raises(RlckptError) as raised:
+        plan(checkpoint, Options("2.9", settings={"num_env_runners": 0}))
+    assert "num_rollout_workers" in raised.value.hint

@@ -15,6 +15,7 @@ from typer import Exit, Option, Typer
 
 import rlckpt
 from rlckpt.cli.output import line
+from rlckpt.errors import RlckptError, explain
 
 _COMMANDS = ("inspect", "diff", "migrate", "verify", "check", "export", "envs", "facts")
 """Each is defined in the module of its name."""
@@ -74,10 +75,8 @@ def main() -> None:
 def _explain(error: Exception) -> tuple[str, str | None]:
     from rlckpt.formats.blob import FormatError
 
-    if isinstance(error, rlckpt.RlckptError):
-        return str(error), error.hint
+    if isinstance(error, RlckptError) or (isinstance(error, OSError) and error.filename):
+        return explain(error)
     if isinstance(error, FormatError):
         return f"the checkpoint is refused: {error}", "docs/formats.md states the limits"
-    if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}", "check that path, and its permissions"
     return f"{type(error).__name__}: {error}", "RLCKPT_DEBUG=1 shows where; please report it"

@@ -14,7 +14,7 @@ from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.locate import Folder, survey, unreachable
 from rlckpt.checkpoint.storage import Location, PathLike, Remote, location
 from rlckpt.commands.parallel import UNREADABLE, Progress, for_each
-from rlckpt.errors import RlckptError, UnsupportedError
+from rlckpt.errors import RlckptError, UnsupportedError, explain
 from rlckpt.findings import Finding, Kind
 from rlckpt.upgrade.closing import CALLS
 from rlckpt.upgrade.plan import Options, plan
@@ -139,8 +139,9 @@ def check(
 
 def _failed(root: Location, error: Exception) -> Checked:
     # The path is given once, so that the same cause in many checkpoints is one finding.
-    cause = str(error).replace(f"{root}/", "").replace(str(root), "it")
-    finding = Finding(Kind.BLOCKER, cause, "error", hint=getattr(error, "hint", None))
+    cause, hint = explain(error)
+    cause = cause.replace(f"{root}/", "").replace(str(root), "it")
+    finding = Finding(Kind.BLOCKER, cause, "error", hint=hint)
     verdict: Verdict = "blocked" if isinstance(error, UnsupportedError) else "unreadable"
     return Checked(_shown(root), verdict, findings=(finding,))
 
@@ -175,7 +176,7 @@ def _confirm(verifier: Verifier, options: Options, root: Location, checked: Chec
         steps = [step for step in proof.steps if step.status != "passed" and not proof.passed]
         faults = [(f"{step.name} {step.status}: {step.summary}", step.hint) for step in steps[:1]]
     except UNREADABLE as error:
-        faults = [(str(error), getattr(error, "hint", None))]
+        faults = [explain(error)]
     found = [
         Finding(Kind.BLOCKER, fault, "verify", "under real Ray", hint=h) for fault, h in faults
     ]

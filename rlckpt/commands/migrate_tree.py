@@ -12,7 +12,7 @@ from rlckpt.checkpoint.storage import Location, Remote, location
 from rlckpt.commands.migrate import MigrateReport, proved, read_and_migrate, sibling
 from rlckpt.commands.parallel import UNREADABLE, Progress, for_each
 from rlckpt.commands.request import Request, takes
-from rlckpt.errors import RlckptError
+from rlckpt.errors import RlckptError, explain
 from rlckpt.upgrade.plan import Options
 from rlckpt.upgrade.target import wanted_release
 
@@ -27,7 +27,7 @@ class Failure:
 
     @classmethod
     def of(cls, path: Location, error: Exception) -> Failure:
-        return cls(path, str(error), getattr(error, "hint", None))
+        return cls(path, *explain(error))
 
 
 @dataclasses.dataclass(frozen=True)

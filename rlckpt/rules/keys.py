@@ -13,7 +13,7 @@ from rlckpt.formats.graph import mapping
 from rlckpt.formats.values import fresh, same
 from rlckpt.releases import Algorithm
 from rlckpt.rules.rule import ABSENT, Rule, change, loss, note, tidy
-from rlckpt.rules.step import Step
+from rlckpt.rules.step import Step, facts_of
 
 DEFAULT: Any = object()
 """Among neutral values: the default of the release before."""
@@ -171,7 +171,9 @@ class KeepDefault(_KeyRule):
             for config in lacking(checkpoint, key):
                 config[key] = fresh(old)
                 yield change(summary, config.file, name=key, new=old)
-            if (main := checkpoint.config) and same(main.get(key, ABSENT), old):
+            last = default_of(facts_of(step.target.release, step.algorithm), key)
+            still_matters = last is not ABSENT and not same(last, DEPRECATED)
+            if still_matters and (main := checkpoint.config) and same(main.get(key, ABSENT), old):
                 yield note(summary, main.file, name=key)
 
 

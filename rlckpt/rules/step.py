@@ -36,7 +36,10 @@ class Platform:
     def __str__(self) -> str:
         titles = {"ray": "Ray", "python": "Python"}
         known = (each for each in self.versions.items() if each[1])
-        return ", ".join(f"{titles.get(name, name)} {version}" for name, version in known)
+        return ", ".join(
+            f"{titles.get(name, name)} {version}{'.x' * ('.' not in str(version))}"
+            for name, version in known
+        )
 
 
 @dataclass(frozen=True)

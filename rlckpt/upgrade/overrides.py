@@ -168,8 +168,11 @@ def _current_name(key: str, checkpoint: Checkpoint, step: Step) -> str:
     name = top + dot + nested
     if (".".join(name.split(".")[:2]) if top == "model" else top) in candidates:
         return name
-    renamed = renames(known()[0], step.after).get(top)
-    close = [renamed] if renamed in usable else get_close_matches(name, sorted(candidates), 1)
+    # The name may be from an earlier release, or from a later one.
+    others = [renames(known()[0], step.after).get(top)]
+    others += [old for old, new in renames(step.after, known()[-1]).items() if new == top]
+    close = [each for each in others if each in usable]
+    close = close or [*get_close_matches(name, sorted(candidates), 1)]
     raise RlckptError(
         f"Ray {step.after.minor} has no setting {key!r} for {step.algorithm or 'this agent'}",
         hint=f"did you mean --set {close[0]}=...?"
