@@ -33,10 +33,10 @@ STATEMENTS = [
     "note((b := $N), b)", "_, s = ($T + '_z').split('_', 1)",
     "raise ValueError($T)", "assert $V, $T", "pass", "TABLE[$N] = $T", "note.seen = $V",
     "import math; a = math.floor($N)", "from os.path import join as j, sep; s = j($T, sep)",
-    "b, *s = $T + 'z'; s = ''.join(s)", "*_, s, b = $T + 'yz'", "TABLE[note(0)] += $T",
+    "b, *s = $T + 'z'; s = ''.join(s)", "*_, s, b = $T + 'yz'", "TABLE[note(0)] += $T[:2]",
     "note(note).seen += $N", "del TABLE[$N]", "del note.seen", "b = $V; del b; b = a", "del more",
     "b = [1, 2, 3]; b[1:a] = s", "raise KeyError($T) from None", "calls += $N; note(calls)",
-    "far += $T", "import xml.sax.saxutils as x; s = x.escape($T)",
+    "far += $T[:2]", "import xml.sax.saxutils as x; s = x.escape($T)",
     "def g(x: int, y=$N) -> int: x += note($N); return x, y, $V\nb = g($N)",
 ]  # fmt: skip
 HEADS = [
