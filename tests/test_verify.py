@@ -1,16 +1,22 @@
 """verify, under real Ray: it passes what is right, and catches each planted fault."""
 
+import json
 import shutil
 
 import pytest
 from conftest import FIXTURES
+from test_object_store import put, s3  # noqa: F401 (a fixture)
 
 import rlckpt
 from rlckpt.checkpoint import staging
 from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.layout import RECORD
+from rlckpt.cli.verify import print_proof
 from rlckpt.commands.verify import Verifier
 from rlckpt.formats.arrays import as_array, make_array
-from rlckpt.formats.graph import mapping
+from rlckpt.formats.graph import Global, mapping
+from rlckpt.releases import resolve
+from rlckpt.verify.environments import ensure
 
 pytestmark = pytest.mark.ray
 
@@ -33,12 +39,12 @@ def migrated(tmp_path):
     return migrate
 
 
-def planted(folder, fault):
+def planted(folder, fault, name="damaged"):
     """A copy of the checkpoint in `folder`, with `fault` applied."""
     checkpoint = Checkpoint.open(folder)
     fault(checkpoint)
     checkpoint.refresh()
-    damaged = folder.with_name("damaged")
+    damaged = folder.with_name(name)
     damaged.mkdir()
     staging.write_files(checkpoint, damaged)
     return damaged
@@ -303,6 +309,7 @@ def test_a_fault_planted_on_the_new_stack_is_caught(verifier, copy_of, fault, st
 
 BUILDERS = """
 from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
 def todays_defaults():
     return PPOConfig().environment("CartPole-v1")
@@ -311,16 +318,30 @@ def as_it_was_trained():
     config = todays_defaults().training(model={"fcnet_hiddens": [8, 8]})
     config.api_stack(enable_rl_module_and_learner=False, enable_env_runner_and_connector_v2=False)
     return config.env_runners(observation_filter="MeanStdFilter").build()
+
+def without_the_filter():
+    return todays_defaults().rl_module(model_config=DefaultModelConfig(fcnet_hiddens=[8, 8]))
+
+def with_the_filter():
+    from ray.rllib.connectors.env_to_module import MeanStdFilter
+
+    return without_the_filter().env_runners(env_to_module_connector=lambda *_: MeanStdFilter())
 """
 
 
 @pytest.mark.parametrize(
-    ("builder", "fits"), [("todays_defaults", False), ("as_it_was_trained", True)]
+    ("name", "builder", "fits"),
+    [
+        ("ppo-filter", "todays_defaults", False),
+        ("ppo-filter", "as_it_was_trained", True),
+        ("ppo-filter-new", "without_the_filter", False),
+        ("ppo-filter-new", "with_the_filter", True),
+    ],
 )
-def test_the_users_own_way_of_building_is_tried(verifier, tmp_path, builder, fits):
+def test_the_users_own_way_of_building_is_tried(verifier, tmp_path, name, builder, fits):
     (tmp_path / "builders.py").write_text(BUILDERS)
     config = f"{tmp_path / 'builders.py'}:{builder}"
-    report = verifier.verify(FIXTURES / "2.61.0/ppo-filter", config=config, level="load")
+    report = verifier.verify(FIXTURES / "2.61.0" / name, config=config, level="load")
     assert report.passed == fits, report.steps
     assert builder in report["load"].summary
 
@@ -331,3 +352,83 @@ def test_an_original_is_drawn_anew_once_it_changes(verifier, copy_of):
     assert verifier.portrait(original) is before
     shutil.copytree(planted(original, change_one_weight), original, dirs_exist_ok=True)
     assert verifier.portrait(original)["state"] != before["state"]
+
+
+def test_accepted_critics_are_named_in_the_verdict_and_hide_nothing_else(
+    verifier, copy_of, tmp_path, capsys
+):
+    def give_critics_other_layers(checkpoint):
+        for config in checkpoint.configs:
+            config["q_model_config.fcnet_activation"] = "tanh"
+
+    original = planted(copy_of("networks/2.5.1/sac"), give_critics_other_layers, "original")
+    output = rlckpt.migrate(original, to="2.61", stack="new", accept=["critic"]).output
+    report = verifier.verify(output, against=original)
+    assert report.complete, report.steps
+    print_proof(report)
+    assert "except for the losses that you accepted: critic." in capsys.readouterr().out
+
+    def drop_a_weight_of_the_actor(checkpoint):
+        del mapping(checkpoint[MODULE])["pi.net.mlp.0.bias"]
+
+    damaged = planted(output, drop_a_weight_of_the_actor)
+    shutil.copy(output / RECORD, damaged)
+    report = verifier.verify(damaged, against=original, level="act")
+    assert "pi.net.mlp.0.bias is <absent>" in report["load"].summary
+    assert "actions differ" in report["act"].summary
+
+
+def for_inference(checkpoint):
+    """As `algo.get_module().save_to_path()` writes it in Ray 2.40: with a head of no use."""
+    checkpoint["class_and_ctor_args.pkl"]["ctor_args_and_kwargs"][1]["inference_only"] = True
+    weights = mapping(checkpoint.get("module_state.pt") or checkpoint["module_state.pkl"])
+    for name in [name for name in weights if "critic_encoder" in name]:
+        del weights[name]
+
+
+def test_an_inference_only_module_owes_no_critic_unless_it_had_one(verifier, copy_of):
+    whole = copy_of("2.40.0/ppo-filter-new/learner_group/learner/rl_module/default_policy")
+    original = planted(whole, for_inference)
+    output = rlckpt.migrate(original, to="2.61").output
+    assert verifier.verify(output, against=original).passed
+    assert any(
+        "inference-only" in it for it in verifier.verify(output, against=whole)["act"].problems
+    )
+
+
+def test_a_pipeline_need_not_load_alone_if_the_migration_says_so(verifier, copy_of):
+    def use_a_piece_of_ones_own(checkpoint):
+        piece = "env_runner/env_to_module_connector/MeanStdFilter/class_and_ctor_args.pkl"
+        checkpoint[piece]["class"] = Global("ray.rllib.connectors.connector_v2", "ConnectorV2")
+
+    original = planted(copy_of("2.34.0/ppo-filter-new"), use_a_piece_of_ones_own)
+    output = rlckpt.migrate(original, to="2.61").output
+    load = verifier.verify(output, level="load")["load"]
+    assert load.status == "passed", load
+    assert "only with the algorithm" in load.notes[0]
+
+    record = json.loads((output / RECORD).read_text())
+    record["migrations"][0]["findings"] = []
+    (output / RECORD).write_text(json.dumps(record))
+    assert (
+        "the connector pipelines: TypeError"
+        in verifier.verify(output, level="load")["load"].summary
+    )
+
+
+def test_both_sides_may_lie_in_an_object_store(verifier, s3):  # noqa: F811
+    original = put(s3, FIXTURES / "2.5.1/ppo-filter", "verified")
+    output = rlckpt.migrate(original, to="2.9").output
+    report = verifier.verify(str(output), against=original)
+    assert report.complete, report.steps
+
+
+def test_named_interpreters_need_no_cached_environment(verifier, tmp_path, monkeypatch):
+    old, new = (str(ensure(resolve(release))) for release in ("2.5.1", "2.9.0"))
+    original = FIXTURES / "2.5.1/ppo-lstm"
+    output = rlckpt.migrate(original, to="2.9", output=tmp_path / "out").output
+    monkeypatch.setenv("RLCKPT_CACHE", str(tmp_path / "cache"))
+    assert verifier.verify(
+        output, python=new, against=original, against_python=old, level="act"
+    ).passed
+    assert not (tmp_path / "cache").exists()

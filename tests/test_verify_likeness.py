@@ -41,10 +41,23 @@ def test_a_renamed_setting_keeps_its_value(epochs, status):
 
 
 def test_an_accepted_loss_excuses_its_state_but_never_other_answers():
-    intent = Intent.of(record(kind="loss", name="observation-filters", accepted=True), {})
+    intent = Intent.of(record(kind="loss", name="filter-statistics", accepted=True), {})
     assert judge(portrait(state=FILTER), portrait(), Intent({})).status == "failed"
     assert judge(portrait(state=FILTER), portrait(), intent).status == "passed"
     assert judge(portrait(state=FILTER), portrait(action=0.0), intent).status == "failed"
+
+
+@pytest.mark.parametrize(
+    ("name", "place", "status"),
+    [
+        ("filter-statistics", "policies/p/policy_state.pkl", "passed"),
+        ("filter-statistics", "policies/other/policy_state.pkl", "failed"),
+        ("observation_filter", "algorithm_state.pkl", "failed"),
+    ],
+)
+def test_a_loss_excuses_only_its_own_part_of_its_own_policy(name, place, status):
+    intent = Intent.of(record(kind="loss", name=name, places=[place], accepted=True), {})
+    assert judge(portrait(state=FILTER), portrait(), intent).status == status
 
 
 def test_a_secret_that_differs_is_not_shown():

@@ -111,14 +111,18 @@ def print_proof(report: VerifyReport, verbose: bool = False) -> None:
 
 
 def _verdict(report: VerifyReport) -> tuple[str, str]:
+    losses = ", ".join(report.losses)
+    if report.complete and losses:
+        return f"Verified, except for the losses that you accepted: {losses}.", "bold yellow"
     if report.complete:
         return "Verified: it is the same agent, and it trains on.", "bold green"
+    accepted = f" Losses that you accepted: {losses}." if losses else ""
     failed, passed, skipped = (
         ", ".join(step.name for step in report.steps if step.status == status)
         for status in ("failed", "passed", "not run")
     )
     if failed:
-        return f"Failed: {failed}.", "bold red"
+        return f"Failed: {failed}.{accepted}", "bold red"
     if not report.passed:
-        return f"Not proved. Not run: {skipped}.", "bold red"
-    return f"Passed: {passed}. Not run: {skipped}.", "bold"
+        return f"Not proved. Not run: {skipped}.{accepted}", "bold red"
+    return f"Passed: {passed}. Not run: {skipped}.{accepted}", "bold"

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from rlckpt.checkpoint.config import DICT_SPELLINGS
 from rlckpt.checkpoint.secrets import display
 from rlckpt.upgrade.overrides import Set
+from rlckpt.verify.losses import Loss, accepted, findings_of
 from rlckpt.verify.probe.acting_compare import compare
 from rlckpt.verify.probe.differences import ABSENT, changed, is_opaque, same, some
 from rlckpt.verify.report import StepResult
@@ -37,23 +38,26 @@ class Intent:
     renamed: Mapping[str, str]
     changed: frozenset[str] = frozenset()
     """The names of findings that gave something another value, and the words of their summaries."""
-    lost: frozenset[str] = frozenset()
-    """The words of the names of accepted losses, in the singular."""
+    lost: tuple[Loss, ...] = ()
 
     @classmethod
-    def of(cls, migrations: Iterable[dict[str, Any]], renamed: Mapping[str, str]) -> Intent:
+    def of(cls, migrations: list[dict[str, Any]], renamed: Mapping[str, str]) -> Intent:
         altered: set[str] = set()
-        lost: set[str] = set()
-        for finding in (each for migration in migrations for each in migration.get("findings", ())):
+        for finding in findings_of(migrations):
             name, old = str(finding.get("name")), finding.get("old")
             if finding.get("kind") != "note" and (old is None or old != finding.get("new")):
                 words = re.findall(r"\w+(?:\.\w+)*", str(finding.get("summary")))
                 altered.update([name, *words])
             if name in _BATCH_SIZES and finding.get("why") == Set.WHY:
                 altered.add("total_train_batch_size")
-            if finding.get("accepted"):
-                lost.update(word.removesuffix("s") for word in re.findall("[a-z]+", name))
-        return cls(renamed, frozenset(altered), frozenset(lost))
+        return cls(renamed, frozenset(altered), accepted(migrations))
+
+    def gives_up(self, part: str, difference: str) -> bool:
+        """Whether an accepted loss is of this part, and of the policy that `difference` names."""
+        return any(
+            not policy or f"/{policy}/" in difference or difference.startswith(f"policy {policy}:")
+            for policy in (loss.policy for loss in self.lost if loss.part == part)
+        )
 
     def covers(self, path: str) -> bool:
         """A part of a dotted path counts only if it is no plain word, such as `model`."""
@@ -65,9 +69,12 @@ class Intent:
 def judge(original: Portrait, migrated: Portrait, intent: Intent) -> StepResult:
     """An original that is only a file of recorded answers has no state to compare."""
     differences = compare(original["answers"], migrated["answers"])
+    lost = [it for it in differences if it.matters and intent.gives_up(it.quantity, str(it))]
+    differences = [each for each in differences if each not in lost]
     problems = some([str(each) for each in differences if each.matters])
     unseen = sorted({each.quantity for each in differences if each.size is None})
     notes = [f"{name} not compared: only one of the two reveals them" for name in unseen]
+    notes += [f"an accepted loss: {each}" for each in lost]
     if "state" in original:
         for text, is_meant in _inner_differences(original, migrated, intent):
             (notes if is_meant else problems).append(text)
@@ -91,17 +98,17 @@ def _inner_differences(
         "counter": _counters,
         "replay": _replay,
         "space": _key_orders,
+        "purpose": _no_longer_trainable,
     }
     recomputed = [name for finding, name in _RECOMPUTED.items() if finding in intent.changed]
     for name in recomputed:
         yield f"the migration recomputed the weights {name}*, so only the answers judge them", True
     for part, differences in parts.items():
         found = differences(original, migrated)
-        lines = some([text for text in found if not any(name in text for name in recomputed)])
-        if lines and part in intent.lost:
-            yield f"an accepted loss: {lines[0]}", True
-        else:
-            yield from ((text, False) for text in lines)
+        lines = [text for text in found if not any(name in text for name in recomputed)]
+        lost = [text for text in lines if intent.gives_up(part, text)]
+        yield from ((f"an accepted loss: {text}", True) for text in lost[:1])
+        yield from ((text, False) for text in some([text for text in lines if text not in lost]))
     settings = dict(_settings(original, migrated, intent.renamed))
     # A conversion describes the network in other settings. The answers judge it.
     moved = ("model.",) if _is_conversion(original, migrated) else ()
@@ -201,6 +208,12 @@ def _key_orders(original: Portrait, migrated: Portrait) -> Iterator[str]:
         for old, new in zip(before, migrated["orders"].get(name, ()), strict=False):
             if old != new:
                 yield f"policy {name} had {old}, and has {new}"
+
+
+def _no_longer_trainable(original: Portrait, migrated: Portrait) -> Iterator[str]:
+    for name in migrated.get("inference_only", ()):
+        if name not in original.get("inference_only", [name]):
+            yield f"module {name} has become inference-only, and so has lost its critic"
 
 
 def _replay(original: Portrait, migrated: Portrait) -> Iterator[str]:

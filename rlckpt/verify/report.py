@@ -39,6 +39,8 @@ class VerifyReport:
     """All four, in order."""
     notes: list[str]
     """How the run differed from the user's own: a scratch copy, and stand-ins."""
+    losses: list[str] = field(default_factory=list)
+    """The names of those that were accepted on the way from the original."""
 
     def __getitem__(self, name: Level) -> StepResult:
         return self.steps[LEVELS.index(name)]

@@ -29,6 +29,7 @@ from rlckpt.verify import environments
 from rlckpt.verify.child import Probe, Reply
 from rlckpt.verify.likeness import Intent, Portrait, judge
 from rlckpt.verify.local import LOCAL_SETTINGS, localize
+from rlckpt.verify.losses import accepted, declared
 from rlckpt.verify.probe.acting_compare import compare
 from rlckpt.verify.probe.differences import some
 from rlckpt.verify.report import LEVELS, Level, StepResult, VerifyReport
@@ -115,6 +116,8 @@ class Verifier:
             if original and "act" in wanted:
                 with _advising_against_python():
                     drawn = self.portrait(original, from_release, against_python)
+            history = read_history(subject.root)
+            since = history[(drawn or {}).get("migrations", 0) :]
             stopped = None
             for name in LEVELS:
                 if stopped or name not in wanted:
@@ -122,15 +125,16 @@ class Verifier:
                     continue
                 self._progress(f"{name}: {subject.root.name} under Ray {subject.target.release}")
                 if name == "act":
-                    steps.append(self._act(subject, drawn))
+                    steps.append(self._act(subject, drawn, since))
                     continue
-                reply = self._ask(subject, name, drawn, builder=builder)
+                reply = self._ask(subject, name, drawn, builder=builder, declared=declared(history))
                 reply = with_stale_keys(reply, source.algorithm, subject.target.release)
                 steps.append(_result(name, reply))
                 if "error" in reply:
                     stopped = f"{name} failed"
         notes = list(dict.fromkeys(subject.notes))
-        return VerifyReport(subject.root, subject.target, original, level, steps, notes)
+        losses = list(dict.fromkeys(loss.name for loss in accepted(since)))
+        return VerifyReport(subject.root, subject.target, original, level, steps, notes, losses)
 
     def portrait(
         self, path: PathLike, from_release: str | None = None, python: str | None = None
@@ -155,7 +159,9 @@ class Verifier:
                 }
         return self._portraits[key]
 
-    def _act(self, subject: _Subject, original: Portrait | None) -> StepResult:
+    def _act(
+        self, subject: _Subject, original: Portrait | None, history: list[dict[str, Any]]
+    ) -> StepResult:
         if original is None:
             return StepResult("act", "not run", "nothing to compare with: give --against ORIGINAL")
         if "answers" not in original:
@@ -168,7 +174,6 @@ class Verifier:
             return _result("act", migrated)
         if "state" not in original:
             return judge(original, migrated, Intent({}))
-        history = read_history(subject.root)[original["migrations"] :]
         intent = Intent.of(history, renames(original["release"], subject.target.release))
         return judge(original, migrated, intent)
 

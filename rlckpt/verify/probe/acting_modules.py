@@ -229,8 +229,15 @@ def _tensor(module: Any, array: Any) -> Any:
     return convert_to_torch_tensor(array if hasattr(array, "detach") else np.asarray(array))
 
 
+def is_inference_only(module: Any) -> bool:
+    """From 2.33 to 2.37 only its config says so."""
+    holder = module if hasattr(module, "inference_only") else getattr(module, "config", None)
+    return bool(getattr(holder, "inference_only", False))
+
+
 def _ask_critic(module: Any, batch: Any) -> dict[str, Any]:
-    if module is None or getattr(module, "inference_only", False):
+    # DQN acts by its critic, and so always has it.
+    if module is None or (is_inference_only(module) and not hasattr(module, "af")):
         return {}
     found = {}
     values = getattr(module, "compute_values", None) or getattr(module, "_compute_values", None)

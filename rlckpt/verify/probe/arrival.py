@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
-from typing import Any
+from typing import Any, Iterator
 
 from . import routes, snapshot
 from .differences import ABSENT, brief, same
@@ -28,14 +28,26 @@ def mismatches(route: str, stored: Stored, held: Snapshot, loaded: Any) -> dict[
     else:
         live = snapshot.of_algorithm(loaded)
     pairs = {name: (held.get(name, ABSENT), live.get(name, ABSENT)) for name in {**held, **live}}
+    optional = tuple(_only_for_training(stored, route, loaded))
+    is_alone = stored.kind == "module"  # An algorithm may lack them, but never drop them.
     found = {
         name: f"{name} is {brief(before)} in the files, but {brief(after)} once loaded"
         for name, (before, after) in pairs.items()
         if _covers(route, name, stored) and not same(before, after)
+        if not (name.startswith(optional) and ABSENT in (before, after if is_alone else None))
     }
     if route not in _PARTIAL and not acts_with_trained_weights(loaded):
         found[_IN_STEP] = "the environment runner does not act with the learner's weights"
     return found
+
+
+def _only_for_training(stored: Stored, route: str, loaded: Any) -> Iterator[str]:
+    """The parts that an inference-only module never uses. Some releases build them regardless."""
+    modules = loaded if route == routes.MODULE else snapshot.modules_of(loaded)
+    for name in stored.inference_only & modules.keys():
+        for part in getattr(modules[name], "get_non_inference_attributes", list)():
+            yield f"weights/{name}/{part}."
+        yield f"optimizer/{name}_default_optimizer/groups/"
 
 
 def _covers(route: str, name: str, stored: Stored) -> bool:

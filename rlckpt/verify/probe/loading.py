@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any, Iterator, NamedTuple
 
 from . import routes, settings, snapshot
 from .arrival import mismatches
@@ -67,12 +68,39 @@ def key_orders(space: Any) -> Iterator[str]:
         yield from key_orders(part)
 
 
-def check(stored: Stored, builder: str | None, forced: dict[str, Any]) -> dict[str, Any]:
+class Declared(NamedTuple):
+    """What a migration has told the user that the files lack."""
+
+    fresh_critics: list[str]  # By policy. An empty name stands for any.
+    no_lone_pipelines: bool
+
+    def excuse(self, route: str, key: str, held: snapshot.Snapshot) -> str | None:
+        if self.no_lone_pipelines and (route, key) == (routes.PIPELINES, "error"):
+            return f"{route} load only with the algorithm, as the migration records"
+        for owner in (re.escape(policy) or ".+" for policy in self.fresh_critics):
+            of_a_critic = re.match(rf"(weights/{owner}/(target_)?|optimizer/{owner}_)qf", key)
+            if of_a_critic and key not in held:
+                return "an accepted loss: the files hold no critics, so Ray makes new ones"
+        return None
+
+
+def check(
+    stored: Stored, builder: str | None, forced: dict[str, Any], declared: Declared
+) -> dict[str, Any]:
     survey = _Survey(stored, routes.routes_for(stored, builder), forced)
     faults = survey.faults
     if not survey.loaded:
         first = next(iter(faults))
         return {"error": f"{first}: {faults[first]['error']}", "traceback": survey.traceback}
+    notes = [
+        f"{name} was saved inference-only, so its critic and optimizer start afresh"
+        for name in sorted(stored.inference_only)
+        if stored.kind == "algorithm"
+    ]
+    for name, found in faults.items():
+        excuses = {key: declared.excuse(name, key, survey.held) for key in found}
+        faults[name] = {key: text for key, text in found.items() if not excuses[key]}
+        notes += {excuse for excuse in excuses.values() if excuse and excuse not in notes}
     restores_weights = stored.kind != "algorithm" or any(
         name in survey.loaded and not any(key.startswith("weights") for key in faults[name])
         for name in (routes.FROM_CHECKPOINT, routes.RESTORE)
@@ -80,7 +108,6 @@ def check(stored: Stored, builder: str | None, forced: dict[str, Any]) -> dict[s
     suspects = {name: faults[name] for name in routes.routes_for(stored) if faults[name]}
     own = _faults_of_rays_own(stored, suspects, forced)
     problems: list[str] = []
-    notes: list[str] = []
     for name, found in faults.items():
         excused = [key for key in found if _is_among(key, found[key], own.get(name, {}))]
         if excused:

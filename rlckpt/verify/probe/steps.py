@@ -9,6 +9,7 @@ import sys
 from typing import Any
 
 from . import acting, loading, routes, settings, snapshot, stand_ins, training, user_code
+from .acting_modules import is_inference_only
 from .arrival import load_fully
 from .differences import changed, some
 from .failures import MissingCodeError, NotRunError, describe, one_line
@@ -97,7 +98,9 @@ def _model_settings(module: Any) -> Any:
 
 
 def _load(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
-    return loading.check(stored, request.get("builder"), request["forced"])
+    return loading.check(
+        stored, request.get("builder"), request["forced"], loading.Declared(**request["declared"])
+    )
 
 
 def _portrait(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
@@ -111,7 +114,7 @@ def _portrait(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
         live, parts, configs = {}, subject if stored.kind == "policy" else {}, {}
     configs.update((name, settings.effective(policy.config)) for name, policy in parts.items())
     spaces = stored.policy_spaces()
-    portrait = {
+    portrait: dict[str, Any] = {
         # What Ray does not bring back of its own files still counts as the agent's.
         "state": {**live, **held},
         "moments": {} if stored.kind == "module" else snapshot.moments(subject),
@@ -119,6 +122,8 @@ def _portrait(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
         "orders": {name: [*loading.key_orders(seen)] for name, (seen, _) in spaces.items()},
         "stack": "new" if not parts else "hybrid" if stored.modules else "old",
     }
+    if stored.kind == "module":
+        portrait["inference_only"] = [name for name in subject if is_inference_only(subject[name])]
     questions = request.get("questions")
     if stored.kind == "algorithm":
         return {**portrait, "answers": acting.answers(subject, questions)}

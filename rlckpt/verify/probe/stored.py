@@ -69,6 +69,7 @@ class Stored:
         self.policies: dict[str, Any] = {}
         self.modules: dict[str, Any] = {}
         self.module_root: Path | None = None
+        self.inference_only: set[str] = set()
         self.optimizers: dict[str, Any] = {}
         self.runner: dict[str, Any] = {}
         self.pipelines: dict[str, Path] = {}
@@ -144,6 +145,9 @@ class Stored:
         parts = [folder for folder in folders(root) if not folder.match(_STATE_FOLDER)]
         for name, folder in {part.name: part for part in parts}.items() or [(DEFAULT, root)]:
             self.modules[name] = read(next(folder.glob(_STATE_FOLDER), folder) / "module_state")
+            given = constructor_arguments(folder)
+            if given.get("inference_only") or getattr(given.get(0), "inference_only", None) is True:
+                self.inference_only.add(name)
 
     def policy_spaces(self) -> dict[str, tuple[Any, Any]]:
         """Each policy's spaces of observations, before preprocessing, and of actions."""
