@@ -84,6 +84,16 @@ def test_exploration_and_replay_become_their_equivalents(tmp_path):
     assert config["replay_buffer_config.capacity"] == 200
 
 
+def test_a_setting_of_minus_one_is_not_taken_for_deprecated(tmp_path):
+    def lowest_value(checkpoint):
+        for config in checkpoint.configs:
+            config["v_min"] = -1.0
+
+    folder = edited("2.5.1/dqn", tmp_path / "agent", lowest_value)
+    stored = Checkpoint.open(convert(folder, tmp_path).output).config["v_min"]
+    assert stored != -1 == np.float32(stored)
+
+
 def test_tensorflows_moments_follow_their_weights(tmp_path):
     fixture = f"{OTHERS}/ppo-tf-graph"
     old = Checkpoint.open(FIXTURES / fixture)[POLICY_STATE]
