@@ -88,7 +88,9 @@ def _action_connectors(config: Config) -> list[Connector]:
 def is_atari(config: Mapping[str, Any]) -> bool:
     env = config.get("env")
     named_so = isinstance(env, str) and ("ALE/" in env or "NoFrameskip" in env)
-    return bool(config.get("_is_atari") or named_so)
+    # Ray wraps only games that are seen as pictures.
+    sees_memory = "-ram" in str(env) or dig(config.get("env_config"), "obs_type") == "ram"
+    return bool(config.get("_is_atari") or named_so) and not sees_memory
 
 
 def _filter_state(stored: Any) -> dict[str, Any]:

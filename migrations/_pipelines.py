@@ -11,6 +11,7 @@ from rlckpt.checkpoint.config import Config
 from rlckpt.checkpoint.layout import CONSTRUCTOR
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import Global, dig, mapping
+from rlckpt.formats.values import name_of
 from rlckpt.rules import Step, change, note, tidy
 
 from ._new_stack import is_multi_agent, keywords, model_configs, module_ids
@@ -30,19 +31,20 @@ def complete_arguments(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     for file, pieces in _pipelines(checkpoint):
         for index, piece in enumerate(pieces):
             kind = dig(piece, 0)
-            if not isinstance(kind, Global) or not kind.module.startswith("ray.rllib.connectors"):
+            is_rays = isinstance(kind, Global) and kind.module.startswith("ray.rllib.connectors")
+            if not is_rays or kind.name in _NEVER_STORED:
+                yield note(
+                    f"Ray did not store the options of {name_of(kind)}, so load its pipeline "
+                    "through the Algorithm, not on its own",
+                    file,
+                )
+            if not is_rays:
                 continue
             folder = file.removesuffix(CONSTRUCTOR) + kind.name + "/"
             options = options_of(kind.name, config, checkpoint.state(folder + "state"))
             pieces[index] = (kind, (), mapping(dig(piece, 2)) | options)
             if own := mapping(checkpoint.get(folder + CONSTRUCTOR)):
                 own["ctor_args_and_kwargs"] = copy.deepcopy(pieces[index][1:])
-            if kind.name in _NEVER_STORED:
-                yield note(
-                    f"Ray did not store the options of {kind.name}, so load its pipeline "
-                    "through the Algorithm, not on its own",
-                    file,
-                )
         yield change("record the options of Ray's connectors", file)
 
 

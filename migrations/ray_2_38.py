@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
+from typing import Any
 
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
@@ -13,6 +15,7 @@ from rlckpt.formats.values import same
 from rlckpt.rules import (
     DEPRECATED,
     AddKeys,
+    ConvertKey,
     DropKey,
     Harmless,
     KeepDefault,
@@ -44,6 +47,10 @@ def merge_minibatch_sizes(checkpoint: Checkpoint, step: Step) -> Iterator[Findin
         if (size := config[PER_LEARNER]) is not None:
             config["minibatch_size"] = size
             yield change(f"move {PER_LEARNER} to minibatch_size", config.file, old=size, new=size)
+
+
+def _off_minus_one(value: Any) -> Any:
+    return math.nextafter(-1, 0) if same(value, DEPRECATED) else value
 
 
 def store_config_as_dict(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
@@ -171,6 +178,10 @@ MIGRATION = Migration(
         "prelearner_buffer_kwargs",
         "model.log_std_clip_param",
         why="they concern logging and caching, or nothing reads them",
+    ),
+    *(
+        ConvertKey(key, _off_minus_one, why="Ray now takes -1 for unset, and would use the default")
+        for key in ("v_min", "v_max", "target_entropy")
     ),
     Transform("config-state", store_config_as_dict, why="from_state now rebuilds it from one"),
     EXAMPLES_GONE,

@@ -8,6 +8,7 @@ from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import Global, dig, mapping
+from rlckpt.formats.values import fresh, same
 from rlckpt.rules import (
     AddKeys,
     DropKey,
@@ -54,6 +55,19 @@ def _combine_callbacks(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
             classes = dig(stored, "_callback_class_list")
             stored.func, stored.args, stored.new, stored.state = combine, (classes,), False, None
             yield change("MultiCallbacks becomes make_multi_callbacks", file)
+
+
+def _ignore_model(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    defaults = step.old.default("model")
+    for config in checkpoint.configs:
+        for key, value in mapping(config.get("model")).items():
+            if key not in defaults or same(value, defaults[key]) or key.startswith("_"):
+                continue
+            for network in ("policy_model_config", "q_model_config"):
+                if key not in (own := mapping(config.effective(network))):
+                    config[network] = own | {key: fresh(defaults[key])}
+                    summary = f"keep model.{key} from reaching SAC's networks"
+                    yield change(summary, config.file, name=f"model.{key}", new=defaults[key])
 
 
 def _describe_format(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
@@ -130,6 +144,11 @@ MIGRATION = Migration(
     ),
     Transform(_MAPPING, _name_default_mapping, why="it now has a name", covers=[_MAPPING]),
     Transform("multi-callbacks", _combine_callbacks, why="MultiCallbacks is now an empty shell"),
+    Transform(
+        "sac-model",
+        _ignore_model,
+        why="they now start from `model`, which they ignored before",
+    ).only("SAC", "CQL"),
     Transform("checkpoint_version", _describe_format, why="the label now names the state file"),
     Harmless("exploration_config.type", why="a stored config names its own exploration"),
     Harmless(

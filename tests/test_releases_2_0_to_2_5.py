@@ -474,3 +474,29 @@ def test_ray_2_61_loads_and_trains_what_ray_1_13_saved(tmp_path):
             steps = {step.name: step for step in verifier.verify(output).steps}
             proved = [steps[each] for each in ("config", "load", "train")]
             assert [step.summary for step in proved if step.status != "passed"] == []
+
+
+def test_sac_goes_on_ignoring_the_model_settings():
+    networks = {key: {"fcnet_hiddens": [8]} for key in ("policy_model_config", "q_model_config")}
+    checkpoint = opened("2.3.0/ppo-filter", {"model.no_final_linear": True, **networks})
+    source = replace(identify(checkpoint), algorithm="SAC")
+    plan(checkpoint, Options(to="2.4"), source)
+    for key in networks:
+        assert everywhere(checkpoint, f"{key}.no_final_linear") is False
+        assert everywhere(checkpoint, f"{key}.fcnet_hiddens") == [8]
+
+
+@pytest.mark.parametrize(
+    ("settings", "wrapped"),
+    [
+        ({"env": "ALE/Pong-v5"}, True),
+        ({"env": "ALE/Pong-ram-v5"}, False),
+        ({"env": "ALE/Pong-v5", "env_config": {"obs_type": "ram"}}, False),
+    ],
+)
+def test_only_atari_pictures_go_without_a_preprocessor(settings, wrapped):
+    checkpoint = migrated("2.2.0/ppo-filter", settings, to="2.40")
+    _, connectors = checkpoint.state("policies/default_policy/policy_state")["connector_configs"][
+        "agent"
+    ]
+    assert ("ObsPreprocessorConnector" not in dict(connectors)) == wrapped

@@ -521,3 +521,11 @@ def test_a_release_that_cannot_run_the_agent_blocks_and_its_neighbour_does_not(
 ):
     assert obstacles(make(), first)[name].kind is Kind.BLOCKER
     assert name not in obstacles(make(), last)
+
+
+def test_a_setting_of_minus_one_is_not_taken_for_unset():
+    checkpoint = Checkpoint.open(FIXTURES / "2.5.1/dqn")
+    assert checkpoint.config["v_min"] == -10
+    checkpoint.config["v_min"] = -1
+    plan(checkpoint, Options("2.38"))
+    assert -1 < checkpoint.config["v_min"] < -0.999999

@@ -122,7 +122,11 @@ def _convert(
     if not _stuck(findings):
         written = run([conversion.write], checkpoint, replace(whole, before=turn, after=turn))
         # What was kept for the old stack's sake is kept no longer.
-        undone = {*HYBRID_FLAGS, *(each.name for each in written)}
+        undone = {
+            *HYBRID_FLAGS,
+            "enable_env_runner_and_connector_v2",
+            *(each.name for each in written),
+        }
         findings[:] = [f for f in findings if f.kind is not Kind.NOTE or f.name not in undone]
         findings += written
     # From a later source, the components first catch up with the config. That is no news.

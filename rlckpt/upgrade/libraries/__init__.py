@@ -122,7 +122,7 @@ def _lstm_input(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
             yield (note if step.after.version >= Version("2.61") else loss)(
                 "from torch 2.11 on, Ray cannot build an LSTM that is fed its discrete actions",
                 policy.file,
-                hint="use torch<2.11 with this Ray, or migrate --to 2.61",
+                hint="use torch<2.11 with this Ray, migrate --to 2.61, or add --stack new",
             )
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from typing import Any
@@ -15,7 +14,7 @@ from rlckpt.findings import Finding
 from rlckpt.formats.arrays import scalar
 from rlckpt.formats.graph import Call, Global, dig, mapping
 from rlckpt.formats.values import fresh, name_of, same
-from rlckpt.rules import DEPRECATED, Step, blocker, change, loss, note, tidy
+from rlckpt.rules import Step, blocker, change, loss, note, tidy
 from rlckpt.upgrade.new_stack.policies import STAY, Converted
 
 _OFFLINE = ("BC", "MARWIL")
@@ -47,7 +46,6 @@ _PER_MODULE = (
 )
 # What a Policy could have to itself, and the new stack holds once for all modules.
 _SHARED = ("normalize_actions", "clip_actions", "dueling", "num_atoms", "v_min", "v_max", "twin_q")
-_SIGNED = ("v_min", "v_max", "target_entropy")
 _SAC_RATES = {"actor_lr": "actor", "critic_lr": "critic", "alpha_lr": "entropy"}
 _PER_LEARNER = "train_batch_size_per_learner"
 _NOT_STORED = "__not_serializable__"
@@ -194,8 +192,6 @@ class NewConfig:
             batches = self.entries["circular_buffer_num_batches"]
             new |= {"circular_buffer_iterations_per_batch": 1, "lambda_": 1.0}
             new["target_network_update_freq"] = 1 / batches
-        # Ray now takes -1 for "deprecated", and puts the default in its place.
-        new |= {key: math.nextafter(-1, 0) for key in _SIGNED if scalar(old.get(key)) == DEPRECATED}
         exploration = mapping(old.get("exploration_config"))
         if algorithm == "DQN" and "epsilon_timesteps" in exploration:
             first, warmup = exploration["initial_epsilon"], exploration.get("warmup_timesteps", 0)
