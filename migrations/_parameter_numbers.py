@@ -13,7 +13,7 @@ from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.arrays import Array, as_array, scalar
 from rlckpt.formats.graph import Call, Global, dig, mapping
-from rlckpt.rules import Step, Transform, change, tidy
+from rlckpt.rules import Step, Transform, change, note, tidy
 
 from ._new_stack import LEARNER_STATE, optimizers
 
@@ -28,9 +28,17 @@ def _groups(checkpoint: Checkpoint) -> Iterator[dict[Any, Any]]:
 
 
 def _wrap(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    if step.after.version.release[:2] >= _MENDED or step.after.minor == step.before.minor:
+    if step.after.version.release[:2] >= _MENDED:
         return
     file, pickled = checkpoint.state_file(LEARNER_STATE), f"{LEARNER_STATE}.pkl"
+    if not step.moves:
+        if any(isinstance(group.get("params"), list) for group in _groups(checkpoint)):
+            yield note(
+                "training on will restart the optimizer",
+                why="Ray 2.41 to 2.55 drop its moments even from their own checkpoints",
+                hint="migrate to any later release",
+            )
+        return
     for group in _groups(checkpoint):
         for key in _SEQUENCES:
             if isinstance(group.get(key), list | tuple):

@@ -199,7 +199,7 @@ def test_secrets_are_masked(key, value, shown):
 
 
 def test_no_fixture_raises_a_false_alarm():
-    report = rlckpt.check(FIXTURES / "2.5.1", FIXTURES / "2.40.0", FIXTURES / "1.13.0", to="2.61")
+    report = rlckpt.check(FIXTURES, to="2.61")
     assert [call for each in report.checkpoints for call in each.calls] == []
 
 

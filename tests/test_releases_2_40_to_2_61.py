@@ -1,6 +1,7 @@
 """Ray 2.40 to 2.61, on checkpoints that real Ray wrote. Rare cases are edits of those."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from rlckpt.formats.graph import Call, Global, attributes, dig, mapping
 from rlckpt.formats.pickle_writer import dumps
 from rlckpt.formats.values import name_of, same
 from rlckpt.upgrade.plan import Options, plan
+from rlckpt.upgrade.source import identify
 
 FILTER_STATE = "env_runner/env_to_module_connector/MeanStdFilter/state.pkl"
 PIPELINE = "env_runner/{}_connector/class_and_ctor_args.pkl"
@@ -554,3 +556,11 @@ def test_msgpack_that_ray_can_read_stays():
     new_stack = migrated("2.41.0/ppo-msgpack-new")
     assert new_stack.state_file("algorithm_state") == "algorithm_state.msgpack"
     assert metrics(new_stack)[f"env_runners--{SAMPLED}"]["lifetime_sum"] == 128
+
+
+@pytest.mark.parametrize(("python", "kind"), [(None, Kind.NOTE), ("3.13", Kind.CHANGE)])
+def test_moments_are_saved_from_rays_fault_whenever_the_checkpoint_moves(python, kind):
+    checkpoint = Checkpoint.open(FIXTURES / "2.54.0/tqc-new")
+    source = replace(identify(checkpoint), python=(3, 11))
+    report = plan(checkpoint, Options("2.54", python), source)
+    assert [each.kind for each in report.findings if each.name == "optimizer-moments"] == [kind]

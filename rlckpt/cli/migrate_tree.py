@@ -34,7 +34,7 @@ def print_tree(report: TreeReport, dry_run: bool, verbose: bool) -> None:
     _print_failures(report.failures, verbose)
     line()
     outcomes = Counter[str](each.outcome for each in report.checkpoints)
-    proved = sum(bool(each.proof and each.proof.passed) for each in done)
+    proved = sum(bool(each.proof and each.proof.complete) for each in done)
     totals = {**outcomes, "failed": len(report.failures), "verified": proved}
     summary = ", ".join(f"{number:,} {what}" for what, number in totals.items() if number)
     line((summary, "bold green" if report.succeeded else "bold red"))

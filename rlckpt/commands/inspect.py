@@ -11,7 +11,7 @@ from rlckpt.checkpoint.record import read_history
 from rlckpt.checkpoint.storage import Location, PathLike
 from rlckpt.commands.settings import Setting, batch_size, changed_settings
 from rlckpt.findings import Finding
-from rlckpt.formats.graph import dig
+from rlckpt.formats.graph import dig, mapping
 from rlckpt.rules import Platform
 from rlckpt.upgrade.needs import Need, needs
 from rlckpt.upgrade.plan import Options, plan, require_whole
@@ -90,6 +90,9 @@ def inspect(
     missing = missing_files(checkpoint)
     if missing and not checkpoint.configs and not agent.policies(checkpoint):
         require_whole(checkpoint)
+    if source.release is None and checkpoint.config and "params.json" in checkpoint.documents:
+        # The only config in so old a checkpoint may be the defaults that a stored class refers to.
+        checkpoint.config.update(mapping(checkpoint["params.json"]))
     report = InspectReport(
         path=checkpoint.root,
         kind=checkpoint.kind,

@@ -61,6 +61,19 @@ class Step:
         return self.after.minor == self.target.release.minor
 
     @property
+    def changes_ray(self) -> bool:
+        return self.source.release.minor != self.target.release.minor
+
+    @property
+    def changes_python(self) -> bool:
+        return self.source.python not in (None, self.target.python)
+
+    @property
+    def moves(self) -> bool:
+        """Whether the target is another installation, whose other libraries may be any version."""
+        return self.changes_ray or self.changes_python
+
+    @property
     def old(self) -> Algorithm:
         """The facts of this algorithm before the hop."""
         return facts_of(self.before, self.algorithm)

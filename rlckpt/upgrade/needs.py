@@ -29,6 +29,8 @@ _DATA = re.compile(
     r"|(ray\.)?cloudpickle\.cloudpickle(_fast)?\.\w+"
     r"|numpy\.(dtype|[\w.]+\.(_reconstruct|scalar|_frombuffer)|random\.[\w.]+)"
     r"|torch\.(_utils\._rebuild_\w+|storage\._load_from_bytes|Size|device|serialization\._get_layout)"
+    r"|tensorflow\.python\.(framework\.dtypes\.as_dtype|ops\.resource_variable_ops\.\w*Variable)"
+    r"|importlib\.import_module"
     r"|gym(nasium)?\.(utils\.seeding|spaces|vector\.vector_env|envs\.registration)\.[\w.]+"
     r"|ray\.rllib\.[\w.]+\.(TorchCompileWhatToCompile|StrKey|PolicySpec)"
     r"|ray\.util\.annotations\.AnnotationType|[\w.]*packaging\.version\._?Version"
@@ -84,7 +86,7 @@ def _named(checkpoint: Checkpoint) -> Iterator[tuple[str, str, str]]:
     for file, call in checkpoint.each(Call):
         if name := _unusual_call(call):
             yield "call", name, file
-        elif call.path.endswith(".subimport"):
+        elif call.path.endswith((".subimport", ".import_module")):
             module = str(dig(call.args, 0))
             if not _is_at_hand(f"{module}."):
                 yield "import", module, file
@@ -92,6 +94,8 @@ def _named(checkpoint: Checkpoint) -> Iterator[tuple[str, str, str]]:
 
 def _unusual_call(call: Call) -> str | None:
     func: Any = call.func
+    if isinstance(func, Call) and func.path == "functools.partial":
+        func = dig(func.args if func.state is None else func.state, 0)
     if isinstance(func, Global):
         # An object with no arguments is only allocated, and then given its attributes.
         allocates = call.new and not call.args and not mapping(call.kwargs)

@@ -16,6 +16,7 @@ from packaging.version import Version
 from platformdirs import user_cache_path
 
 from rlckpt.errors import RlckptError
+from rlckpt.formats.bytecode.compiler import find_interpreter
 from rlckpt.releases import Release
 from rlckpt.verify.requirements import Requirements, dotted
 from rlckpt.verify.uv import Uv, UvError
@@ -129,7 +130,7 @@ def _build(folder: Path, needs: Requirements, progress: Progress) -> None:
     uv = Uv(folder)
     try:
         progress(f"Creating a Python {dotted(needs.python)} environment for Ray {needs.release}")
-        uv.create(dotted(needs.python))
+        uv.create(str(find_interpreter(needs.python) or dotted(needs.python)))
         progress(f"Installing Ray {needs.release}")
         _install_ray(uv, needs)
         progress(f"Installing {needs.framework}, a large download the first time")

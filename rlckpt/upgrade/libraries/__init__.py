@@ -99,7 +99,7 @@ def _multi_binary(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
 
 
 def _optimizers(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    if not _moves(step):
+    if not step.moves:
         return
     if files := _where(checkpoint.each(dict), optimizers.plain_settings):
         yield change("the optimizer's settings become plain numbers again", *files)
@@ -127,14 +127,14 @@ def _lstm_input(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
 
 
 def _packaging(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    if _moves(step) and (files := _where(checkpoint.each(Call), versions.construct)):
+    if step.moves and (files := _where(checkpoint.each(Call), versions.construct)):
         yield tidy("store the format's version so that any packaging loads it", *files)
 
 
 def _numpy(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     numpy = _version(step.target, "numpy")
     # numpy 2 loads all that numpy 1 wrote, so that alone is no reason to migrate.
-    if not numpy or (numpy.major > step.source.numpy_major and not _moves(step)):
+    if not numpy or (numpy.major > step.source.numpy_major and not step.moves):
         return
     if numpy.major == 1 and (files := _where(checkpoint.each(Global), arrays.needs_numpy_2)):
         yield blocker(
@@ -159,13 +159,6 @@ def _numpy(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
 def _where(uses: _Uses, visit: Callable[..., object], *arguments: Any) -> list[str]:
     """Visit every node, and name the files in which some visit answered yes."""
     return list(dict.fromkeys(file for file, node in uses if visit(node, *arguments)))
-
-
-def _moves(step: Step) -> bool:
-    """Whether the target is another installation, whose other libraries may be any version."""
-    source, target = step.source, step.target
-    other_python = source.python not in (None, target.python)
-    return other_python or source.release.minor != target.release.minor
 
 
 def _version(platform: Platform, library: str) -> Version | None:

@@ -15,7 +15,6 @@ from rlckpt.formats.bytecode.code import UntranslatableError
 from rlckpt.formats.code_objects import write_code
 from rlckpt.formats.graph import Call, Global
 from rlckpt.rules import Step, Transform, blocker, change, note
-from rlckpt.upgrade.python.ray_code import changes_ray
 from rlckpt.upgrade.python.stored import Names, describe, keyed_code
 from rlckpt.upgrade.python.translation import NoInterpreterError, compile_for
 
@@ -62,7 +61,7 @@ def _suit_mappings(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
 
 def _arguments_to_pass(function: StoredFunction, step: Step, new_stack: bool) -> str | None:
     """The call that it is used to, if the target's would not come to the same."""
-    if not new_stack and not changes_ray(step):
+    if not new_stack and not step.changes_ray:
         return None
     target_call = _NEW_STACK if new_stack else _OLD_STACK
     # Up to Ray 2.38, the old stack tried again with the id alone if its own call failed.
@@ -78,7 +77,7 @@ def _missing(function: StoredFunction, step: Step, new_stack: bool) -> str | Non
     """What it reads of the episode or the worker that is no longer there."""
     variables, attributes = _reads(function, step)
     gone = set()
-    if changes_ray(step) and step.target.release.version.release >= (2, 40):
+    if step.changes_ray and step.target.release.version.release >= (2, 40):
         gone |= _BEFORE_CONNECTORS
     # A function that knows `id_` was written with the new stack in mind.
     if new_stack and "id_" not in attributes:
@@ -111,7 +110,7 @@ def _remind_of_imported(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]
     function = config.get("policy_mapping_fn") if config else None
     if config and isinstance(function, Global) and not function.module.startswith("ray."):
         new_stack = agent.stack(checkpoint) == "new"
-        if changes_ray(step) and step.source.release.version.release < (2, 10 if new_stack else 3):
+        if step.changes_ray and step.source.release.version.release < (2, 10 if new_stack else 3):
             arguments = _ARGUMENTS[_NEW_STACK if new_stack else _OLD_STACK]
             yield note(f"{function.path} must accept the call ({arguments})", config.file)
 

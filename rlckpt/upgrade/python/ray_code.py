@@ -55,16 +55,8 @@ def is_policy_template(code: StoredCode) -> bool:
     return isinstance(code, StoredClass) and bool(_makers(code) & _POLICY_TEMPLATES)
 
 
-def changes_ray(step: Step) -> bool:
-    return step.source.release.minor != step.target.release.minor
-
-
-def changes_python(step: Step) -> bool:
-    return step.source.python not in (None, step.target.python)
-
-
 def _swap_ray_code(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    if not (changes_ray(step) or changes_python(step)):
+    if not step.moves:
         return
     eager = agent.framework(checkpoint) != "tf"
     for file in files_with_code(checkpoint):
@@ -147,7 +139,7 @@ def _makers(stored: StoredClass) -> set[str]:
 
 
 def _clear_state_buffers(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    if not (changes_ray(step) or changes_python(step)):
+    if not step.moves:
         return
     for file in files_with_code(checkpoint):
         for node in checkpoint.nodes[file]:

@@ -13,7 +13,6 @@ from rlckpt.formats.by_value import StoredClass, view
 from rlckpt.formats.bytecode.code import dotted
 from rlckpt.formats.graph import Global, walk
 from rlckpt.rules import Step, Transform, blocker, change, tidy
-from rlckpt.upgrade.python.ray_code import changes_python
 from rlckpt.upgrade.python.stored import all_code
 
 # The enum module's own book-keeping, which it makes afresh for each class.
@@ -56,7 +55,7 @@ def _carry_paths(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
 
 
 def _carry_enums(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    for file, code in all_code(checkpoint) if changes_python(step) else ():
+    for file, code in all_code(checkpoint) if step.changes_python else ():
         if isinstance(code, StoredClass) and code.is_enum:
             for name, value in list(code.attributes.items()):
                 written = (view(node) for node in walk(value))
@@ -70,7 +69,7 @@ def _carry_enums(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
 
 def _check_modules(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     assert step.target.python
-    for path, uses in checkpoint.globals.items() if changes_python(step) else ():
+    for path, uses in checkpoint.globals.items() if step.changes_python else ():
         lifetime = _LIFETIMES.get(path) or _LIFETIMES.get(path.partition(".")[0])
         if lifetime and not lifetime[0] <= step.target.python < lifetime[1]:
             yield blocker(

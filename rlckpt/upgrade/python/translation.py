@@ -14,7 +14,7 @@ from rlckpt.formats.bytecode.code import Code, UntranslatableError
 from rlckpt.formats.code_objects import is_code, read_code
 from rlckpt.formats.graph import Global, walk
 from rlckpt.rules import Platform, Step, Transform, blocker, change, tidy
-from rlckpt.upgrade.python.ray_code import changes_python, changes_ray, is_policy_template
+from rlckpt.upgrade.python.ray_code import is_policy_template
 from rlckpt.upgrade.python.stored import Names, all_code, describe, files_with_code
 
 
@@ -80,7 +80,7 @@ class _Translation:
         return code.parts
 
     def _tie_to_old_ray(self, code: StoredCode) -> str | None:
-        if not changes_ray(self.step):
+        if not self.step.changes_ray:
             return None
         if is_policy_template(code):
             return "it is built from the old Ray's policy template"
@@ -106,7 +106,7 @@ class _Translation:
     def _runs_as_it_is(self, function: StoredFunction) -> bool:
         # Where code reads the same in 3.8 and 3.9, nothing tells them apart, and both run it.
         twins = {self.step.source.python, self.step.target.python} == {(3, 8), (3, 9)}
-        return (twins or not changes_python(self.step)) and self._fits(function.node.args[0])
+        return (twins or not self.step.changes_python) and self._fits(function.node.args[0])
 
     def _fits(self, node: Any) -> bool:
         assert self.step.target.python
@@ -126,17 +126,17 @@ def _carry_bytecode(checkpoint: Checkpoint, step: Step) -> list[Finding]:
 def _drop_annotations(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     def stale(node: Any) -> bool:
         module = node.module.partition(".")[0] if isinstance(node, Global) else None
-        return changes_ray(step) and module in ("ray", "gym")
+        return step.changes_ray and module in ("ray", "gym")
 
-    for file, code in all_code(checkpoint) if changes_ray(step) or changes_python(step) else ():
+    for file, code in all_code(checkpoint) if step.moves else ():
         annotations = code.attributes.get("__annotations__")
         if not isinstance(annotations, dict) or not annotations:
             continue
         # A class's annotations may declare its fields, so they go only if they hold bytecode.
         if isinstance(code, StoredClass):
-            drop = changes_python(step) and any(map(is_code, walk(annotations)))
+            drop = step.changes_python and any(map(is_code, walk(annotations)))
         else:
-            drop = changes_python(step) or any(map(stale, walk(annotations)))
+            drop = step.changes_python or any(map(stale, walk(annotations)))
         if drop:
             code.attributes["__annotations__"] = {}
             yield tidy("drop the type annotations of stored code", file)

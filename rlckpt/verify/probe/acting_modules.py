@@ -30,6 +30,7 @@ def players(algorithm: Any, runner: Any, agents: list[Any]) -> dict[Any, Player]
     module = runner.module
     if RELEASE < (2, 33):  # `from_checkpoint` leaves the runner untrained, until its first sync.
         module = learned if multi_agent else trained[_ONLY]
+    _switch_off_dropout(module, learned)
     play = partial(_play, runner, module)
     if not multi_agent:
         solo = _Solo(runner)
@@ -46,6 +47,7 @@ def players(algorithm: Any, runner: Any, agents: list[Any]) -> dict[Any, Player]
 
 def bare_players(module: Any, config: Any = None) -> dict[Any, Player]:
     """Players for modules that have no connectors around them."""
+    _switch_off_dropout(module)
     return {
         name: Player(_space(part, "observation_space"), partial(_play_bare, part, config))
         for name, part in _by_name(module).items()
@@ -58,6 +60,14 @@ def plain_env(runner: Any) -> Any:
     if hasattr(env, "num_envs"):
         env = getattr(getattr(env, "unwrapped", env), "envs", [env])[0]
     return getattr(env, "unwrapped", env)
+
+
+def _switch_off_dropout(*modules: Any) -> None:
+    """Its noise would differ between any two runs."""
+    for module in modules:
+        for part in _by_name(module).values():
+            if hasattr(part, "eval"):
+                part.eval()
 
 
 def _by_name(module: Any) -> dict[Any, Any]:
