@@ -12,6 +12,7 @@ from typing import IO, Any
 from rlckpt.errors import RlckptError
 
 _EXTRAS = {"s3": "s3", "gs": "gs", "gcs": "gs"}
+_READ_AHEAD = 1 << 17
 
 
 @dataclass(unsafe_hash=True)
@@ -24,6 +25,7 @@ class Remote:
     """With `size`, known for an object that was listed. It changes when the content does."""
     copy: Path | None = field(default=None, compare=False)
     """Where to read it from, once it has been downloaded."""
+    _file: IO[bytes] | None = field(default=None, init=False, compare=False, repr=False)
 
     def __str__(self) -> str:
         return self.url
@@ -74,12 +76,16 @@ class Remote:
             with self.copy.open(mode) as file:
                 yield file
             return
-        # With no cache, a read fetches just the range that it asks for.
-        with (
-            self.store() as store,
-            store.open(self.url, mode, cache_type="none", size=self.size) as file,
-        ):
-            yield file
+        with self.store() as store:
+            from fsspec.spec import AbstractBufferedFile
+
+            # It reads ahead, and is kept, so that neighbouring reads share one request.
+            # `store.open` would spend another on asking what the listing has told.
+            self._file = self._file or AbstractBufferedFile(
+                store, self.url, mode, _READ_AHEAD, size=self.size
+            )
+            self._file.seek(0)
+            yield self._file
 
     def read_bytes(self) -> bytes:
         with self.store() as store:

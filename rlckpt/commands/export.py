@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import filecmp
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,8 @@ from rlckpt.upgrade.source import identify
 
 if TYPE_CHECKING:
     from onnx import ModelProto, ValueInfoProto
+
+_Save = Callable[[Path], object]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,15 +65,15 @@ def export(
     report = ExportReport(checkpoint.root, file, chosen.id, "")
     try:
         if file.suffix == ".onnx":
-            content, report = _onnx(checkpoint, chosen, from_release, report)
+            save, report = _onnx(checkpoint, chosen, from_release, report)
         else:
-            content, report = _safetensors(checkpoint, chosen, report)
+            save, report = _safetensors(checkpoint, chosen, report)
     except FormatError as error:
         raise RlckptError(
             f"cannot read the weights in {checkpoint.root / chosen.file}: {error}",
             hint="copy it again, as binary, from where it was saved",
         ) from error
-    _write(file, content, force)
+    _write(file, save, force)
     return report
 
 
@@ -94,10 +97,11 @@ def _choose(checkpoint: Checkpoint, wanted: str | None) -> agent.Policy:
 
 def _safetensors(
     checkpoint: Checkpoint, policy: agent.Policy, report: ExportReport
-) -> tuple[bytes, ExportReport]:
-    from safetensors.numpy import save
+) -> tuple[_Save, ExportReport]:
+    from safetensors.numpy import save_file
 
-    arrays = {name: each.copy("C") for name, each in stored_arrays(checkpoint, policy).items()}
+    arrays = stored_arrays(checkpoint, policy)
+    arrays = {name: np.asarray(each, order="C") for name, each in arrays.items()}
     if not arrays:
         raise RlckptError(
             f"the policy {policy.id} of {checkpoint.root} has no weights",
@@ -107,12 +111,12 @@ def _safetensors(
     listed = {name: f"{each.dtype}{list(each.shape)}" for name, each in arrays.items()}
     notes = ["these are the weights alone, without any observation filter"]
     report = dataclasses.replace(report, code=code, weights=listed, notes=notes)
-    return save(arrays, {"policy": policy.id}), report
+    return lambda file: save_file(arrays, file, {"policy": policy.id}), report
 
 
 def _onnx(
     checkpoint: Checkpoint, policy: agent.Policy, from_release: str | None, report: ExportReport
-) -> tuple[bytes, ExportReport]:
+) -> tuple[_Save, ExportReport]:
     from rlckpt.networks.onnx_model import build_model
 
     release = identify(checkpoint, from_release).platform.release
@@ -132,7 +136,7 @@ def _onnx(
             f"({type(error).__name__}: {error})",
             hint="if another release saved it, name that one with --from",
         ) from error
-    return model.SerializeToString(), dataclasses.replace(
+    return lambda file: file.write_bytes(model.SerializeToString()), dataclasses.replace(
         report,
         code="\n".join(_running_code(report.output, actor, model)),
         inputs=_described(model.graph.input),
@@ -180,9 +184,10 @@ def _running_code(file: Path, actor: Actor, model: ModelProto) -> Iterator[str]:
         yield "state = dict(zip(state, outputs[2:]))"
 
 
-def _write(file: Path, content: bytes, force: bool) -> None:
-    if file.exists() and not force and file.read_bytes() != content:
-        raise RlckptError(f"{file} exists, with other content", hint="--force replaces it")
+def _write(file: Path, save: _Save, force: bool) -> None:
     with staging.staging(file) as folder:
-        (folder / file.name).write_bytes(content)
-        (folder / file.name).replace(file)
+        save(written := folder / file.name)
+        if file.exists() and not force and not filecmp.cmp(file, written, shallow=False):
+            raise RlckptError(f"{file} exists, with other content", hint="--force replaces it")
+        written.chmod(folder.stat().st_mode & 0o666)  # safetensors ignores the umask
+        written.replace(file)

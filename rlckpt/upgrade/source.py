@@ -8,6 +8,7 @@ from packaging.version import InvalidVersion, Version
 
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.layout import RECORD
 from rlckpt.checkpoint.record import read_history
 from rlckpt.errors import UnsupportedError
 from rlckpt.formats.graph import dig
@@ -90,7 +91,8 @@ def _version(text: str | None) -> Version | None:
 
 
 def _python(checkpoint: Checkpoint, release: Release | None) -> tuple[tuple[int, int] | None, str]:
-    recorded = dig(read_history(checkpoint.root)[-1:], 0, "target", "python")
+    history = read_history(checkpoint.root) if RECORD in checkpoint.sources else []
+    recorded = dig(history[-1:], 0, "target", "python")
     if version := _version(str(recorded)):
         return (version.major, version.minor), "recorded"
     return infer_python(checkpoint, release)
