@@ -84,11 +84,11 @@ def test_reading_fetches_no_weights(s3, tmp_path, monkeypatch):
     ).node()
     write_files(checkpoint, tmp_path)
     url, fetched = put(s3, tmp_path, "large"), []
-    from s3fs import S3File
+    from fsspec.spec import AbstractBufferedFile as File
 
-    fetch = S3File._fetch_range
+    fetch = File._fetch_range
     monkeypatch.setattr(
-        S3File, "_fetch_range", lambda f, a, b: fetched.append(b - a) or fetch(f, a, b)
+        File, "_fetch_range", lambda f, a, b: fetched.append(b - a) or fetch(f, a, b)
     )
     assert rlckpt.inspect(url, to="2.9").policies[0].parameters > 5_000_000
     assert 0 < sum(fetched) < 500_000
