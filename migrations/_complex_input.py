@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
@@ -12,7 +11,9 @@ from rlckpt.checkpoint.config import Config
 from rlckpt.checkpoint.spaces import Space
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import dig, mapping
-from rlckpt.rules import Step, blocker, change, loss, note
+from rlckpt.rules import Step, blocker, change, note
+
+from ._optimizer_slots import follow_parameters
 
 _BRANCH = re.compile(r"(?P<network>.*\.|)(?P<kind>cnn|one_hot|flatten)_(?P<rest>\d+\..*)")
 # In the order in which Ray 2.3 registers them.
@@ -50,11 +51,18 @@ def group_branches(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
         grouped = {_in_group(name): weights[name] for name in new if _BRANCH.fullmatch(name)}
         weights.update(grouped)
         yield change("also name each input branch by its group", policy.file)
-        optimizers = checkpoint[policy.file].get("_optimizer_variables") or []
-        if new != old and not _reorder(optimizers, old, new):
-            checkpoint[policy.file]["_optimizer_variables"] = []
-            summary = f"the optimizer of {policy.id} starts afresh, as its parameters changed order"
-            yield loss(summary, policy.file, name="optimizer-order")
+        yield from follow_parameters(checkpoint, policy, old, new)
+
+
+def parameters(weights: Iterable[str]) -> list[str]:
+    """The names of a model's weights from Ray 2.3 on, without the second name of each branch."""
+    names = list(weights)
+    return [name for name in names if _in_group(name) == name or _in_group(name) not in names]
+
+
+def has_custom_model(checkpoint: Checkpoint, policy: agent.Policy) -> bool:
+    config = Config(mapping(dig(checkpoint[policy.file], "policy_spec", "config")), "")
+    return any(config.get(key) for key in _CUSTOM_MODELS)
 
 
 def _policies(checkpoint: Checkpoint) -> Iterator[tuple[agent.Policy, bool]]:
@@ -63,8 +71,7 @@ def _policies(checkpoint: Checkpoint) -> Iterator[tuple[agent.Policy, bool]]:
         return
     for policy in agent.policies(checkpoint):
         if any("post_fc_stack." in str(name) for name in mapping(policy.stored_weights)):
-            config = Config(mapping(dig(checkpoint[policy.file], "policy_spec", "config")), "")
-            yield policy, any(config.get(key) for key in _CUSTOM_MODELS)
+            yield policy, has_custom_model(checkpoint, policy)
 
 
 def _leaves(space: Space) -> list[Space]:
@@ -86,20 +93,3 @@ def _regrouped(names: list[str]) -> list[str]:
 
     places = {name: place(index, name) for index, name in enumerate(names)}
     return sorted(names, key=places.__getitem__)
-
-
-def _reorder(optimizers: list[Any], old: list[str], new: list[str]) -> bool:
-    """An optimizer knows its parameters by position. Whether it was clear which those are."""
-    # SAC has an optimizer for each of its networks, and a last one for its entropy coefficient.
-    networks = [""] if len(optimizers) == 1 else ["action_model.", "q_net.", "twin_q_net."]
-    owned = [[name for name in old if name.startswith(network)] for network in networks]
-    if optimizers and not any(owned):
-        return False
-    for optimizer, names in zip(optimizers, filter(None, owned), strict=False):
-        slots = [slot for group in optimizer["param_groups"] for slot in group["params"]]
-        if len(slots) != len(names):
-            return False
-        moments = dict(zip(names, map(optimizer["state"].get, slots), strict=True))
-        moved = zip(slots, (moments[name] for name in new if name in moments), strict=True)
-        optimizer["state"] = {slot: held for slot, held in moved if held is not None}
-    return True

@@ -52,9 +52,11 @@ def _build_connectors(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
                 why="without connectors, Ray saved them in the Algorithm's checkpoint alone",
                 hint="migrate the Algorithm checkpoint that this policy came from",
             )
+        # The sampler clipped and rescaled for all policies alike, whatever their own configs said.
+        shared = checkpoint.config or config
         state["connector_configs"] = {
-            "agent": ("AgentConnectorPipeline", _agent_connectors(config, filtering)),
-            "action": ("ActionConnectorPipeline", _action_connectors(config)),
+            "agent": ("AgentConnectorPipeline", _agent_connectors(shared, filtering)),
+            "action": ("ActionConnectorPipeline", _action_connectors(shared)),
         }
         yield change("build connectors from the preprocessor and filter", policy.file)
 

@@ -25,6 +25,7 @@ from rlckpt.rules import (
 from . import _complex_input, _single_file, _trial_config
 from ._early_settings import LEAVE_EXECUTION_PLAN, NAME_ESTIMATORS, SHORTEN_EVALUATION_CONFIG
 
+_FILTER = "observation_filter"
 # By their fields and not their class, since users subclass both.
 _FILTER_FIELDS = {"rs": "running_stats"}
 _STATISTIC_FIELDS = {"_n": "num_pushes", "_M": "mean_array", "_S": "std_array"}
@@ -43,6 +44,13 @@ def _drop_replay_mode(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     """DropKey would leave the stub, which belongs only at the top of the config."""
     for config in holders(checkpoint, "multiagent.replay_mode"):
         yield tidy("drop replay_mode", config.file, old=config.pop("multiagent.replay_mode"))
+
+
+def _ignore_own_filters(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    for config in holders(checkpoint, _FILTER):
+        if config.role.startswith("policies."):
+            summary = f"drop {config.role}.{_FILTER}"
+            yield change(summary, config.file, old=config.pop(_FILTER))
 
 
 def _prepare(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
@@ -78,6 +86,7 @@ MIGRATION = Migration(
         why="a buffer takes it from replay_buffer_config, and multiagent now refuses it",
         covers=["replay_mode"],
     ),
+    Transform(_FILTER, _ignore_own_filters, why="Ray ignored a policy's own, and now heeds it"),
     LEAVE_EXECUTION_PLAN,
     NAME_ESTIMATORS,
     KeepDefault("min_time_s_per_iteration", why="DQN's iterations no longer last a second"),

@@ -24,7 +24,7 @@ from rlckpt.rules import (
     note,
 )
 
-from . import _complex_input, _early_replay
+from . import _atari, _complex_input, _early_replay
 from ._early_settings import NAME_ESTIMATORS
 from ._stock_environments import is_stock_environment
 
@@ -56,6 +56,11 @@ MIGRATION = Migration(
         covers=["ray.rllib.models.tf.*.Keras_*"],
     ),
     Transform("gym-api", _note_environment, why="gymnasium replaces gym"),
+    Transform(
+        "atari",
+        _atari.keep_wrappers,
+        why="Ray now wraps only ALE/ games, and skips frames where env_config's frameskip is 1",
+    ),
     KeepDefault("enable_connectors", why="connectors change how observations reach the policy"),
     DropKey(
         "horizon",

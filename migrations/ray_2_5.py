@@ -1,6 +1,8 @@
 """Ray 2.5: learners take their settings from the config, and are saved in checkpoints."""
 
-from rlckpt.rules import AddKeys, DropKey, Harmless, KeepDefault, Migration, Refuse
+from rlckpt.rules import AddKeys, DropKey, Harmless, KeepDefault, Migration, Refuse, Transform
+
+from ._swish import fold_slopes
 
 MIGRATION = Migration(
     Refuse(
@@ -38,5 +40,10 @@ MIGRATION = Migration(
         why="every algorithm now has them, and by default they do nothing",
     ),
     Harmless("ray.rllib.*HPs", why="stored only as _learner_hps, which is dropped"),
-    Harmless("ray.rllib.utils.torch_utils.Swish", why="a layer with no weights, chosen by name"),
+    Transform(
+        "swish-slope",
+        fold_slopes,
+        why="swish is now torch's SiLU, which has no slope to learn",
+        covers=["ray.rllib.utils.torch_utils.Swish"],
+    ),
 )

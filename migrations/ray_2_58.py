@@ -8,6 +8,8 @@ from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.rules import Migration, Step, Transform, change
 
+from ._kl_loss import SKIP_KL_LOSS
+
 
 def _keep_kl_loss(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     """With a coefficient of zero the term is nothing either way."""
@@ -18,6 +20,7 @@ def _keep_kl_loss(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
 
 
 MIGRATION = Migration(
+    SKIP_KL_LOSS,
     Transform(
         "use_kl_loss", _keep_kl_loss, why="kl_coeff alone decided, so it trained with that loss"
     ).only("PPO", stack="old"),

@@ -215,6 +215,8 @@ def test_a_serialized_multi_binary_space_loses_its_dtype():
         ("0.28.1", "LunarLander-v2", "LunarLander-v2"),
         ("1.0.0", "LunarLander-v2", "LunarLander-v3"),
         ("1.2.2", "CarRacing-v1", "CarRacing-v3"),
+        ("0.28.1", "ALE/Pong-v5", "ALE/Pong-v5"),
+        ("1.0.0", "ALE/Pong-v5", "ale_py:ALE/Pong-v5"),
     ],
 )
 def test_a_retired_environment_becomes_its_successor(gymnasium, old, new):

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from conftest import FIXTURES
 from rlckpt.migrations._serialized_spaces import serialize_space
@@ -12,7 +13,7 @@ from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.spaces import decode_array, read_space
 from rlckpt.commands.verify import Verifier
-from rlckpt.formats.arrays import as_array
+from rlckpt.formats.arrays import as_array, make_array
 from rlckpt.formats.graph import Call, Fold, Global, attributes, dig, walk
 from rlckpt.formats.pickle_reader import unfold
 from rlckpt.formats.pickle_writer import dumps
@@ -500,3 +501,86 @@ def test_only_atari_pictures_go_without_a_preprocessor(settings, wrapped):
         "agent"
     ]
     assert ("ObsPreprocessorConnector" not in dict(connectors)) == wrapped
+
+
+@pytest.mark.parametrize(
+    ("old", "given", "new", "options"),
+    [
+        ("PongNoFrameskip-v4", {}, "ALE/Pong-v5", (1, 0.0, False)),
+        ("SpaceInvadersDeterministic-v0", {}, "ALE/SpaceInvaders-v5", (3, 0.25, False)),
+        ("PongNoFrameskip-v0", {"full_action_space": True}, "ALE/Pong-v5", (1, 0.25, True)),
+        ("ALE/Pong-v5", {"frameskip": 1}, "ALE/Pong-v5", ((1, 2),)),
+        ("Pong-ramNoFrameskip-v4", {}, "Pong-ramNoFrameskip-v4", ()),
+    ],
+)
+def test_an_atari_game_keeps_its_wrappers_and_its_pace(old, given, new, options):
+    checkpoint = migrated("2.2.0/ppo-filter", {"env": old, "env_config": given})
+    keys = ("frameskip", "repeat_action_probability", "full_action_space")
+    assert everywhere(checkpoint, "env") == new
+    assert everywhere(checkpoint, "env_config") == dict(zip(keys, options, strict=False))
+
+
+def test_a_policys_own_filter_stays_ignored():
+    checkpoint = opened("1.13.0/ppo-multi-agent")
+    specs = old_worker(checkpoint)["policy_specs"]
+    specs["scout"].args[3]["observation_filter"] = "MeanStdFilter"
+    checkpoint.refresh()
+    configs = migrated(checkpoint, to="2.40").configs
+    assert {config.effective("observation_filter") for config in configs} == {"NoFilter"}
+
+
+def test_connectors_clip_and_rescale_as_the_sampler_did_for_all_policies():
+    checkpoint = opened("2.2.0/ppo-filter")
+    for config in checkpoint.configs:
+        if config.file == POLICY:
+            config.update(clip_rewards=True, normalize_actions=False)
+    stored = migrated(checkpoint, to="2.40")[POLICY]["connector_configs"]
+    assert "ClipRewardAgentConnector" not in dict(stored["agent"][1])
+    assert "NormalizeActionsConnector" in dict(stored["action"][1])
+
+
+def test_ppo_without_a_kl_coefficient_still_skips_the_divergence():
+    checkpoint = migrated("2.4.0/ppo-filter", {"kl_coeff": 0.0}, to="2.58")
+    assert everywhere(checkpoint, "use_kl_loss") is False
+
+
+def with_swish(settings=None):
+    """As Ray 2.4 stores it: a slope after each hidden layer's bias, with moments of its own."""
+    checkpoint = opened("2.4.0/ppo-filter", {"model.fcnet_activation": "swish", **(settings or {})})
+    state, weights = checkpoint[POLICY], {}
+    optimizer = state["_optimizer_variables"][0]
+    moments = {name: optimizer["state"][slot] for slot, name in enumerate(state["weights"])}
+    for name, array in state["weights"].items():
+        weights[name] = array
+        if name.startswith(("_hidden_layers", "_value_branch_separate")) and "bias" in name:
+            weights[name.replace("0.bias", "1._beta")] = make_array([len(weights) / 2], "<f4", ())
+    state["weights"] = weights
+    optimizer["param_groups"][0]["params"] = list(range(len(weights)))
+    optimizer["state"] = {slot: moments.get(name, {}) for slot, name in enumerate(weights)}
+    checkpoint.refresh()
+    return checkpoint
+
+
+def through_swish(checkpoint, stack, head):
+    weights = {
+        name: np.reshape(array.flat(), array.shape)
+        for name, array in agent.policies(checkpoint)[0].weights.items()
+    }
+    signal = np.array([0.5, -1.0, 2.0, 0.3])
+    for layer in (f"{stack}.0._model", f"{stack}.1._model"):
+        signal = weights[f"{layer}.0.weight"] @ signal + weights[f"{layer}.0.bias"]
+        signal = signal / (1 + np.exp(-weights.get(f"{layer}.1._beta", 1) * signal))
+    return weights[f"{head}._model.0.weight"] @ signal
+
+
+def test_the_learned_slope_of_swish_moves_into_the_weights():
+    plain, before, after = opened("2.4.0/ppo-filter"), with_swish(), migrated(with_swish())
+    assert list(after[POLICY]["weights"]) == list(plain[POLICY]["weights"])
+    for path in (("_hidden_layers", "_logits"), ("_value_branch_separate", "_value_branch")):
+        assert through_swish(before, *path) != pytest.approx(through_swish(plain, *path), rel=1e-2)
+        assert through_swish(after, *path) == pytest.approx(through_swish(before, *path), rel=1e-4)
+    assert same(*(each[POLICY]["_optimizer_variables"] for each in (after, migrated(plain))))
+
+
+def test_swish_in_an_unknown_network_is_a_loss():
+    assert list(obstacles(with_swish({"model.custom_model": "mine"}))) == ["swish"]

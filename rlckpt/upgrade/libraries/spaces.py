@@ -5,6 +5,7 @@ gymnasium's `__setstate__` fills in the attributes that it has added since, such
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection
 from typing import Any
 
@@ -29,6 +30,7 @@ _RETIRED_ENVIRONMENTS = {
     "LunarLander-v2": ("1.0", "LunarLander-v3"),
     "LunarLanderContinuous-v2": ("1.0", "LunarLanderContinuous-v3"),
 }
+_ATARI = re.compile(r"ALE/.+|\w+NoFrameskip-v[04]")
 
 
 def move_to_gymnasium(node: Global) -> bool:
@@ -69,4 +71,5 @@ def current_environment(name: str, gymnasium: Version) -> str:
     """The id under which `gymnasium` offers the environment `name`."""
     while name in _RETIRED_ENVIRONMENTS and gymnasium >= Version(_RETIRED_ENVIRONMENTS[name][0]):
         name = _RETIRED_ENVIRONMENTS[name][1]
-    return name
+    # gymnasium 1.0 no longer loads plugins, so the id has to name the package that registers it.
+    return f"ale_py:{name}" if gymnasium.major and _ATARI.fullmatch(name) else name
