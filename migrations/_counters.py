@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -19,6 +20,12 @@ TRAINED = "num_env_steps_trained_lifetime"
 _WITH_THROUGHPUT = (SAMPLED, TRAINED, "num_module_steps_trained_lifetime")
 _COUNTS_TWICE = {*range(40, 47), *range(50, 53)}
 _ROOT = "algorithm_state"
+# Only Ray's own: a callback goes on logging a plain sum, which a lifetime sum cannot merge.
+_COUNTER = re.compile(
+    r"num_target_updates"
+    r"|(num_(env_|agent_|module_)?(steps|episodes|runners|grad_updates)"
+    r"|dataset_num_iters|learner_group_ts)\w*_lifetime"
+)
 
 
 def move_under_components(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
@@ -135,7 +142,7 @@ def _path(key: Any) -> tuple[str, ...]:
 def _is_counter(key: Any, stat: Any) -> bool:
     if dig(stat, "stats_cls_identifier") == "lifetime_sum":
         return True
-    named_so = any(part.endswith(("_lifetime", "num_target_updates")) for part in _path(key))
+    named_so = any(map(_COUNTER.fullmatch, _path(key)))
     return named_so and dig(stat, "reduce") == "sum" and not dig(stat, "clear_on_reduce")
 
 

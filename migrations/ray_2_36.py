@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
+from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.values import fresh, same
@@ -17,6 +19,7 @@ from rlckpt.rules import (
     Transform,
     change,
     holders,
+    loss,
 )
 
 from ._batches import PER_LEARNER, keep_total_batch
@@ -24,6 +27,9 @@ from ._loading_faults import LEARNER_SKIPPED, RECURRENT_HYBRID_UNTRAINABLE
 from ._rl_modules import is_stock, model_configs, uses
 
 RATES = ("actor_lr", "critic_lr", "alpha_lr")
+# Ray turns doubles into floats on their way to the module.
+_FLOATS = ("<f4", "<f8")
+_DEFAULT_ENCODER = re.compile(r"encoder\..*\.(mlp|cnn)\.")
 
 
 def split_learning_rate(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
@@ -43,7 +49,23 @@ def move_sequence_length(checkpoint: Checkpoint, step: Step) -> Iterator[Finding
             yield change("copy model.max_seq_len into the model config", file, old=old, new=length)
 
 
+def require_floats(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    for module in agent.policies(checkpoint):
+        space = module.observation_space
+        low = space.array("low") if space and space.kind == "Box" else None
+        if low and low.dtype not in _FLOATS and any(map(_DEFAULT_ENCODER.search, module.weights)):
+            yield loss(
+                f"{module.id} fails on its observations until they come as float32",
+                module.file,
+                hint="have the environment return the same numbers as float32, and declare them "
+                "so; or migrate --to 2.35",
+            )
+
+
 MIGRATION = Migration(
+    Transform(
+        "observation-dtype", require_floats, why="Ray's encoders no longer convert their input"
+    ).only(stack="new"),
     Transform("lr", split_learning_rate, why="SAC's learner now rejects lr").only(
         "SAC", stack="new"
     ),

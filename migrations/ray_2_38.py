@@ -45,8 +45,8 @@ PER_LEARNER = "mini_batch_size_per_learner"
 def merge_minibatch_sizes(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     for config in holders(checkpoint, PER_LEARNER):
         if (size := config[PER_LEARNER]) is not None:
-            config["minibatch_size"] = size
-            yield change(f"move {PER_LEARNER} to minibatch_size", config.file, old=size, new=size)
+            old, config["minibatch_size"] = config.get("minibatch_size"), size
+            yield change(f"move {PER_LEARNER} to minibatch_size", config.file, old=old, new=size)
 
 
 def _off_minus_one(value: Any) -> Any:

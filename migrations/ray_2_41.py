@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
 
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
-from rlckpt.formats.graph import mapping
+from rlckpt.formats.graph import dig, mapping
+from rlckpt.formats.values import same
 from rlckpt.rules import (
     AddKeys,
     DropKey,
@@ -32,6 +34,7 @@ from ._reset import ResetKeys
 
 _ALGORITHMS = "ray.rllib.algorithms"
 _PER_LEARNER = "_train_batch_size_per_learner"
+_RUNNERS_MAPPING = "agent_to_module_mapping_fn"
 _BC_LAYERS = {"encoder": "_encoder", "pi": "_pi_head"}
 _RENAMED = {
     "appo.appo_rl_module.APPORLModule": "appo.default_appo_rl_module.DefaultAPPORLModule",
@@ -128,11 +131,23 @@ def _label_optimizers(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
         yield change("label each optimizer with its module", f"{tree.LEARNER_STATE}.pkl")
 
 
+def _keep_runners_mapping(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    """League play changes the mapping on the env runners alone, and only their state had it."""
+    latest = dig(checkpoint.state(tree.RUNNER_STATE), _RUNNERS_MAPPING)
+    first = checkpoint.config and checkpoint.config.get("policy_mapping_fn")
+    if latest is None or same(latest, first):
+        return
+    for config in checkpoint.configs:
+        if config.complete and same(config.get("policy_mapping_fn"), first):
+            config["policy_mapping_fn"] = copy.deepcopy(latest)
+            yield change("take policy_mapping_fn from the env runners", config.file)
+
+
 def _drop_unread_state(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     for file in checkpoint.glob("*state.pkl"):
         if file not in checkpoint.documents:
             continue
-        for key in ("_multi_rl_module_spec", "agent_to_module_mapping_fn"):
+        for key in ("_multi_rl_module_spec", _RUNNERS_MAPPING):
             if mapping(checkpoint[file]).pop(key, None) is not None:
                 yield tidy(f"drop {key}, which the config also holds", file)
     for file in checkpoint.documents:
@@ -251,6 +266,9 @@ MIGRATION = Migration(
         MoveClass(f"{_ALGORITHMS}.{old}", to=f"{_ALGORITHMS}.{new}")
         for old, new in _RENAMED.items()
     ),
+    Transform(
+        "policy_mapping_fn", _keep_runners_mapping, why="Ray now restores it from the config alone"
+    ).only(stack="new"),
     Transform("state", _drop_unread_state, why="state must now fit msgpack").only(stack="new"),
     MoveFile("module_state.pt", to="module_state.pkl", why="Ray now looks for this name").only(
         stack="new"

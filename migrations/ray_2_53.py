@@ -2,7 +2,7 @@
 
 from rlckpt.rules import AddKeys, Harmless, Migration, MoveClass, Transform
 
-from . import _counters
+from . import _counters, _runner_model
 
 MIGRATION = Migration(
     AddKeys("stats_cls_lookup", why="it lists Ray's classes of metric"),
@@ -11,6 +11,11 @@ MIGRATION = Migration(
         _counters.make_lifetime_sums,
         why="each metric is now stored by its class",
         covers=["ray.rllib.utils.metrics.stats.*"],
+    ).only(stack="new"),
+    Transform(
+        "runner-network",
+        _runner_model.report_other_network,
+        why="env runners now complete an RLModuleSpec's model config as the learner does",
     ).only(stack="new"),
     *(
         MoveClass(f"ray.rllib.examples.{module}", to=f"ray.rllib.examples._old_api_stack.{module}")

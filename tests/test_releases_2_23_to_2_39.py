@@ -136,6 +136,44 @@ def test_the_minibatch_in_force_is_kept():
     assert everywhere(migrated(opened(OLD, **size), "2.38"), "minibatch_size") == 32
 
 
+def test_the_record_has_the_minibatch_size_that_was_replaced():
+    found = findings(opened(NEW, mini_batch_size_per_learner=16), "2.38")["minibatch_size"]
+    assert (found.old, found.new) == ("32", "16")
+
+
+@pytest.mark.parametrize(("dtype", "fails"), [("|u1", True), ("<i4", True), ("<f8", False)])
+def test_observations_that_encoders_no_longer_convert_are_a_loss(dtype, fails):
+    def observing():
+        checkpoint = opened(FILTER)
+        space = agent.policies(checkpoint)[0].stored_observation_space
+        attributes(space)["low"] = make_array([0] * 4, dtype)
+        return checkpoint
+
+    assert obstacles(observing(), "2.35") == {}
+    assert ("observation-dtype" in obstacles(observing(), "2.36")) == fails
+
+
+@pytest.mark.parametrize(
+    ("own", "learned", "differs"),
+    [
+        ({}, {}, True),
+        ({"vf_share_layers": False}, {}, False),
+        ({"vf_share_layers": False}, {"fcnet_activation": "relu"}, True),
+        ({"vf_share_layers": False}, {"conv_activation": "tanh"}, False),
+    ],
+)
+def test_a_runner_that_had_another_network_than_the_learner_is_a_loss(own, learned, differs):
+    def with_spec():
+        checkpoint = with_model(FILTER, **learned)
+        spec = "ray.rllib.core.rl_module.rl_module.SingleAgentRLModuleSpec"
+        checkpoint.config["_rl_module_spec"] = Call.instance(spec, {"model_config_dict": dict(own)})
+        checkpoint.refresh()
+        return checkpoint
+
+    assert obstacles(with_spec(), "2.52") == {}
+    assert ("runner-network" in obstacles(with_spec(), "2.53")) == differs
+
+
 @pytest.mark.parametrize(("stored", "expected"), [("auto", None), (16, 16)])
 def test_impalas_minibatch_is_renamed(stored, expected):
     checkpoint = migrated(opened(APPO, _minibatch_size=stored), "2.38")

@@ -168,6 +168,15 @@ def test_counters_survive_three_changes_of_format():
     assert all(stat.keys() == native[key].keys() for key, stat in metrics(checkpoint).items())
 
 
+def test_a_sum_of_the_users_own_never_becomes_a_lifetime_counter():
+    checkpoint = opened("2.40.0/ppo-filter-new")
+    stats = metrics(checkpoint)
+    stats["env_runners", "num_goals_lifetime"] = dict(stats["env_runners", SAMPLED])
+    kept = metrics(migrated(checkpoint, "2.53"))
+    assert f"env_runners--{SAMPLED}" in kept
+    assert "env_runners--num_goals_lifetime" not in kept
+
+
 @pytest.mark.parametrize(("to", "notes"), [("2.40", 1), ("2.47", 0), ("2.50", 1), ("2.61", 0)])
 def test_a_target_that_counts_steps_twice_is_noted(to, notes):
     findings = plan(opened("2.39.0/ppo-filter-new"), Options(to=to)).findings
@@ -209,6 +218,17 @@ def test_queue_metrics_restart_in_2_54():
     metrics(checkpoint)["learners--queue_size"] = {"stats_cls_identifier": "ema"}
     assert "learners--queue_size" not in metrics(migrated(checkpoint, "2.54"))
     assert f"env_runners--{SAMPLED}" in metrics(checkpoint)
+
+
+# What the env runners act with
+
+
+def test_a_mapping_that_was_changed_on_the_runners_alone_is_kept():
+    checkpoint = opened("2.40.0/ppo-multi-agent-new")
+    checkpoint.state("env_runner/state")["agent_to_module_mapping_fn"] = Global("league", "draw")
+    assert name_of(everywhere(migrated(checkpoint), "policy_mapping_fn")) == "league.draw"
+    unchanged = plan(opened("2.40.0/ppo-multi-agent-new"), Options(to="2.41")).findings
+    assert "policy_mapping_fn" not in {each.name for each in unchanged}
 
 
 # Pipelines and filters
