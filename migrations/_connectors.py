@@ -17,6 +17,8 @@ from rlckpt.rules import Step, Transform, blocker, change, loss
 
 _MEAN_STD = ("MeanStdFilter", "ConcurrentMeanStdFilter")
 _FILTER_FIELDS = ("shape", "no_preprocessor", "demean", "destd", "clip")
+_ATTENTION_HISTORY = ("model.attention_use_n_prev_actions", "model.attention_use_n_prev_rewards")
+_STAY_WITHOUT = "migrate --to 2.38, the last release that runs without connectors"
 
 Connector = tuple[str, Any]
 
@@ -38,7 +40,7 @@ def _build_connectors(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
                 f"the observation filter {name_of(kind) or show(kind)} has no connector",
                 policy.file,
                 name="custom-filter",
-                hint="migrate --to 2.38, the last release that runs without connectors",
+                hint=_STAY_WITHOUT,
             )
             continue
         elif "running_stats" in attributes(stored):
@@ -51,6 +53,14 @@ def _build_connectors(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
                 name="filter-statistics",
                 why="without connectors, Ray saved them in the Algorithm's checkpoint alone",
                 hint="migrate the Algorithm checkpoint that this policy came from",
+            )
+        if config.get("model.use_attention") and any(map(config.get, _ATTENTION_HISTORY)):
+            yield loss(
+                f"{policy.id} will see its previous actions and rewards one step late",
+                policy.file,
+                name="attention-history",
+                why="Ray's connectors feed them so to an attention network",
+                hint=_STAY_WITHOUT,
             )
         # The sampler clipped and rescaled for all policies alike, whatever their own configs said.
         shared = checkpoint.config or config

@@ -539,6 +539,15 @@ def test_connectors_clip_and_rescale_as_the_sampler_did_for_all_policies():
     assert "NormalizeActionsConnector" in dict(stored["action"][1])
 
 
+@pytest.mark.parametrize(
+    ("source", "to", "lost"),
+    [("2.2.0", "2.38", []), ("2.2.0", "2.39", ["attention-history"]), ("2.4.0", "2.39", [])],
+)
+def test_forced_connectors_delay_what_an_attention_network_sees(source, to, lost):
+    settings = {"model.use_attention": True, "model.attention_use_n_prev_rewards": 2}
+    assert list(obstacles(opened(f"{source}/ppo-filter", settings), to)) == lost
+
+
 def test_ppo_without_a_kl_coefficient_still_skips_the_divergence():
     checkpoint = migrated("2.4.0/ppo-filter", {"kl_coeff": 0.0}, to="2.58")
     assert everywhere(checkpoint, "use_kl_loss") is False
