@@ -29,7 +29,6 @@ from rlckpt.rules import (
 from . import _counters, _dueling
 from . import _new_stack as tree
 from ._parameter_numbers import WRAP_NUMBERS
-from ._previous_action import PLAIN_ACTION_SIZE
 from ._reset import ResetKeys
 
 _ALGORITHMS = "ray.rllib.algorithms"
@@ -300,7 +299,6 @@ MIGRATION = Migration(
 )
 
 STANDING = Migration(
-    PLAIN_ACTION_SIZE,
     WRAP_NUMBERS,
     _counters.DOUBLE_COUNT,
     Transform(

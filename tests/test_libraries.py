@@ -249,11 +249,21 @@ def test_an_optimizers_settings_and_steps_become_plain_numbers():
         ({"torch": "2.13.0", "gymnasium": "0.26.3"}, None),
     ],
 )
-def test_an_lstm_that_is_fed_discrete_actions_needs_an_older_torch(versions, verdict):
-    checkpoint = Checkpoint.open(FIXTURES / "2.5.1/ppo-lstm")
+def test_a_lone_lstm_that_is_fed_discrete_actions_needs_an_older_torch(versions, verdict):
+    checkpoint = Checkpoint.open(FIXTURES / "2.5.1/ppo-lstm/policies/default_policy")
     checkpoint.config["model.lstm_use_prev_action"] = True
     findings = apply(checkpoint, OLD, platform("2.9", **versions))
     assert {each.name: each.kind for each in findings}.get("lstm-input") is verdict
+
+
+def test_an_algorithms_lstm_gets_the_size_of_its_actions_as_a_plain_int():
+    checkpoint = Checkpoint.open(FIXTURES / "2.5.1/ppo-lstm")
+    for config in checkpoint.configs:
+        config["model.lstm_use_prev_action"] = True
+    findings = apply(checkpoint, OLD, platform("2.9", torch="2.13.0"))
+    assert not any(each.blocks for each in findings)
+    size = checkpoint.config["policies"]["default_policy"][2].state["n"]
+    assert (type(size), size) == (int, 2)
 
 
 @pytest.mark.ray

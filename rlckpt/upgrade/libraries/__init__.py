@@ -24,7 +24,7 @@ from rlckpt.rules import (
     note,
     tidy,
 )
-from rlckpt.upgrade.libraries import arrays, generators, optimizers, spaces, versions
+from rlckpt.upgrade.libraries import arrays, generators, lstm, optimizers, spaces, versions
 
 _Uses = Iterable[tuple[str, Any]]
 
@@ -108,22 +108,26 @@ def _optimizers(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
 
 
 def _lstm_input(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    """No stored value helps: gymnasium turns a space's size into a numpy integer as it is built."""
     torch, gymnasium = (_version(step.target, name) for name in ("torch", "gymnasium"))
     if (torch and torch.release < (2, 11)) or agent.framework(checkpoint) != "torch":
         return
-    keys = ("model.use_lstm", "model.lstm_use_prev_action")
-    if not any(all(map(config.effective, keys)) for config in checkpoint.configs):
-        return
     kinds = ["MultiDiscrete", *["Discrete"] * bool(gymnasium and gymnasium >= Version("0.27"))]
+    main = checkpoint.config if checkpoint.kind == "algorithm" else None
     for policy in agent.policies(checkpoint) if agent.stack(checkpoint) == "old" else ():
-        if policy.action_space and spaces.holds(policy.action_space, kinds):
-            # On 2.61 only Policy.from_checkpoint trips on it.
-            yield (note if step.after.version >= Version("2.61") else loss)(
-                "from torch 2.11 on, Ray cannot build an LSTM that is fed its discrete actions",
+        own = next((each for each in checkpoint.configs if each.file == policy.file), main)
+        fed_back = own and own.get("model.use_lstm") and own.get("model.lstm_use_prev_action")
+        if not (fed_back and (space := policy.action_space) and spaces.holds(space, kinds)):
+            continue
+        if not (main and lstm.can_pin(main, policy.id, space)):
+            yield loss(
+                "from torch 2.11 on, Ray cannot build an LSTM that is fed these discrete actions",
                 policy.file,
-                hint="use torch<2.11 with this Ray, migrate --to 2.61, or add --stack new",
+                hint="use torch<2.11 with this Ray, or add --stack new",
             )
+            continue
+        if lstm.pin(main, policy.id, space):
+            yield change(f"policies names {policy.id}'s action space with a plain int", main.file)
+        yield note("Policy.from_checkpoint needs torch<2.11", policy.file)
 
 
 def _packaging(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
