@@ -262,7 +262,7 @@ def test_an_algorithms_lstm_gets_the_size_of_its_actions_as_a_plain_int():
         config["model.lstm_use_prev_action"] = True
     findings = apply(checkpoint, OLD, platform("2.9", torch="2.13.0"))
     assert not any(each.blocks for each in findings)
-    size = checkpoint.config["policies"]["default_policy"][2].state["n"]
+    size = checkpoint.config["policies"]["default_policy"].state["action_space"].state["n"]
     assert (type(size), size) == (int, 2)
 
 
