@@ -220,6 +220,8 @@ def _counters(checkpoint: Checkpoint, plan: Any, policies: dict[Any, Any]) -> Ca
     steps = max(scalar(state.get("global_timestep", 0)) for state in policies.values())
     for key in _STEP_COUNTERS:
         counters.setdefault(key, steps)
+    if plan:  # Its schedules went by the steps sampled. IMPALA's now go by this.
+        counters.setdefault("num_agent_steps_trained", counters["num_agent_steps_sampled"])
     return Call(
         Global("collections", "defaultdict"), (Global("builtins", "int"),), entries=counters
     )

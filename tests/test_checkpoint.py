@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import shutil
 
 import pytest
@@ -212,3 +213,12 @@ def test_steps_are_counted_when_only_remote_runners_sampled(fixture):
     sampled, runner["num_env_steps_sampled_lifetime"] = agent.env_steps(checkpoint), 0
     assert sampled
     assert agent.env_steps(checkpoint) == sampled
+
+
+def test_a_module_may_have_no_weights_but_may_not_be_missing(copy_of):
+    root = copy_of("2.40.0/ppo-multi-agent-new")
+    guard = root / "learner_group/learner/rl_module/guard"
+    (guard / "module_state.pkl").write_bytes(pickle.dumps({}))
+    assert rlckpt.inspect(root).missing == []
+    shutil.rmtree(guard)
+    assert rlckpt.inspect(root).missing == ["learner_group/learner/rl_module/guard/"]

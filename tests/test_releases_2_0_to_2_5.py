@@ -275,6 +275,7 @@ def test_an_execution_plans_counters_go_on():
     planned = opened("1.13.0/impala")["checkpoint-2"]["train_exec_impl"]["counters"]
     counters = checkpoint[STATE]["counters"].entries
     assert counters["num_env_steps_sampled"] == planned["num_steps_sampled"] > 0
+    assert counters["num_agent_steps_trained"] > 0
     assert "train_exec_impl" not in checkpoint[STATE]
     assert everywhere(checkpoint, "_disable_execution_plan_api") is True
     assert name_of(checkpoint[POLICY]["policy_spec"]["policy_class"]).endswith("ImpalaTorchPolicy")

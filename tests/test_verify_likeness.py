@@ -80,3 +80,11 @@ def test_only_the_user_may_change_the_total_batch(why, status):
     before, after = (portrait({"total_train_batch_size": size}) for size in (4000, 512))
     intent = Intent.of(record(name="train_batch_size", why=why), {})
     assert judge(before, after, intent).status == status
+
+
+def test_weights_that_took_in_a_slope_are_judged_by_the_answers_alone():
+    original, folded = (portrait(state={"weights/p/w": value}) for value in (1.0, 2.0))
+    intent = Intent.of(record(name="swish-slope"), {})
+    assert judge(original, folded, Intent({})).status == "failed"
+    assert judge(original, folded, intent).status == "passed"
+    assert judge(original, portrait(state=folded["state"], action=2.0), intent).status == "failed"

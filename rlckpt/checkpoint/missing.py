@@ -47,11 +47,11 @@ def _folders(checkpoint: Checkpoint) -> Iterator[str]:
     if config is None or checkpoint.kind != "algorithm" or agent.stack(checkpoint) != "new":
         return
     named = config.get("policies") if not _trainable_only(checkpoint) else None
-    stored = {policy.id for policy in agent.policies(checkpoint)}
     for name in named if isinstance(named, dict | set | list) else ():
         # Ray leaves the default id in the config of an agent whose spec names its own modules.
-        if str(scalar(name)) not in stored and name != agent.DEFAULT_POLICY:
-            yield f"{agent.MODULES}{scalar(name)}/"
+        folder = f"{agent.MODULES}{scalar(name)}/"
+        if not checkpoint.state_file(f"{folder}module_state") and name != agent.DEFAULT_POLICY:
+            yield folder
     # Only a pipeline of the user's own, such as a filter, has state to lose. One that was migrated
     # from before Ray 2.33 never had any.
     has_pipeline = config.get("_env_to_module_connector") and config.get("input_") == "sampler"

@@ -23,10 +23,10 @@ _ATTRIBUTES = {spelling: name for name, spelling in DICT_SPELLINGS.items()}
 # Ray fills these in as it builds. What they stand for is compared through its effects.
 _DERIVED = {"policies", "evaluation_config", "env", "_rl_module_spec", "in_evaluation"}
 
-# Building a DQN network sets this in its policy's config, whatever was stored there.
-_SET_BY_THE_POLICY = "model.no_final_linear"
+# In a policy's own config, building a DQN network sets the first, and nothing reads the second.
+_NOT_THE_POLICYS = ("model.no_final_linear", "policies_to_train")
 # By finding: the weights that it gives other values, so that the answers stay the same.
-_RECOMPUTED = {"dueling-atoms": "af.net."}
+_RECOMPUTED = {"dueling-atoms": "af.net.", "swish-slope": "weights/"}
 # Ray works out `total_train_batch_size` from these. Only the user may mean to change it.
 _BATCH_SIZES = ("train_batch_size", "train_batch_size_per_learner", "_train_batch_size_per_learner")
 
@@ -235,7 +235,7 @@ def _settings(
         before, after = current(settings), current(migrated["settings"].get(owner, {}))
         before = {key: value for key, value in before.items() if key not in renamed}
         for path, old, new in changed(before, after):
-            if owner and path == _SET_BY_THE_POLICY:
+            if owner and path in _NOT_THE_POLICYS:
                 continue
             if new != ABSENT and new != -1 and not _holds_code([old, new]):
                 where = f"{owner}: " * bool(owner)

@@ -46,10 +46,12 @@ def render(results):
             return result.verdict
         return f"{result.verdict} ({reasons.setdefault(result.reason, len(reasons) + 1)})"
 
-    counts = Counter(result.verdict if result else "not run" for result in results.values())
+    # A cell can stand in two tables.
+    distinct = {str(cell): result for cell, result in results.items()}.values()
+    counts = Counter(result.verdict if result else "not run" for result in distinct)
     lines = [INTRODUCTION.rstrip("\n")]
     lines += [_row(verdict, meaning, counts[verdict]) for verdict, meaning in MEANINGS.items()]
-    hops = sum(result.two_hops for result in results.values() if result)
+    hops = sum(result.two_hops for result in distinct if result)
     lines += [
         "",
         f"In {hops} of the passing cells a release lies between source and target. Each of",

@@ -124,7 +124,8 @@ class _EpisodeId(str):
 def policies_of(agent: Any, algorithm: Any, runner: Any) -> list[str]:
     """Call the mapping function with the arguments that this stack gives it."""
     old_stack = hasattr(runner, "policy_map")
-    mapping = runner.policy_mapping_fn if old_stack else algorithm.config.policy_mapping_fn
+    # League play changes the runners' mapping, and not the algorithm's.
+    mapping = (runner if old_stack else (runner or algorithm).config).policy_mapping_fn
     keywords = {"worker": runner} if old_stack else {}
     policies = []
     for number in range(EPISODES):

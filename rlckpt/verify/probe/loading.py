@@ -77,6 +77,8 @@ class Declared(NamedTuple):
     def excuse(self, route: str, key: str, held: snapshot.Snapshot) -> str | None:
         if self.no_lone_pipelines and (route, key) == (routes.PIPELINES, "error"):
             return f"{route} load only with the algorithm, as the migration records"
+        if key.endswith("/current_kl_coeff") and key not in held:
+            return "early releases did not store the KL coefficient, so it starts from the config's"
         for owner in (re.escape(policy) or ".+" for policy in self.fresh_critics):
             of_a_critic = re.match(rf"(weights/{owner}/(target_)?|optimizer/{owner}_)qf", key)
             if of_a_critic and key not in held:

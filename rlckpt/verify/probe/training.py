@@ -109,6 +109,8 @@ def _off_schedule(algorithm: Any, before: Snapshot, after: Snapshot) -> list[str
         for name, count in before.items()
         if name.endswith("global_timestep") and not start and after.get(name, 0) < count * 0.9
     ]
+    if getattr(algorithm, "_learner_thread", None):  # It follows the steps that it has trained on.
+        start = min(start, float(before.get("counter/num_agent_steps_trained", math.inf)))
     for name, schedule, value, scale in _scheduled(algorithm):
         if not isinstance(schedule, (list, tuple)) or not isinstance(value, (int, float)):
             continue
