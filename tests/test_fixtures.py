@@ -80,4 +80,4 @@ def test_the_page_shows_each_verdict_with_its_reason():
     page = render(results)
     assert "| 2.4.0 | `ppo-filter` | passed | blocked (1) |" in page
     assert "\n1. no such algorithm\n" in page
-    assert f"| No result is stored. | {len(results) - 2} |" in page
+    assert f"| No result is stored. | {len(set(map(str, results))) - 2} |" in page

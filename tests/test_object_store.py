@@ -7,6 +7,7 @@ import boto3
 import pytest
 from conftest import FIXTURES
 from moto.server import ThreadedMotoServer
+from s3fs import S3FileSystem
 
 import rlckpt
 from rlckpt.checkpoint.checkpoint import Checkpoint
@@ -32,6 +33,7 @@ def s3():
         client.create_bucket(Bucket="store")
         yield client
     server.stop()
+    S3FileSystem.clear_instance_cache()  # they remember this server's address
 
 
 def put(s3, folder, prefix):
