@@ -27,8 +27,7 @@ def _build_connectors(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     filters = mapping(dig(agent.algorithm_state(checkpoint), "worker", "filters"))
     for policy in agent.policies(checkpoint):
         state = mapping(checkpoint[policy.file])
-        own = (each for each in checkpoint.configs if each.file == policy.file)
-        config = next(own, checkpoint.config)
+        config = checkpoint.config_in(policy.file) or checkpoint.config
         if dig(state, "connector_configs", "agent") or config is None:
             continue
         kind, stored = config.get("observation_filter", "NoFilter"), filters.get(policy.id)

@@ -32,12 +32,12 @@ _STATISTIC_FIELDS = {"_n": "num_pushes", "_M": "mean_array", "_S": "std_array"}
 
 
 def _rename_filter_fields(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    for file, nodes in checkpoint.nodes.items():
-        for fields in (attributes(node) for node in nodes if isinstance(node, Call)):
-            names = _FILTER_FIELDS if "demean" in fields else _STATISTIC_FIELDS
-            if fields.keys() >= names.keys():
-                fields.update({new: fields.pop(old) for old, new in names.items()})
-                yield change("rename the fields of the observation filter", file)
+    for file, stored in checkpoint.each(Call):
+        fields = attributes(stored)
+        names = _FILTER_FIELDS if "demean" in fields else _STATISTIC_FIELDS
+        if fields.keys() >= names.keys():
+            fields.update({new: fields.pop(old) for old, new in names.items()})
+            yield change("rename the fields of the observation filter", file)
 
 
 def _drop_replay_mode(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:

@@ -150,6 +150,10 @@ class Checkpoint:
         """The copy that Ray builds from. An RLModule's checkpoint has none."""
         return next(iter(self.configs), None)
 
+    def config_in(self, file: str) -> Config | None:
+        """The outermost copy in one file, such as a policy's own."""
+        return next((each for each in self.configs if each.file == file), None)
+
     @cached_property
     def globals(self) -> dict[str, list[tuple[str, Global]]]:
         """Each dotted name that loading would import, with its file and node at each use."""

@@ -114,7 +114,7 @@ def _lstm_input(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     kinds = ["MultiDiscrete", *["Discrete"] * bool(gymnasium and gymnasium >= Version("0.27"))]
     main = checkpoint.config if checkpoint.kind == "algorithm" else None
     for policy in agent.policies(checkpoint) if agent.stack(checkpoint) == "old" else ():
-        own = next((each for each in checkpoint.configs if each.file == policy.file), main)
+        own = checkpoint.config_in(policy.file) or main
         fed_back = own and own.get("model.use_lstm") and own.get("model.lstm_use_prev_action")
         if not (fed_back and (space := policy.action_space) and spaces.holds(space, kinds)):
             continue

@@ -10,7 +10,7 @@ from typing import Any
 from rlckpt.checkpoint.config import Config
 from rlckpt.checkpoint.spaces import Space
 from rlckpt.formats.arrays import scalar
-from rlckpt.formats.graph import Call, attributes, dig, mapping, walk
+from rlckpt.formats.graph import attributes, calls, dig, mapping
 from rlckpt.migrations._new_stack import module_ids
 from rlckpt.migrations._space_objects import can_build, space_object
 from rlckpt.upgrade.libraries.spaces import holds
@@ -47,5 +47,4 @@ def _specs(config: Config) -> dict[Any, Any]:
 
 
 def _discrete_parts(space: Any) -> list[dict[Any, Any]]:
-    calls = (node for node in walk(space) if isinstance(node, Call))
-    return [attributes(call) for call in calls if call.path.endswith(".Discrete")]
+    return [attributes(call) for call in calls(space) if call.path.endswith(".Discrete")]

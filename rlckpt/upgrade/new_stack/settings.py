@@ -262,7 +262,7 @@ def _main(checkpoint: Checkpoint) -> Config:
 
 def _own_configs(checkpoint: Checkpoint) -> dict[str, Config]:
     return {
-        policy.id: next((c for c in checkpoint.configs if c.file == policy.file), _main(checkpoint))
+        policy.id: checkpoint.config_in(policy.file) or _main(checkpoint)
         for policy in agent.policies(checkpoint)
     }
 
