@@ -65,4 +65,4 @@ def is_offline(config: Config) -> bool:
 
 def has_refused_learner(config: Config) -> bool:
     """Whether IMPALA's or APPO's `validate` objects to the learner's place in Ray 2.41 and 2.42."""
-    return config.get("num_learners") == (1 if config.get("num_gpus_per_learner") else 0)
+    return bool(config.get("num_learners") == (1 if config.get("num_gpus_per_learner") else 0))

@@ -90,6 +90,7 @@ def list_pieces(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
                 yield note(summary, why="the order and arguments of your connectors were not saved")
             else:
                 keywords(checkpoint[file])["connectors"] = pieces
+                checkpoint.refresh(file)
                 yield change(f"list the pieces of {pipeline.class_name}", file)
 
 

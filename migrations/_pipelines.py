@@ -45,6 +45,8 @@ def complete_arguments(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
             pieces[index] = (kind, (), mapping(dig(piece, 2)) | options)
             if own := mapping(checkpoint.get(folder + CONSTRUCTOR)):
                 own["ctor_args_and_kwargs"] = copy.deepcopy(pieces[index][1:])
+                checkpoint.refresh(folder + CONSTRUCTOR)
+        checkpoint.refresh(file)
         yield change("record the options of Ray's connectors", file)
 
 
@@ -54,6 +56,7 @@ def add_time_axis(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
         if "AddStatesFromEpisodesToBatch" in names and TIME_AXIS.rpartition(".")[2] not in names:
             position = names.index("AddStatesFromEpisodesToBatch")
             pieces.insert(position, (Global.of(TIME_AXIS), (), {}))
+            checkpoint.refresh(file)
             yield change("add AddTimeDimToBatchAndZeroPad to the stored pipeline", file)
     config: Mapping[str, Any] = checkpoint.config or {}
     defaults = ("env_to_module", "learner")

@@ -73,8 +73,8 @@ def gather(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
             each["env"] = env
     _list_policies(config, worker["policy_specs"])
     worker["policy_config"] = config
-    for name in PARAMS:
-        checkpoint.files.pop(name, None)
+    for name in checkpoint.files.keys() & PARAMS:
+        del checkpoint[name]
     yield change("keep the whole config with the state", file)
 
 

@@ -9,6 +9,7 @@ from rlckpt.findings import Finding
 from rlckpt.formats.graph import attributes
 from rlckpt.rules import (
     AddKeys,
+    EditData,
     Harmless,
     KeepDefault,
     Migration,
@@ -16,7 +17,6 @@ from rlckpt.rules import (
     Refuse,
     RenameKey,
     Step,
-    Transform,
     change,
 )
 
@@ -54,7 +54,7 @@ MIGRATION = Migration(
         for part in ("", "Config", "Spec")
     ),
     RenameKey("__marl_module_spec", to="__multi_rl_module_spec"),
-    Transform("marl_module_class", rename_class_field, why="the former name is now ignored"),
+    EditData("marl_module_class", rename_class_field, why="the former name is now ignored"),
     AddFields(
         "RLModuleSpec",
         "RLModuleConfig",

@@ -17,6 +17,7 @@ from rlckpt.rules import (
     AddKeys,
     ConvertKey,
     DropKey,
+    EditData,
     Harmless,
     KeepDefault,
     Migration,
@@ -75,6 +76,7 @@ def store_config_as_dict(checkpoint: Checkpoint, step: Step) -> Iterator[Finding
         checkpoint[CONSTRUCTOR]["ctor_args_and_kwargs"] = ((state,), keywords)
     else:
         agent.algorithm_state(checkpoint)["config"] = state
+    checkpoint.refresh(config.file)
     yield tidy("store the algorithm's config as a dict", config.file)
 
 
@@ -116,24 +118,24 @@ MIGRATION = Migration(
         "max_requests_in_flight_per_sampler_worker", to="max_requests_in_flight_per_env_runner"
     ),
     # RLModules
-    Transform(
+    EditData(
         "model-config",
         _model_config.respell_model_config,
         why="RLModules no longer share their model options with the old API stack",
     ).only(stack="new"),
-    Transform(
+    EditData(
         "log_std_clip_param",
         _model_config.leave_log_std_unclipped,
         why="policy heads now clip their log std, which they did not in training",
     ).only(stack="new"),
     RenameKey("_model_config_dict", to="_model_config"),
-    Transform("module-specs", _model_config.respell_specs, why="the former names are now ignored"),
+    EditData("module-specs", _model_config.respell_specs, why="the former names are now ignored"),
     advise_own_modules(
         "module-init",
         "if your RLModule defines __init__(self, config), move that code to setup()",
         why="modules are now built from keyword arguments",
     ).only(stack="new"),
-    Transform("module-keywords", _model_config.pass_keywords, why="RLModuleConfig is deprecated"),
+    EditData("module-keywords", _model_config.pass_keywords, why="RLModuleConfig is deprecated"),
     MoveClass(
         f"{ALGORITHMS}.appo.appo_catalog.APPOCatalog",
         to=f"{ALGORITHMS}.ppo.ppo_catalog.PPOCatalog",
@@ -183,6 +185,6 @@ MIGRATION = Migration(
         ConvertKey(key, _off_minus_one, why="Ray now takes -1 for unset, and would use the default")
         for key in ("v_min", "v_max", "target_entropy")
     ),
-    Transform("config-state", store_config_as_dict, why="from_state now rebuilds it from one"),
+    EditData("config-state", store_config_as_dict, why="from_state now rebuilds it from one"),
     EXAMPLES_GONE,
 )

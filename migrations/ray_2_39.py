@@ -10,6 +10,7 @@ from rlckpt.findings import Finding
 from rlckpt.rules import (
     AddKeys,
     DropKey,
+    EditData,
     Harmless,
     KeepDefault,
     Migration,
@@ -69,9 +70,9 @@ MIGRATION = Migration(
         stop_recording_episodes,
         why="recording episodes is now rejected unless batch_mode is complete_episodes",
     ),
-    Transform("module-keywords", _model_config.pass_keywords, why="RLModuleConfig is rejected"),
-    Transform("pipeline-pieces", list_pieces, why="a pipeline now records what it is made of"),
-    Transform(
+    EditData("module-keywords", _model_config.pass_keywords, why="RLModuleConfig is rejected"),
+    EditData("pipeline-pieces", list_pieces, why="a pipeline now records what it is made of"),
+    EditData(
         "connector-options",
         _pipelines.complete_arguments,
         why="a pipeline cannot load without them",

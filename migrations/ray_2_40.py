@@ -9,6 +9,7 @@ from rlckpt.findings import Finding
 from rlckpt.rules import (
     AddKeys,
     DropKey,
+    EditData,
     Harmless,
     KeepDefault,
     Migration,
@@ -80,13 +81,13 @@ MIGRATION = Migration(
         "learner_queue_size",
         why="the circular buffer replaces these queues, and Ray refuses other values",
     ).only("APPO", stack="new"),
-    Transform(
+    EditData(
         "counters",
         _counters.move_under_components,
         why="schedules now read them there, and would otherwise restart",
     ).only(stack="new"),
     _counters.DOUBLE_COUNT,
-    Transform(
+    EditData(
         "connector-options",
         _pipelines.complete_arguments,
         why="a pipeline that is loaded on its own is now rebuilt from them",

@@ -13,6 +13,7 @@ from rlckpt.formats.values import same
 from rlckpt.rules import (
     AddKeys,
     DropKey,
+    EditData,
     Harmless,
     Migration,
     MoveClass,
@@ -268,12 +269,12 @@ MIGRATION = Migration(
     Transform(
         "policy_mapping_fn", _keep_runners_mapping, why="Ray now restores it from the config alone"
     ).only(stack="new"),
-    Transform("state", _drop_unread_state, why="state must now fit msgpack").only(stack="new"),
+    EditData("state", _drop_unread_state, why="state must now fit msgpack").only(stack="new"),
     MoveFile("module_state.pt", to="module_state.pkl", why="Ray now looks for this name").only(
         stack="new"
     ),
-    Transform("optimizers", _label_optimizers, why="Ray now reads the label").only(stack="new"),
-    Transform("metrics", _counters.join_keys, why="state must now fit msgpack").only(stack="new"),
+    EditData("optimizers", _label_optimizers, why="Ray now reads the label").only(stack="new"),
+    EditData("metrics", _counters.join_keys, why="state must now fit msgpack").only(stack="new"),
     *(
         MoveClass(f"{_EXAMPLES}.{old}", to=f"{_EXAMPLES}.{new}")
         for old, new in _MOVED_EXAMPLES.items()

@@ -1,11 +1,11 @@
 """Ray 2.42: a connector of its own gives recurrent modules their time axis."""
 
-from rlckpt.rules import Harmless, Migration, Transform
+from rlckpt.rules import EditData, Harmless, Migration
 
 from . import _pipelines
 
 MIGRATION = Migration(
-    Transform(
+    EditData(
         "time-axis",
         _pipelines.add_time_axis,
         why="AddStatesFromEpisodesToBatch no longer adds it",

@@ -10,7 +10,16 @@ from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.spaces import Space
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import mapping
-from rlckpt.rules import Harmless, KeepDefault, Migration, Step, Transform, blocker, change
+from rlckpt.rules import (
+    EditData,
+    Harmless,
+    KeepDefault,
+    Migration,
+    Step,
+    Transform,
+    blocker,
+    change,
+)
 
 from . import _buffer_type, _counters, _new_stack, _pipelines
 
@@ -76,7 +85,7 @@ MIGRATION = Migration(
         _keep_convolutions,
         why="the default for 64x64 images has half as many channels",
     ),
-    Transform(
+    EditData(
         "replay-buffer-type",
         _buffer_type.make_type_testable,
         why="Ray now searches the type as if it were text",
@@ -90,7 +99,7 @@ MIGRATION = Migration(
         _counters.forget_episode_windows,
         why="the window of episodes is now divided among the environment runners",
     ).only(stack="new"),
-    Transform(
+    EditData(
         "stateless-connectors", _pipelines.remove_stateless_pieces, why="Ray no longer saves them"
     ).only(stack="new"),
     Harmless("ray.rllib.algorithms.algorithm.AlgorithmBase", why="it held one static method"),

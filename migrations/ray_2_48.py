@@ -12,7 +12,7 @@ from rlckpt.findings import Finding
 from rlckpt.formats.arrays import as_array, payload
 from rlckpt.formats.graph import Call, dig, mapping, walk
 from rlckpt.formats.npy import encode_array
-from rlckpt.rules import AddKeys, Harmless, Migration, Refuse, Step, Transform, change
+from rlckpt.rules import AddKeys, EditData, Harmless, Migration, Refuse, Step, change
 
 
 def _filters(checkpoint: Checkpoint) -> Iterator[tuple[str, dict[Any, Any]]]:
@@ -61,7 +61,7 @@ MIGRATION = Migration(
         hint="migrate --to 2.47, the last release that runs it",
         when=_filters_nested_observations,
     ),
-    Transform("filter", _add_deltas, why="RunningStat has new fields"),
+    EditData("filter", _add_deltas, why="RunningStat has new fields"),
     AddKeys(
         "offline_evaluation_type",
         "offline_eval_runner_class",

@@ -1,12 +1,12 @@
 """Ray 2.53: metrics are rewritten, with one class for each way of reducing them."""
 
-from rlckpt.rules import AddKeys, Harmless, Migration, MoveClass, Transform
+from rlckpt.rules import AddKeys, EditData, Harmless, Migration, MoveClass, Transform
 
 from . import _counters, _runner_model
 
 MIGRATION = Migration(
     AddKeys("stats_cls_lookup", why="it lists Ray's classes of metric"),
-    Transform(
+    EditData(
         "counters",
         _counters.make_lifetime_sums,
         why="each metric is now stored by its class",

@@ -8,7 +8,7 @@ from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import attributes
-from rlckpt.rules import DropKey, Harmless, Migration, Step, Transform, change, tidy
+from rlckpt.rules import DropKey, EditData, Harmless, Migration, Step, Transform, change, tidy
 
 from . import _joint_critic
 from ._new_stack import model_configs
@@ -51,7 +51,7 @@ MIGRATION = Migration(
         neutral=(None,),
         hint="log through Tune's LoggerCallback",
     ),
-    Transform("model-config", _extend_model_configs, why="it has new fields").only(stack="new"),
+    EditData("model-config", _extend_model_configs, why="it has new fields").only(stack="new"),
     Transform(
         "sac-critic",
         _joint_critic.keep_joint_critic,

@@ -67,10 +67,12 @@ def drop_unused(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
 
 def uses_retired_encoder(checkpoint: Checkpoint) -> bool:
     """Whether one of Ray's catalogs built a convolutional or a recurrent encoder."""
-    named = (*checkpoint.globals, *(held[key] for _, held, key in checkpoint.names_as_text))
+    indexes = checkpoint.indexes.values()
+    texts = (held[key] for index in indexes for held, key in index.names_as_text)
+    named = (*checkpoint.globals, *texts)
     if not any(name.startswith("ray.") and name.endswith("Catalog") for name in named):
         return False
-    dicts = (mapping(node) for nodes in checkpoint.nodes.values() for node in nodes)
+    dicts = (mapping(node) for index in indexes for node in index.nodes)
     return any(each.get("use_lstm") is True for each in dicts) or any(
         len(array.shape) == 4
         for policy in agent.policies(checkpoint)
@@ -110,7 +112,7 @@ MIGRATION = Migration(
         hint="keep running it on Ray 2.5",
         when=uses_retired_encoder,
     ).only(stack=("hybrid", "new")),
-    Transform("multiagent", flatten_multiagent, why="policies now look for them there"),
+    EditData("multiagent", flatten_multiagent, why="policies now look for them there"),
     RenameKey("is_atari", to="_is_atari", why="is_atari is now a read-only property"),
     RenameKey("worker_cls", to="env_runner_cls"),
     RenameKey("synchronize_filters", to="update_worker_filter_stats"),

@@ -284,7 +284,7 @@ def test_cpu_moves_tensors_and_drops_gpu_requests(tmp_path):
         checkpoint[POLICY]["device"] = Call(Global("torch", "device"), ("cuda", 0))
 
     def devices(checkpoint):
-        nodes = (node for nodes in checkpoint.nodes.values() for node in nodes)
+        nodes = (node for index in checkpoint.indexes.values() for node in index.nodes)
         return [node for node in nodes if type(node) is Persistent]
 
     root = edited(FOUNDING, tmp_path / "gpu", onto_gpu)

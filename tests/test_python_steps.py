@@ -327,7 +327,7 @@ def migrated(fixture, folder, **options):
 
 
 def code_in(checkpoint):
-    return [node for nodes in checkpoint.nodes.values() for node in nodes if is_code(node)]
+    return [node for index in checkpoint.indexes.values() for node in index.nodes if is_code(node)]
 
 
 @pytest.mark.parametrize("fixture", ["2.2.0/ppo-filter", "2.5.1/dqn", "2.5.1/ppo-tune"])

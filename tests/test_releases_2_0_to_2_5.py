@@ -128,7 +128,7 @@ def test_a_stop_on_the_way_changes_nothing(fixture, stop, tmp_path):
     halfway = rlckpt.migrate(FIXTURES / fixture, to=stop, output=tmp_path / "halfway").output
     resumed = migrated(Checkpoint.open(halfway), python="3.11")
     direct = migrated(fixture, python="3.11")
-    assert [name for name in direct.nodes if not same(direct[name], resumed[name])] == []
+    assert [name for name in direct.documents if not same(direct[name], resumed[name])] == []
 
 
 def test_ray_2_1_finds_no_replay_mode_under_multiagent():

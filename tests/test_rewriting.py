@@ -31,12 +31,12 @@ def verifier():
 )
 def test_its_own_ray_loads_it_rewritten(name, verifier, tmp_path):
     checkpoint = Checkpoint.open(FIXTURES / name)
-    for nodes in checkpoint.nodes.values():
-        for node in nodes:
+    for index in checkpoint.indexes.values():
+        for node in index.nodes:
             if isinstance(node, Pickle):
                 node.source = None  # or it would just be copied
     write_files(checkpoint, tmp_path)
-    pickles = [file for file, nodes in checkpoint.nodes.items() if Pickle in map(type, nodes[:1])]
+    pickles = [file for file, each in checkpoint.documents.items() if type(each.graph) is Pickle]
     if not pickles:
         pytest.skip("it is all msgpack")
     assert any(

@@ -63,8 +63,8 @@ def change_one_weight(checkpoint):
 
 
 def reset_filter(checkpoint):
-    for nodes in checkpoint.nodes.values():
-        for node in nodes:
+    for index in checkpoint.indexes.values():
+        for node in index.nodes:
             if type(node) is dict and "num_pushes" in node:
                 node["num_pushes"] = 0
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from rlckpt.checkpoint import layout
-from rlckpt.checkpoint.config import Config, find_configs
+from rlckpt.checkpoint.config import Config
 from rlckpt.checkpoint.index import Index
 from rlckpt.checkpoint.listing import list_files
 from rlckpt.checkpoint.locate import locate
@@ -22,7 +22,7 @@ BULK = frozenset({"_storage", "episodes", "_indices"})
 """Keys under which replay buffers keep their steps. Only the start of such a list is parsed."""
 
 _LFS_POINTER = b"version https://git-lfs"
-_Node = TypeVar("_Node", Call, Global, dict[Any, Any])
+_Node = TypeVar("_Node")
 
 
 class Checkpoint:
@@ -62,11 +62,11 @@ class Checkpoint:
             existing.value = value
         else:
             self.files[name] = new_document(name, value)
-        self.refresh()
+        self._relist(name)
 
     def __delitem__(self, name: str) -> None:
         del self.files[name]
-        self._refresh_files(name)
+        self._relist(name)
 
     def get(self, name: str | None) -> Any:
         return self[name] if name is not None and name in self else None
@@ -86,39 +86,25 @@ class Checkpoint:
     def move(self, old: str, new: str) -> None:
         """Rename a file; its format stays. To change that too: `self[new] = self[old]`."""
         self.files[new] = self.files.pop(old)
-        self._refresh_files(old, new)
+        self._relist(old, new)
 
     def document(self, name: str) -> Document:
         held = self.files[name]
         if isinstance(held, Blob):
             held = self.files[name] = self._read(name, held)
-            self._refresh_files(name)
+            self._relist(name)
         return held
 
-    def refresh(self, configs: bool = True) -> None:
-        """Forget what was found in the graph, after an edit that may have added or removed some."""
-        self._indexes.clear()
-        self._forget("documents", *["configs"] * configs)
-
-    def refresh_settings(self) -> None:
-        """The same after edits through `configs` alone, most of which touch only plain data."""
-        for config in vars(self).get("configs", ()):
-            if config.edited_names:
-                config.edited_names = False
-                self.refresh(configs=False)
-
-    def refresh_names(self) -> None:
-        """The same after classes were renamed where they stand."""
-        self._forget()
-
-    def _refresh_files(self, *names: str) -> None:
-        for name in names:
-            self._indexes.pop(name, None)
-        self._forget("documents", "configs")
-
-    def _forget(self, *others: str) -> None:
-        for cached in ("nodes", "globals", "names_as_text", "_instances", *others):
+    def refresh(self, *files: str) -> None:
+        """Forget what was found in these files, or in all, after any kind of edit."""
+        for file in files or [*self._indexes]:
+            self._indexes.pop(file, None)
+        for cached in ("indexes", "configs"):
             vars(self).pop(cached, None)
+
+    def _relist(self, *files: str) -> None:
+        vars(self).pop("documents", None)
+        self.refresh(*files)
 
     @cached_property
     def documents(self) -> dict[str, Document]:
@@ -126,24 +112,27 @@ class Checkpoint:
         names = dict.fromkeys([*layout.ray_files(self.files, self.kind), *self.files])
         return {name: held for name in names if isinstance(held := self.files[name], Document)}
 
-    def index(self, name: str) -> Index:
-        if name not in self._indexes:
-            self._indexes[name] = Index(self.documents[name].graph)
-        return self._indexes[name]
-
     @cached_property
-    def nodes(self) -> dict[str, list[Any]]:
-        """Every node of each document."""
-        return {name: self.index(name).nodes for name in self.documents}
+    def indexes(self) -> dict[str, Index]:
+        """What each document holds."""
+        self._indexes = {
+            name: self._indexes.get(name) or Index(name, document)
+            for name, document in self.documents.items()
+        }
+        return {**self._indexes}
+
+    def naming(self, text: str) -> list[Index]:
+        """Those that may hold a dotted name with `text` in it."""
+        return [index for index in self.indexes.values() if text in index.names]
 
     def each(self, kind: type[_Node]) -> list[tuple[str, _Node]]:
-        """Every Call, Global or dict, with its file."""
-        return [(name, node) for name in self.documents for node in self.index(name).of(kind)]
+        """Every node of one kind, with its file."""
+        return [(name, node) for name, index in self.indexes.items() for node in index.of(kind)]
 
     @cached_property
     def configs(self) -> list[Config]:
         """Every copy of the config, and every set of overrides."""
-        return [each for name in self.documents for each in find_configs(name, self.index(name))]
+        return [config for index in self.indexes.values() for config in index.configs]
 
     @property
     def config(self) -> Config | None:
@@ -154,35 +143,23 @@ class Checkpoint:
         """The outermost copy in one file, such as a policy's own."""
         return next((each for each in self.configs if each.file == file), None)
 
-    @cached_property
+    @property
     def globals(self) -> dict[str, list[tuple[str, Global]]]:
         """Each dotted name that loading would import, with its file and node at each use."""
-        found = defaultdict(list)
-        for use in self.each(Global):
-            found[use[1].path].append(use)
+        found: dict[str, list[tuple[str, Global]]] = defaultdict(list)
+        for name, index in self.indexes.items():
+            for path, nodes in index.globals.items():
+                found[path] += [(name, node) for node in nodes]
         return dict(found)
-
-    @cached_property
-    def names_as_text(self) -> list[tuple[str, dict[Any, Any], Any]]:
-        """Ray's classes given as text, as in JSON and msgpack: the file, dict and key of each."""
-        return [
-            (name, node, key)
-            for name, node in self.each(dict)
-            for key, value in node.items()
-            if type(value) is str and value.startswith("ray.")
-        ]
 
     def instances(self, class_name: str) -> list[tuple[str, Call]]:
         """Each stored object of a class, by its bare name, with its file."""
-        return self._instances.get(class_name, [])
-
-    @cached_property
-    def _instances(self) -> dict[str, list[tuple[str, Call]]]:
-        found = defaultdict(list)
-        for use in self.each(Call):
-            if type(func := use[1].func) is Global:
-                found[func.name].append(use)
-        return found
+        return [
+            (index.file, call)
+            for index in self.naming(f".{class_name}")
+            for call in index.of(Call)
+            if type(call.func) is Global and call.func.name == class_name
+        ]
 
     def _read(self, name: str, source: Blob) -> Document:
         try:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Callable, Iterator, MutableMapping
 from dataclasses import dataclass
 from typing import Any
 
-from rlckpt.checkpoint.index import Index
-from rlckpt.formats.graph import ATOMS, Call, children, dig, mapping, walk
+from rlckpt.formats.graph import Call, dig, mapping
 
 DICT_SPELLINGS = {
     "callbacks_class": "callbacks",
@@ -28,6 +27,9 @@ _STILL_SPELLED = {
 _ATTRIBUTES = {spelling: name for name, spelling in DICT_SPELLINGS.items()}
 _MULTI_AGENT = "multiagent"  # up to Ray 2.5, to_dict nests the multi-agent settings
 
+OnEdit = Callable[[Any, Any], None]
+"""Is told the old value and the new, of which a missing one is None."""
+
 
 @dataclass(eq=False, repr=False)
 class Config(MutableMapping[str, Any]):
@@ -42,9 +44,7 @@ class Config(MutableMapping[str, Any]):
     """For a few settings that apply to evaluation or to one policy: the config they amend."""
     role: str = ""
     """Where it stands in that config: `evaluation_config`, or `policies.NAME`."""
-
-    edited_names: bool = False
-    """Whether an edit through this view has put in, or taken out, anything but plain data."""
+    on_edit: OnEdit = lambda old, new: None
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__
@@ -63,18 +63,19 @@ class Config(MutableMapping[str, Any]):
 
     def slot(self, key: str) -> tuple[dict[Any, Any] | None, str]:
         """The dict where `key` is or would be stored (None if that is missing), and its name."""
+        entries = self.entries
+        if key in entries and "." not in key:
+            return entries, key
         if "." in key:
             parent, _, name = key.rpartition(".")
             holder = self.get(parent)
             return (holder if isinstance(holder, dict) else mapping(holder) or None), name
-        entries, spelling = self.entries, DICT_SPELLINGS.get(key, key)
-        if key in entries:
-            return entries, key
-        if key in (nested := mapping(entries.get(_MULTI_AGENT))):
+        if _MULTI_AGENT in entries and key in (nested := mapping(entries[_MULTI_AGENT])):
             return nested, key
         if key in _STILL_SPELLED and _STILL_SPELLED[key] in entries:
             return entries, _STILL_SPELLED[key]
-        return entries, spelling if spelling in entries or self.from_to_dict else key
+        spelling = DICT_SPELLINGS.get(key)
+        return entries, spelling if spelling and (spelling in entries or self.from_to_dict) else key
 
     def __contains__(self, key: object) -> bool:
         holder, name = self.slot(str(key))
@@ -84,16 +85,21 @@ class Config(MutableMapping[str, Any]):
         holder, name = self.slot(key)
         return (holder or {})[name]
 
+    def get(self, key: str, default: Any = None) -> Any:
+        holder, name = self.slot(key)
+        return holder.get(name, default) if holder else default
+
     def __setitem__(self, key: str, value: Any) -> None:
         holder, name = self.slot(key)
         if holder is None:
             self[key.rpartition(".")[0]] = holder = {}
-        self.edited_names |= _names_code(holder.get(name)) or _names_code(value)
+        self.on_edit(holder.get(name), value)
         holder[name] = value
 
     def __delitem__(self, key: str) -> None:
         holder, name = self.slot(key)
-        self.edited_names |= _names_code((holder or {}).pop(name))
+        self.on_edit((holder or {})[name], None)
+        del (holder or {})[name]
 
     def __iter__(self) -> Iterator[str]:
         stored = (*self.entries, *mapping(self.entries.get(_MULTI_AGENT)))
@@ -110,32 +116,23 @@ class Config(MutableMapping[str, Any]):
         return self.overrides.effective(key, default)
 
 
-def find_configs(file: str, index: Index) -> list[Config]:
+def find_configs(
+    file: str, dicts: list[dict[Any, Any]], calls: list[Call], on_edit: OnEdit
+) -> list[Config]:
     """Every config among a file's nodes, outermost first, and then their overrides.
 
     They are known by their keys and not by their place, since Ray keeps storing them in new ones.
     """
-    found = [*filter(_is_config, index.dicts)]
-    owners = {id(call.state): call for call in index.calls} if found else {}
-    configs = [Config(entries, file, owners.get(id(entries))) for entries in found]
+    found = [*filter(_is_config, dicts)]
+    owners = {id(call.state): call for call in calls} if found else {}
+    configs = [Config(entries, file, owners.get(id(entries)), on_edit=on_edit) for entries in found]
     seen = {id(config.entries) for config in configs}
     for config in configs:
         for role, stored in _overrides(config):
             if (entries := mapping(stored)) and id(entries) not in seen:
                 seen.add(id(entries))
-                configs.append(Config(entries, file, overrides=config, role=role))
+                configs.append(Config(entries, file, overrides=config, role=role, on_edit=on_edit))
     return configs
-
-
-def _names_code(value: Any) -> bool:
-    """Whether it is, or holds, an object or the name of a class or function."""
-    if type(value) in ATOMS:
-        return type(value) is str and value.startswith("ray.")
-    return any(
-        type(node) not in (dict, list, tuple)
-        or any(type(held) is str and held.startswith("ray.") for held in children(node))
-        for node in walk(value)
-    )
 
 
 def _is_config(entries: dict[Any, Any]) -> bool:

@@ -1,21 +1,93 @@
-"""What one file's graph holds, sorted for the rules that look through it."""
+"""What one file's graph holds, sorted for the rules that look through it.
+
+A plan asks hundreds of times, and a search of the graph costs as much as fifty rules. So each
+answer is kept until an edit may have changed it.
+"""
 
 from __future__ import annotations
 
+from collections import defaultdict
+from functools import cached_property
 from typing import Any
 
-from rlckpt.formats.graph import Call, Global, walk
+from rlckpt.checkpoint.config import Config, find_configs
+from rlckpt.formats.documents import Document
+from rlckpt.formats.graph import ATOMS, Call, Global, walk
+
+RAY = "ray."
 
 
 class Index:
-    """One walk's findings. It stays true until an edit adds or removes a node."""
+    def __init__(self, file: str, document: Document) -> None:
+        self.file, self.document = file, document
 
-    def __init__(self, graph: Any) -> None:
-        self.nodes = nodes = walk(graph)
-        self.calls: list[Call] = [node for node in nodes if type(node) is Call]
-        self.globals: list[Global] = [node for node in nodes if type(node) is Global]
-        self.dicts: list[dict[Any, Any]] = [node for node in nodes if type(node) is dict]
+    @cached_property
+    def nodes(self) -> list[Any]:
+        return walk(self.document.graph)
+
+    @cached_property
+    def _kinds(self) -> dict[type, list[Any]]:
+        kinds = defaultdict(list)
+        for node in self.nodes:
+            kinds[type(node)].append(node)
+        return kinds
 
     def of(self, kind: type) -> list[Any]:
-        """Its calls, globals or dicts."""
-        return self.calls if kind is Call else self.globals if kind is Global else self.dicts
+        return self._kinds[kind]
+
+    @cached_property
+    def globals(self) -> dict[str, list[Global]]:
+        """By dotted name."""
+        found: dict[str, list[Global]] = {}
+        for node in self.of(Global):
+            found.setdefault(node.path, []).append(node)
+        return found
+
+    @cached_property
+    def names_as_text(self) -> list[tuple[dict[Any, Any], Any]]:
+        """Ray's classes given as text, as in JSON and msgpack: the dict and key of each."""
+        return _names_as_text(self.of(dict))
+
+    @cached_property
+    def names(self) -> str:
+        """Every dotted name in it, and perhaps some that have gone: a quick way to rule one out."""
+        return " ".join([*self.globals, *(holder[key] for holder, key in self.names_as_text)])
+
+    @cached_property
+    def configs(self) -> list[Config]:
+        return find_configs(self.file, self.of(dict), self.of(Call), self._follow_setting)
+
+    def forget_names(self) -> None:
+        """After classes were renamed where they stand."""
+        self._forget("globals", "names_as_text", "names")
+
+    def forget_nodes(self) -> None:
+        """After an edit that brought no new copy of the config, and no name of Ray's."""
+        self._forget("nodes", "_kinds", "globals", "names_as_text")
+
+    def _follow_setting(self, old: Any, new: Any) -> None:
+        if (added := _names_in(new)) or _names_in(old):
+            self.names += added
+            self.forget_nodes()
+
+    def _forget(self, *answers: str) -> None:
+        for answer in answers:
+            vars(self).pop(answer, None)
+
+
+def _names_as_text(dicts: list[dict[Any, Any]]) -> list[tuple[dict[Any, Any], Any]]:
+    return [
+        (node, key)
+        for node in dicts
+        for key, value in node.items()
+        if type(value) is str and value.startswith(RAY)
+    ]
+
+
+def _names_in(value: Any) -> str:
+    if type(value) in ATOMS:
+        return f" {value}" if type(value) is str and value.startswith(RAY) else ""
+    nodes = walk(value)
+    texts = (holder[key] for holder, key in _names_as_text([n for n in nodes if type(n) is dict]))
+    paths = (node.path for node in nodes if type(node) is Global)
+    return "".join(f" {name}" for name in (*paths, *texts))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO, Literal, Protocol
 
 PIECE = 1 << 20
+Kind = Literal["bytes", "bytearray", "str"]
 
 
 class FormatError(ValueError):
@@ -32,16 +33,16 @@ class Blob:
     origin: File | bytes
     offset: int
     size: int
-    kind: Literal["bytes", "bytearray", "str"] = "bytes"
+    kind: Kind = "bytes"
 
     @classmethod
     def of(cls, origin: Path | bytes) -> Blob:
         return cls(origin, 0, len(origin) if isinstance(origin, bytes) else origin.stat().st_size)
 
-    def slice(self, start: int, size: int) -> Blob:
+    def slice(self, start: int, size: int, kind: Kind | None = None) -> Blob:
         if start + size > self.size:
             raise FormatError("it is cut off")
-        return Blob(self.origin, self.offset + start, size, self.kind)
+        return Blob(self.origin, self.offset + start, size, kind or self.kind)
 
     def read(self, start: int = 0, size: int | None = None) -> bytes:
         """Return up to `size` bytes. A mapped file would count as memory, and SIGBUS if cut."""

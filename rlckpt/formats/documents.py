@@ -63,20 +63,18 @@ class TorchArchive(PickleFile):
     def read(cls, source: Blob) -> TorchArchive:
         import zipfile
 
-        origin = source.origin
+        origin, members = source.origin, {}
         try:
             with (
                 io.BytesIO(origin) if isinstance(origin, bytes) else origin.open("rb") as file,
                 zipfile.ZipFile(file) as archive,
             ):
-                entries = archive.infolist()
-            members = {}
-            for entry in entries:
-                if entry.compress_type != zipfile.ZIP_STORED:
-                    raise FormatError("it is a compressed zip file, which torch does not write")
-                lengths = struct.unpack("<HH", source.read(entry.header_offset + 26, 4))
-                start = entry.header_offset + 30 + sum(lengths)
-                members[entry.filename] = source.slice(start, entry.file_size)
+                for entry in archive.infolist():
+                    if entry.compress_type != zipfile.ZIP_STORED:
+                        raise FormatError("it is a compressed zip file, which torch does not write")
+                    file.seek(entry.header_offset + 26)
+                    start = entry.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
+                    members[entry.filename] = source.slice(start, entry.file_size)
             (main,) = (blob for name, blob in members.items() if name.endswith("/data.pkl"))
         except (zipfile.BadZipFile, NotImplementedError, struct.error, ValueError) as error:
             raise FormatError(f"it is not a whole torch archive ({error})") from error

@@ -148,11 +148,14 @@ def children(node: Any) -> Iterable[Any]:
     return ()
 
 
+_WALKED = frozenset({dict, list, tuple, set, frozenset, Call, Global, Pickle, Persistent, Fold})
+
+
 def walk(*roots: Any) -> list[Any]:
-    """Every container and node that can be reached, once each, nested pickles included."""
-    found = [root for root in roots if type(root) not in ATOMS]
+    """Every node and filled container that can be reached, once each, nested pickles included."""
+    found = [root for root in roots if type(root) in _WALKED]
     seen = set(map(id, found))
-    atoms, only_atoms = ATOMS, ATOMS.issuperset
+    walked, only_atoms = _WALKED, ATOMS.issuperset
     for node in found:
         # The commonest nodes are spelled out: every rule that edits makes this run again.
         kind = type(node)
@@ -163,8 +166,8 @@ def walk(*roots: Any) -> list[Any]:
         else:
             held = node.values() if kind is dict and only_atoms(map(type, node)) else children(node)
         for child in held:
-            if type(child) not in atoms and id(child) not in seen:
-                seen.add(id(child))
+            if child and type(child) in walked and (identity := id(child)) not in seen:
+                seen.add(identity)
                 found.append(child)
     return found
 

@@ -8,8 +8,7 @@ from __future__ import annotations
 
 import struct
 from bisect import bisect_right
-from collections.abc import Collection, Iterable
-from dataclasses import replace
+from collections.abc import Collection
 from typing import Any
 
 from rlckpt.formats.blob import Blob, FormatError, LimitError
@@ -36,6 +35,7 @@ _PAYLOADS: dict[int, tuple[int, Any]] = {
     0x8D: (8, "str"),
 }
 _CONSTANTS = {0x4E: None, 0x88: True, 0x89: False, 0x29: ()}
+_SIGNS_OF_DAMAGE = (LookupError, AttributeError, TypeError, ValueError, StopIteration, struct.error)
 _float = struct.Struct(">d").unpack_from
 _int32 = struct.Struct("<i").unpack_from
 _uint32 = struct.Struct("<I").unpack_from
@@ -70,11 +70,11 @@ def unfold(items: list[Any]) -> list[Any]:
 
 
 def _read_one(source: Blob, fold: Collection[str], nesting: int) -> Pickle:
-    head = source.read(0, 2)
+    head = source.read(0, WINDOW)
     if not is_pickle(head):
         raise FormatError("it is not a pickle of protocol 2 to 5" if head else "it is empty")
     pickle = Pickle(None, head[1], source=source)
-    stack, end = _Reader(source, pickle, fold, nesting).run(2)
+    stack, end = _Reader(source, pickle, fold, nesting).run(head, 2)
     if not stack:
         raise FormatError("it holds no value")
     pickle.value = stack.pop()
@@ -94,7 +94,7 @@ def _open(fold: Fold) -> list[Any]:
         reader = _Reader(each.source.slice(0, each.source.size - 1), Pickle(None), (), 0)
         reader.memo.update(each.shared)
         reader.folds, reader.memo_size = each.earlier, each.memo.start
-        each.items, _ = reader.run(0, to_end=True)
+        each.items, _ = reader.run(reader.source.read(0, WINDOW), 0, to_end=True)
         each.defined = reader.memo
     return fold.items or []
 
@@ -107,27 +107,27 @@ class _Reader:
         self.folds: list[Fold] = []
         self.built_twice: set[Call] = set()
 
-    def run(self, start: int, to_end: bool = False) -> tuple[list[Any], int]:
+    def run(self, window: bytes, start: int, to_end: bool = False) -> tuple[list[Any], int]:
         """Return the stack at STOP (or at the end of the source), and the position after it."""
         try:
-            return self._run(start, to_end)
+            return self._run(window, start, to_end)
         except FormatError:
             raise
-        except (LookupError, AttributeError, TypeError, ValueError, struct.error) as error:
+        except _SIGNS_OF_DAMAGE as error:
             raise FormatError(f"it is damaged or cut off ({type(error).__name__})") from error
 
-    def _run(self, base: int, to_end: bool) -> tuple[list[Any], int]:
+    def _run(self, data: bytes, at: int, to_end: bool) -> tuple[list[Any], int]:
         # One flat loop over locals, commonest opcodes first: this is the hot path of every command.
         source, memo, memo_size = self.source, self.memo, self.memo_size
         stack: list[Any] = []
         marks: list[list[Any]] = []
         popped: list[Any] = []
-        data, at, limit, parsed = b"", 0, -1, 0
+        base, limit, parsed = 0, _limit(data), 0
         while True:
             if at > limit:
                 base, parsed = base + at, parsed + min(at, WINDOW)
                 data, at = source.read(base, WINDOW), 0
-                limit = len(data) - (MARGIN if len(data) == WINDOW else 1)
+                limit = _limit(data)
                 if parsed > MAX_STRUCTURE:
                     raise LimitError(f"it has more than {MAX_STRUCTURE >> 20} MB of structure")
                 if not data:
@@ -144,8 +144,12 @@ class _Reader:
                 self._discard(popped, early=not (stack or marks))
             if opcode == 0x8C:  # SHORT_BINUNICODE
                 end = at + 1 + data[at]
-                stack.append(data[at + 1 : end].decode("utf-8", "surrogatepass"))
+                stack.append(text := data[at + 1 : end].decode("utf-8", "surrogatepass"))
                 at = end
+                if at <= limit and data[at] == 0x94:  # MEMOIZE all but always follows
+                    memo[memo_size] = text
+                    memo_size += 1
+                    at += 1
             elif opcode == 0x68 or opcode == 0x6A:  # BINGET, LONG_BINGET
                 if opcode == 0x68:
                     index = data[at]
@@ -163,7 +167,8 @@ class _Reader:
             elif opcode in _CONSTANTS:
                 stack.append(_CONSTANTS[opcode])
             elif opcode == 0x28:  # MARK
-                if len(stack) > 1 and (fold := self._fold(stack, base + at, memo_size)):
+                is_long = stack and type(stack[-1]) is list and len(stack[-1]) >= _BATCH
+                if is_long and (fold := self._fold(stack, base + at, memo_size)):
                     stack[-1].append(fold)
                     memo_size = fold.memo.stop
                     # What was skipped does not count as structure.
@@ -179,10 +184,12 @@ class _Reader:
             elif opcode == 0x52:  # REDUCE
                 args = stack.pop()
                 stack[-1] = Call(stack[-1], args)
-            elif 0x85 <= opcode <= 0x87:  # TUPLE1 to TUPLE3
-                count = opcode - 0x84
-                stack[-count]  # raises if the stack is too short
-                stack[-count:] = [tuple(stack[-count:])]
+            elif opcode == 0x85:  # TUPLE1
+                stack[-1] = (stack[-1],)
+            elif opcode == 0x86:  # TUPLE2
+                stack[-1] = (stack.pop(-2), stack[-1])
+            elif opcode == 0x87:  # TUPLE3
+                stack[-1] = (stack.pop(-3), stack.pop(-2), stack[-1])
             elif opcode == 0x74:  # TUPLE
                 items, stack = stack, marks.pop()
                 stack.append(tuple(items))
@@ -192,7 +199,9 @@ class _Reader:
                 else:
                     items = [stack.pop(-2), stack.pop()]
                 target = stack[-1] if type(stack[-1]) is dict else stack[-1].entries
-                target.update(zip(_hashable(items[::2]), items[1::2], strict=True))
+                pairs = iter(items)
+                for key in pairs:
+                    target[key if type(key) is str else _hashable(key)] = next(pairs)
             elif opcode == 0x5D:
                 stack.append([])
             elif opcode == 0x65 or opcode == 0x61:  # APPENDS, APPEND
@@ -251,10 +260,10 @@ class _Reader:
                 stack.append(set())
             elif opcode == 0x90:  # ADDITEMS
                 items, stack = stack, marks.pop()
-                set.update(stack[-1], _hashable(items))
+                set.update(stack[-1], map(_hashable, items))
             elif opcode == 0x91:  # FROZENSET
                 items, stack = stack, marks.pop()
-                stack.append(frozenset(_hashable(items)))
+                stack.append(frozenset(map(_hashable, items)))
             elif opcode == 0x8A or opcode == 0x8B:  # LONG1, LONG4
                 width = 1 if opcode == 0x8A else 4
                 size = int.from_bytes(data[at : at + width], "little")
@@ -271,21 +280,20 @@ class _Reader:
     def _payload(self, kind: Any, position: int, size: int, window: bytes, at: int) -> Any:
         small = size < (LAZY_TEXT if kind == "str" else LAZY_BYTES)
         nested = kind == "bytes" and size > 3 and window.startswith(_HEADERS, at)
-        if small and not nested and at + size <= len(window):
-            data = window[at : at + size]
-        else:
-            blob = replace(self.source.slice(position, size), kind=kind)
-            if nested:
-                try:
-                    inner = Blob.of(blob.read()) if size < WINDOW else blob
-                    return read_pickle(inner, self.fold_keys, self.nesting + 1)
-                except LimitError:
-                    raise
-                except FormatError:
-                    pass  # an array that happens to start like a pickle
-            if not small:
-                return blob
-            data = blob.read()
+        data = None
+        if small or (nested and size < WINDOW):
+            at_hand = at + size <= len(window)
+            data = window[at : at + size] if at_hand else self.source.slice(position, size).read()
+        if nested:
+            try:
+                inner = data or self.source.slice(position, size, kind)
+                return read_pickle(inner, self.fold_keys, self.nesting + 1)
+            except LimitError:
+                raise
+            except FormatError:
+                pass  # an array that happens to start like a pickle
+        if data is None or not small:
+            return self.source.slice(position, size, kind)
         if kind == "str":
             return data.decode("utf-8", "surrogatepass")
         return data if kind == "bytes" else bytearray(data)
@@ -306,10 +314,7 @@ class _Reader:
         popped.clear()
 
     def _fold(self, stack: list[Any], start: int, memo_size: int) -> Fold | None:
-        key, items = stack[-2:]
-        if type(items) is not list or len(items) < _BATCH:
-            return None
-        if type(key) is not str or key not in self.fold_keys:
+        if len(stack) < 2 or type(stack[-2]) is not str or stack[-2] not in self.fold_keys:
             return None
         outside, steps = set(), scan(self.source, start)
         try:
@@ -346,13 +351,16 @@ def _memo_start(fold: Fold) -> int:
     return fold.memo.start
 
 
-def _hashable(keys: list[Any]) -> Iterable[Any]:
-    if not ATOMS.issuperset(map(type, keys)):
-        for key in keys:
-            parts = [key]
-            for part in parts:
-                if type(part) in (tuple, frozenset):
-                    parts += part
-                    if len(parts) > MAX_KEY_SIZE:
-                        raise LimitError(f"it has a key of more than {MAX_KEY_SIZE} values")
-    return keys
+def _limit(window: bytes) -> int:
+    """The last position at which an opcode is sure to lie whole in it."""
+    return len(window) - (MARGIN if len(window) == WINDOW else 1)
+
+
+def _hashable(key: Any) -> Any:
+    parts = [key]
+    for part in parts:
+        if type(part) in (tuple, frozenset):
+            parts += part
+            if len(parts) > MAX_KEY_SIZE:
+                raise LimitError(f"it has a key of more than {MAX_KEY_SIZE} values")
+    return key

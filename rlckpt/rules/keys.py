@@ -62,8 +62,8 @@ def retire(config: Config, key: str, step: Step) -> None:
 
 
 class _KeyRule(Rule):
-    def refresh(self, checkpoint: Checkpoint) -> None:
-        checkpoint.refresh_settings()
+    def refresh(self, checkpoint: Checkpoint, findings: list[Finding]) -> None:
+        """A Config reports its own edits."""
 
 
 class AddKeys(_KeyRule):

@@ -21,9 +21,6 @@ _Rule = TypeVar("_Rule", bound="Rule")
 class Rule:
     """Edits a checkpoint in memory, and says what it did."""
 
-    reshapes = False
-    """Whether it may add or remove files, or whole copies of the config."""
-
     def __init__(self, name: str, why: str, covers: Iterable[str]) -> None:
         self.name, self.why = name, why
         self.covers = tuple(covers)
@@ -49,11 +46,12 @@ class Rule:
             return []
         findings = merged(self.edit(checkpoint, step), self.name, self.why)
         if any(each.edits for each in findings):
-            self.refresh(checkpoint)
+            self.refresh(checkpoint, findings)
         return findings
 
-    def refresh(self, checkpoint: Checkpoint) -> None:
-        checkpoint.refresh(configs=self.reshapes)
+    def refresh(self, checkpoint: Checkpoint, findings: list[Finding]) -> None:
+        """Have the checkpoint forget what the edit may have made untrue."""
+        checkpoint.refresh()
 
     def edit(self, checkpoint: Checkpoint, step: Step) -> Iterable[Finding]:
         raise NotImplementedError

@@ -21,18 +21,26 @@ class MoveClass(Rule):
         self.to = to
 
     def edit(self, checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-        for path, uses in checkpoint.globals.items():
-            if self.name in path and self._matches(path):
-                for node in {node for _, node in uses}:
-                    self._move(node)
-                yield self._moved(path, *(file for file, _ in uses))
-        for file, holder, key in checkpoint.names_as_text:
-            if self._matches(path := holder[key]):
-                holder[key] = self.followed(path)
-                yield self._moved(path, file)
+        # All are found before any is moved, in case two files share one.
+        indexes = checkpoint.naming(self.name)
+        imported = [
+            (index.file, path, nodes)
+            for index in indexes
+            for path, nodes in index.globals.items()
+            if self._matches(path)
+        ]
+        for node in {node for _, _, nodes in imported for node in nodes}:
+            self._move(node)
+        yield from (self._moved(path, file) for file, path, _ in imported)
+        for index in indexes:
+            for holder, key in index.names_as_text:
+                if self._matches(path := holder[key]):
+                    holder[key] = self.followed(path)
+                    yield self._moved(path, index.file)
+            index.forget_names()
 
-    def refresh(self, checkpoint: Checkpoint) -> None:
-        checkpoint.refresh_names()
+    def refresh(self, checkpoint: Checkpoint, findings: list[Finding]) -> None:
+        """`edit` has seen to it."""
 
     def followed(self, path: str) -> str:
         """What a dotted name is after the move."""
@@ -66,14 +74,12 @@ class MoveFile(Rule):
             checkpoint.move(name, name.removesuffix(self.name) + self.to)
             yield change(f"rename {self.name} to {self.to}", name, old=self.name, new=self.to)
 
-    def refresh(self, checkpoint: Checkpoint) -> None:
+    def refresh(self, checkpoint: Checkpoint, findings: list[Finding]) -> None:
         """`move` has seen to it."""
 
 
 class Transform(Rule):
     """Any other edit. The function must yield a finding for whatever it changes."""
-
-    reshapes = True
 
     def __init__(self, name: str, function: Edit, *, why: str, covers: Iterable[str] = ()) -> None:
         super().__init__(name, why, covers)
@@ -84,13 +90,16 @@ class Transform(Rule):
 
 
 class EditData(Transform):
-    """A Transform that spares a new search of the graph.
+    """A Transform that spares most of a new search of the graph.
 
-    It may edit through `checkpoint.configs`, remove files, and otherwise set only numbers and text.
+    Its findings name every file that it edits. Where it brings in a copy of the config, or a name
+    of Ray's other than through `checkpoint.configs`, it calls `checkpoint.refresh(file)`.
     """
 
-    def refresh(self, checkpoint: Checkpoint) -> None:
-        checkpoint.refresh_settings()
+    def refresh(self, checkpoint: Checkpoint, findings: list[Finding]) -> None:
+        for file in {file for finding in findings for file in finding.places}:
+            if index := checkpoint.indexes.get(file):
+                index.forget_nodes()
 
 
 class Refuse(Rule):

@@ -110,8 +110,8 @@ class Cpu(Rule):
                 if (old := config[key]) and not same(old, DEPRECATED):
                     config[key] = 0
                     yield change(f"set {key} to 0", config.file, name=key, old=old, new=0)
-        for file, nodes in checkpoint.nodes.items():
-            if [node for node in nodes if _moved_to_cpu(node)]:
+        for file, index in checkpoint.indexes.items():
+            if [node for node in index.nodes if _moved_to_cpu(node)]:
                 yield change("move tensors from the GPU to the CPU", file, old="cuda", new="cpu")
         for file, _, group in _parameter_groups(checkpoint):
             if group.get("capturable") is True:

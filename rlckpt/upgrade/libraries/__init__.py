@@ -13,6 +13,7 @@ from rlckpt.findings import Finding
 from rlckpt.formats.documents import PickleFile
 from rlckpt.formats.graph import Call, Global
 from rlckpt.rules import (
+    EditData,
     Platform,
     Rule,
     Step,
@@ -37,7 +38,7 @@ def steps() -> list[Rule]:
         Transform("multi-binary", _multi_binary, why="Ray cannot read the dtype that it wrote"),
         Transform("optimizer-state", _optimizers, why="torch would fail at the first step"),
         Transform("lstm-input", _lstm_input, why="Ray gives the LSTM its size as a numpy integer"),
-        Transform("packaging", _packaging, why="its pickled state differs between releases"),
+        EditData("packaging", _packaging, why="its pickled state differs between releases"),
         # Last, as the steps before it may add arrays.
         Transform("numpy", _numpy, why="numpy's pickles differ between its releases"),
     ]
@@ -48,7 +49,7 @@ def _gym(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     if not (names_gym and _version(step.target, "gymnasium")):
         return
     if files := _where(checkpoint.each(Call), generators.leave_gym):
-        checkpoint.refresh(configs=False)
+        checkpoint.refresh(*files)
         yield change("gym's random generators become numpy's", *files)
     if files := _where(checkpoint.each(Global), spaces.move_to_gymnasium):
         yield change("gym's classes become gymnasium's", *files)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.formats.bytecode.code import Code, Python, UntranslatableError, dotted, known_pythons
 from rlckpt.formats.code_objects import is_code, read_code
+from rlckpt.formats.graph import Call
 from rlckpt.releases import Release
 from rlckpt.upgrade.python.stored import all_code, files_with_code
 
@@ -48,6 +49,6 @@ def infer_python(checkpoint: Checkpoint, release: Release | None = None) -> Infe
 
 def _code_objects(checkpoint: Checkpoint) -> Iterator[Code]:
     for file in files_with_code(checkpoint):
-        for node in filter(is_code, checkpoint.index(file).calls):
+        for node in filter(is_code, checkpoint.indexes[file].of(Call)):
             with suppress(UntranslatableError):
                 yield read_code(node)

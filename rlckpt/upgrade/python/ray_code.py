@@ -17,7 +17,7 @@ from rlckpt.formats.code_objects import helper_name
 from rlckpt.formats.graph import Call, Global, Pickle, walk
 from rlckpt.formats.values import show
 from rlckpt.releases import Release
-from rlckpt.rules import Step, Transform, change, tidy
+from rlckpt.rules import EditData, Step, Transform, change, tidy
 from rlckpt.upgrade.python.stored import describe, files_with_code, swap_code
 
 _DEFAULT_MAPPING = "ray.rllib.algorithms.algorithm_config:AlgorithmConfig.DEFAULT_POLICY_MAPPING_FN"
@@ -142,8 +142,8 @@ def _clear_state_buffers(checkpoint: Checkpoint, step: Step) -> Iterator[Finding
     if not step.moves:
         return
     for file in files_with_code(checkpoint):
-        for node in checkpoint.nodes[file]:
-            for index, item in enumerate(node if type(node) is list else ()):
+        for node in checkpoint.indexes[file].of(list):
+            for index, item in enumerate(node):
                 match item:
                     case ("StateBufferConnector" as name, Pickle()):
                         node[index] = (name, None)
@@ -160,7 +160,7 @@ def _follow_helpers(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
                     yield tidy(f"{fast} becomes {merged}", file)
 
 
-CONNECTOR_STATE = Transform(
+CONNECTOR_STATE = EditData(
     "state-buffer",
     _clear_state_buffers,
     why="it holds lambdas of Ray's own, and those episodes ended with the process",

@@ -24,8 +24,6 @@ _IMPORTED_KEYS = {
 
 
 class Replace(Rule):
-    reshapes = True
-
     def __init__(self, replacements: Mapping[str, str]) -> None:
         super().__init__("replace", "asked for with --replace", ())
         for name, destination in replacements.items():
@@ -117,8 +115,8 @@ def _imported_names(checkpoint: Checkpoint) -> Iterator[tuple[str, Global, Any]]
 
     A module by itself is a Global with an empty name.
     """
-    for file, nodes in checkpoint.nodes.items():
-        for node in nodes:
+    for file, index in checkpoint.indexes.items():
+        for node in index.nodes:
             match node:
                 case Global(module, name):
                     yield file, Global(module, name), lambda new, node=node: _rename(node, new)

@@ -12,7 +12,6 @@ from typing import Any
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.formats.by_value import StoredClass, StoredCode, StoredFunction, view
 from rlckpt.formats.bytecode.code import UntranslatableError
-from rlckpt.formats.code_objects import helper_name
 from rlckpt.formats.graph import Call, Global, substitute
 from rlckpt.formats.values import show
 
@@ -20,25 +19,25 @@ _EXTENDED = {"algorithm_class", "callbacks_class"}
 
 
 def files_with_code(checkpoint: Checkpoint) -> list[str]:
-    holding = {
+    """Perhaps with some that no longer have any."""
+    return [
         file
-        for path, uses in checkpoint.globals.items()
-        if helper_name(uses[0][1]) or path == "types.CodeType"
-        for file, _ in uses
-    }
-    return [file for file in checkpoint.documents if file in holding]
+        for file, index in checkpoint.indexes.items()
+        if "cloudpickle." in index.names or "types.CodeType" in index.names
+    ]
 
 
 def all_code(checkpoint: Checkpoint) -> Iterator[tuple[str, StoredCode]]:
     """Each function and class with its file, methods included."""
     for file in files_with_code(checkpoint):
-        yield from ((file, code) for code in map(view, checkpoint.index(file).calls) if code)
+        calls = checkpoint.indexes[file].of(Call)
+        yield from ((file, code) for code in map(view, calls) if code)
 
 
 def keyed_code(checkpoint: Checkpoint) -> Iterator[tuple[str, dict[Any, Any], Any, StoredCode]]:
     """Each use of a function or class as the value of a key: the file, dict, key and code."""
     for file in files_with_code(checkpoint):
-        for node in checkpoint.index(file).dicts:
+        for node in checkpoint.indexes[file].of(dict):
             for key, value in list(node.items()):
                 if type(value) is Call and (code := view(value)):
                     yield file, node, key, code
