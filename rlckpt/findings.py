@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
+from functools import lru_cache
 from typing import Any
 
 
@@ -21,6 +22,9 @@ class Kind(str, Enum):
     """An edit with no bearing on the agent, such as a new setting at its default."""
     NOTE = "note"
     """Worth knowing. Nothing was edited."""
+
+
+_EDITS = (Kind.LOSS, Kind.CHANGE, Kind.TIDY)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,19 +49,20 @@ class Finding:
 
     @property
     def edits(self) -> bool:
-        return self.kind in (Kind.LOSS, Kind.CHANGE, Kind.TIDY)
+        return self.kind in _EDITS
 
 
-def merged(
-    findings: Iterable[Finding], name: str = "", why: str = "", release: str | None = None
-) -> list[Finding]:
+shared_finding = lru_cache(maxsize=2048)(Finding)
+"""Most recur in each copy of a config and each checkpoint of a store, and are slow to make."""
+
+
+def merged(findings: Iterable[Finding], name: str, why: str, release: str | None) -> list[Finding]:
     """The same finding in many files becomes one. The arguments fill in what it leaves blank."""
-    places: dict[tuple[Any, ...], dict[str, None]] = {}
+    places: dict[tuple[Any, ...], list[str]] = {}
     for each in findings:
-        what = (each.kind, each.summary, each.name or name, each.why or why)
-        details = (each.old, each.new, each.hint, each.release or release)
-        places.setdefault((what, details), {}).update(dict.fromkeys(each.places))
+        what = each.kind, each.summary, each.name or name, each.why or why
+        places.setdefault((what, each.old, each.new, each.hint), []).extend(each.places)
     return [
-        Finding(kind, summary, name, why, tuple(files), *details)
-        for ((kind, summary, name, why), details), files in places.items()
+        shared_finding(*what, tuple(dict.fromkeys(files)), old, new, hint, release)
+        for (what, old, new, hint), files in places.items()
     ]

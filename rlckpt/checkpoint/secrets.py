@@ -21,8 +21,8 @@ _SECRET_IN_TEXT = re.compile(
     r""")[^'"]+""",
     re.IGNORECASE,
 )
-_SIGNS = frozenset(":= ")
-"""Each of those has one."""
+_SIGNS = re.compile(r"://|=|[rR] |\":|'--")
+"""Each of those has one, and they are far quicker to look for."""
 
 
 def is_secret(key: Any) -> bool:
@@ -38,14 +38,16 @@ def _names_a_secret(key: str) -> bool:
 
 def mask_text(text: str) -> str:
     """Without the credentials of any URL, header, command line or JSON in it."""
-    if _SIGNS.isdisjoint(text):
+    if not _SIGNS.search(text):
         return text
     return _SECRET_IN_TEXT.sub(lambda found: (found[1] or found[2] or found[3]) + MASK, text)
 
 
 def display(key: str, value: Any, width: int = 200) -> str:
     """The value of the setting `key` as text for a report."""
-    if is_secret(key) and value:
+    if value is None or value is False:  # as most settings are
+        return repr(value)
+    if value and is_secret(key):
         return MASK
     # Cutting comes last, or it could hide the end of a pattern and leave its secret.
     text = mask_text(show(value, width + 1000, hide=is_secret))

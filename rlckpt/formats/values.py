@@ -10,6 +10,7 @@ from rlckpt.formats.blob import Blob
 from rlckpt.formats.graph import ATOMS, Call, Global, Pickle, children, dig
 
 MASK = "***"
+_HUGE = 1 << 1000
 _BRACKETS: dict[type, str] = {list: "[]", tuple: "()", set: "{}", frozenset: "{}", dict: "{}"}
 
 
@@ -17,6 +18,8 @@ def same(left: Any, right: Any) -> bool:
     """Whether two values mean the same. Dict order, and list against tuple, do not count."""
     if left is right:
         return True
+    if type(left) in ATOMS and type(right) in ATOMS:
+        return _equal(left, right)
     pending, seen = [(left, right)], {}
     while pending:
         left, right = map(scalar, pending.pop())
@@ -24,7 +27,7 @@ def same(left: Any, right: Any) -> bool:
             continue
         seen[id(left), id(right)] = left, right  # holding them keeps their ids unique
         if type(left) in ATOMS or type(right) in ATOMS:
-            if left != right and not (left != left and right != right):
+            if not _equal(left, right):
                 return False
         elif isinstance(left, list | tuple) and isinstance(right, list | tuple):
             if len(left) != len(right):
@@ -51,6 +54,10 @@ def same(left: Any, right: Any) -> bool:
     return True
 
 
+def _equal(left: Any, right: Any) -> bool:
+    return bool(left == right or (left != left and right != right))
+
+
 def fresh(value: Any) -> Any:
     """A copy of nested dicts and lists that shares none of them. Nodes stay shared."""
     if isinstance(value, dict):
@@ -60,7 +67,8 @@ def fresh(value: Any) -> Any:
 
 def show(value: Any, width: int = 200, hide: Callable[[Any], bool] | None = None) -> str:
     """A value as Python would print it, cut to `width`, and masked under keys that `hide` picks."""
-    text, pending = "", [iter([_part(value)])]
+    first = _part(value)
+    text, pending = (first, []) if isinstance(first, str) else ("", [_parts(value, hide)])
     while pending and len(text) <= width:
         part = next(pending[-1], None)
         if part is None:
@@ -89,15 +97,14 @@ def _part(value: Any) -> str | tuple[Any]:
     """The commonest values are text at once."""
     kind = type(value)
     plain = value is None or kind is bool or kind is float or (kind is str and len(value) < 1000)
-    return repr(value) if plain else (value,)
+    return repr(value) if plain or (kind is int and -_HUGE < value < _HUGE) else (value,)
 
 
 def _parts(value: Any, hide: Callable[[Any], bool] | None) -> Iterator[str | tuple[Any]]:
     """Text to print, and in a 1-tuple each value to print in its place."""
     value = scalar(value) if type(value) is Call else value
     if type(value) is int:
-        bits = value.bit_length()
-        yield repr(value) if bits <= 1000 else f"<integer of {bits} bits>"
+        yield repr(value) if abs(value) < _HUGE else f"<integer of {value.bit_length()} bits>"
     elif brackets := _BRACKETS.get(type(value)):
         yield brackets[0]
         unordered = isinstance(value, set | frozenset)

@@ -8,7 +8,7 @@ from typing import Any
 
 from rlckpt.releases import store
 from rlckpt.releases.patches import Tree
-from rlckpt.releases.values import decode
+from rlckpt.releases.values import decode, is_plain_dict
 
 _RESPELT = {"Impala": "IMPALA", "Apex": "ApexDQN", "DREAMER": "Dreamer"}
 
@@ -44,13 +44,20 @@ class Algorithm:
         """Shared graph values, for reading. To put one in a checkpoint, use `default`."""
         return {key: self.default(key) for key in self.facts["defaults"]}
 
-    def has(self, key: str) -> bool:
-        """As `key in self.defaults`, without decoding them all."""
-        return key in self.facts["defaults"]
-
     def default(self, key: str) -> Any:
-        """A fresh copy of a default."""
-        return decode(self.facts["defaults"][key])
+        """A fresh copy of a default. `model.use_lstm` reaches into a nested dict."""
+        return decode(self._encoded[key])
+
+    def has(self, key: str) -> bool:
+        return key in self._encoded
+
+    @cached_property
+    def _encoded(self) -> dict[str, Any]:
+        found = [*self.facts["defaults"].items()]
+        for key, value in found:
+            if is_plain_dict(value):
+                found += [(f"{key}.{name}", item) for name, item in value.items()]
+        return dict(found)
 
     @property
     def dict_spellings(self) -> Mapping[str, str]:

@@ -10,7 +10,7 @@
 from __future__ import annotations
 
 import json
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,7 @@ def forget() -> None:
     """Read the files afresh from now on."""
     read.cache_clear()
     _history.cache_clear()
+    names.cache_clear()
 
 
 def config(name: str, version: str) -> Tree:
@@ -61,8 +62,9 @@ def _within(version: Version, spans: str) -> bool:
     )
 
 
+@lru_cache(maxsize=1024)
 def names(table: str, module: str, version: Version) -> set[str]:
-    """The names that a table lists for a module in one release."""
+    """The names that a table lists for a module in one release. Not to be edited."""
     return {
         name
         for spans, listed in read(table).get(module, {}).items()

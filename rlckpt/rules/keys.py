@@ -9,7 +9,6 @@ from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.config import Config
 from rlckpt.checkpoint.secrets import display
 from rlckpt.findings import Finding
-from rlckpt.formats.graph import mapping
 from rlckpt.formats.values import fresh, same
 from rlckpt.releases import Algorithm
 from rlckpt.rules.rule import ABSENT, Rule, change, loss, note, tidy
@@ -35,17 +34,13 @@ def lacking(checkpoint: Checkpoint, key: str) -> Iterator[Config]:
     """The complete configs that have a place for `key`, but not the key."""
     for config in checkpoint.configs:
         holder, name = config.slot(key)
-        if config.complete and holder is not None and name not in holder:
+        if holder is not None and name not in holder and config.complete:
             yield config
 
 
 def default_of(facts: Algorithm, key: str) -> Any:
     """A fresh copy of a default, or ABSENT."""
-    top, *nested = key.split(".")
-    value = facts.default(top) if facts.has(top) else ABSENT
-    for name in nested:
-        value = mapping(value).get(name, ABSENT)
-    return value
+    return facts.default(key) if facts.has(key) else ABSENT
 
 
 def retire(config: Config, key: str, step: Step) -> None:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.secrets import display
-from rlckpt.findings import Finding, Kind, merged
+from rlckpt.findings import Finding, Kind, merged, shared_finding
 from rlckpt.rules.step import Step
 
 ABSENT: Any = object()
@@ -37,17 +37,22 @@ class Rule:
         self.stacks = (stack,) if isinstance(stack, str) else stack
         return self
 
-    def apply(self, checkpoint: Checkpoint, step: Step) -> list[Finding]:
+    def apply(
+        self, checkpoint: Checkpoint, step: Step, release: str | None = None
+    ) -> list[Finding]:
+        """`release` is the one whose change it is."""
         if (
             (self.algorithms and step.algorithm not in self.algorithms)
             or (self.final and not step.final)
             or (self.stacks and agent.stack(checkpoint) not in self.stacks)
         ):
             return []
-        findings = merged(self.edit(checkpoint, step), self.name, self.why)
-        if any(each.edits for each in findings):
-            self.refresh(checkpoint, findings)
-        return findings
+        findings = [*self.edit(checkpoint, step)]
+        for finding in findings:
+            if finding.edits:
+                self.refresh(checkpoint, findings)
+                break
+        return findings and merged(findings, self.name, self.why, release)
 
     def refresh(self, checkpoint: Checkpoint, findings: list[Finding]) -> None:
         """Have the checkpoint forget what the edit may have made untrue."""
@@ -81,8 +86,9 @@ def _reporter(kind: Kind) -> Callable[..., Finding]:
         hint: str | None = None,
     ) -> Finding:
         """`old` and `new` are graph values. `name` and `why` default to the rule's."""
-        old, new = (None if v is ABSENT else display(name, v, RECORDED_WIDTH) for v in (old, new))
-        return Finding(kind, summary, name, why, tuple(dict.fromkeys(places)), old, new, hint)
+        old = None if old is ABSENT else display(name, old, RECORDED_WIDTH)
+        new = None if new is ABSENT else display(name, new, RECORDED_WIDTH)
+        return shared_finding(kind, summary, name, why, places, old, new, hint)
 
     return report
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from rlckpt.releases import Algorithm, Release
@@ -73,12 +74,12 @@ class Step:
         """Whether the target is another installation, whose other libraries may be any version."""
         return self.changes_ray or self.changes_python
 
-    @property
+    @cached_property
     def old(self) -> Algorithm:
         """The facts of this algorithm before the hop."""
         return facts_of(self.before, self.algorithm)
 
-    @property
+    @cached_property
     def new(self) -> Algorithm:
         return facts_of(self.after, self.algorithm)
 

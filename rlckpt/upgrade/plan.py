@@ -10,7 +10,7 @@ from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.missing import missing_files
 from rlckpt.errors import RlckptError, UnsupportedError
-from rlckpt.findings import Finding, Kind, merged
+from rlckpt.findings import Finding, Kind
 from rlckpt.releases import Release, resolve
 from rlckpt.rules import Platform, Rule, Step, note
 from rlckpt.upgrade import closing, libraries, python
@@ -91,10 +91,12 @@ def plan(checkpoint: Checkpoint, options: Options, source: Source | None = None)
 
 
 def _cross(checkpoint: Checkpoint, span: Step, findings: list[Finding]) -> None:
+    latest = findings
     for before, after in hops(span.before, span.after):
-        if not _stuck(findings):
-            hop = Step(before, after, span.source, span.target, span.algorithm)
-            findings += run(migration_to(after), checkpoint, hop, after.minor)
+        if _stuck(latest):
+            break
+        hop = Step(before, after, span.source, span.target, span.algorithm)
+        findings += (latest := run(migration_to(after), checkpoint, hop, after.minor))
 
 
 def _converts(checkpoint: Checkpoint, options: Options, target: Release) -> bool:
@@ -144,14 +146,14 @@ def run(
     found: list[Finding] = []
     for rule in rules:
         try:
-            found += rule.apply(checkpoint, step)
+            found += rule.apply(checkpoint, step, release)
         except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
             raise RlckptError(
                 f"{checkpoint.root} is not laid out as Ray {step.before.minor} saves it "
                 f"(at {rule.name}: {type(error).__name__}: {error})",
                 hint="if another release saved it, name that one with --from",
             ) from error
-    return merged(found, release=release)
+    return found
 
 
 def require_whole(checkpoint: Checkpoint) -> None:
@@ -165,9 +167,9 @@ def require_whole(checkpoint: Checkpoint) -> None:
 
 def _stuck(findings: list[Finding]) -> bool:
     """Later steps count on earlier ones, so they would only report the same cause again."""
-    return any(finding.kind is Kind.BLOCKER for finding in findings)
+    return Kind.BLOCKER in [finding.kind for finding in findings]
 
 
 def _judged(finding: Finding, accepted: Collection[str]) -> Finding:
-    is_accepted = finding.kind is Kind.LOSS and finding.name in accepted
+    is_accepted = finding.name in accepted and finding.kind is Kind.LOSS
     return replace(finding, accepted=True) if is_accepted else finding

@@ -103,7 +103,12 @@ def _active() -> _Interpreter | None:
         found = shutil.which("python", path=os.pathsep.join(folders))
         if found and (interpreter := _describe(found)).has(None):
             return interpreter
-    return _describe(sys.executable) if find_spec("ray") else None
+    return _describe(sys.executable) if _ray_is_installed() else None
+
+
+@cache
+def _ray_is_installed() -> bool:
+    return find_spec("ray") is not None
 
 
 @cache

@@ -12,18 +12,20 @@ from typing import Any
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.formats.by_value import StoredClass, StoredCode, StoredFunction, view
 from rlckpt.formats.bytecode.code import UntranslatableError
+from rlckpt.formats.code_objects import helper_name
 from rlckpt.formats.graph import Call, Global, substitute
 from rlckpt.formats.values import show
 
+_CODE = "types.CodeType"
 _EXTENDED = {"algorithm_class", "callbacks_class"}
 
 
 def files_with_code(checkpoint: Checkpoint) -> list[str]:
-    """Perhaps with some that no longer have any."""
     return [
         file
         for file, index in checkpoint.indexes.items()
-        if "cloudpickle." in index.names or "types.CodeType" in index.names
+        if ("cloudpickle." in index.names or _CODE in index.names)
+        and any(path == _CODE or helper_name(uses[0]) for path, uses in index.globals.items())
     ]
 
 
