@@ -9,7 +9,7 @@ from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import attributes, mapping
-from rlckpt.rules import Refuse, Rule, Step, Transform, change, note, tidy
+from rlckpt.rules import EditData, Refuse, Rule, Step, Transform, change, note, tidy
 
 SINGLE = "ray.rllib.core.rl_module.rl_module"
 _MODEL_KEYS = ("model_config_dict", "_model_config_dict")
@@ -60,14 +60,14 @@ def rename_parts(file: str, weights: dict[Any, Any], parts: Mapping[str, str]) -
             yield change(f"rename the weights of {old} to {new}", file, old=old, new=new)
 
 
-class AddFields(Rule):
+class AddFields(EditData):
     """Objects of these classes have new attributes."""
 
     def __init__(self, *classes: str, fields: Mapping[str, Any], why: str) -> None:
-        super().__init__(next(iter(fields)), why, ())
+        super().__init__(next(iter(fields)), self._add, why=why)
         self.classes, self.fields = classes, fields
 
-    def edit(self, checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    def _add(self, checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
         for name in self.classes:
             for file, instance in checkpoint.instances(name):
                 state = attributes(instance)

@@ -11,6 +11,7 @@ from rlckpt.rules import (
     DEFAULT,
     AddKeys,
     DropKey,
+    EditData,
     Harmless,
     KeepDefault,
     Migration,
@@ -80,7 +81,7 @@ MIGRATION = Migration(
         "replay_sequence_length",
         why="Ray 2.0 copied it into replay_buffer_config, and it now raises",
     ),
-    Transform(
+    EditData(
         "replay_mode",
         _drop_replay_mode,
         why="a buffer takes it from replay_buffer_config, and multiagent now refuses it",

@@ -16,6 +16,7 @@ from rlckpt.rules import (
     AddKeys,
     ConvertKey,
     DropKey,
+    EditData,
     Harmless,
     KeepDefault,
     Migration,
@@ -129,7 +130,7 @@ MIGRATION = Migration(
         why="an algorithm now holds an AlgorithmConfig",
         covers=["_is_frozen", "num_workers"],
     ),
-    Transform("retired-keys", _drop_stubs, why="to_dict now leaves them out"),
+    EditData("retired-keys", _drop_stubs, why="to_dict now leaves them out"),
     Transform("replay", _early_replay.count_gradient_updates, why="sampling now reads it"),
     MoveClass(
         "ray.rllib.offline.estimators.feature_importance", to="ray.rllib.offline.feature_importance"

@@ -17,7 +17,6 @@ from rlckpt.rules import (
     RenameKey,
     SetKey,
     Step,
-    Transform,
     change,
     tidy,
 )
@@ -77,7 +76,7 @@ MIGRATION = Migration(
         True,
         why="env runners no longer have the value network, so they must not ask for values",
     ).only("PPO", stack="new"),
-    Transform(
+    EditData(
         "metrics_logger",
         move_counters,
         why="schedules and stopping criteria now read them there",

@@ -10,12 +10,12 @@ from rlckpt.formats.graph import dig, mapping
 from rlckpt.rules import (
     AddKeys,
     DropKey,
+    EditData,
     KeepDefault,
     Migration,
     RenameKey,
     SetKey,
     Step,
-    Transform,
     tidy,
 )
 
@@ -57,12 +57,12 @@ MIGRATION = Migration(
     AddKeys("enable_env_runner_and_connector_v2", why="the agent samples with RolloutWorkers"),
     DropKey("evaluation_num_workers", why="it became evaluation_num_env_runners in 2.20"),
     KeepDefault("env_runner_health_probe_timeout_s", why="a shorter limit could fail slow workers"),
-    Transform(
+    EditData(
         "learner-metrics",
         forget_learner_results,
         why="step counts among them are now sums, which Ray cannot merge with stored means",
     ),
-    Transform("clear_on_reduce", rename_reset_on_reduce, why="renamed"),
+    EditData("clear_on_reduce", rename_reset_on_reduce, why="renamed"),
     EXAMPLES_GONE,
     ENV_RUNNERS_SKIPPED,
     OLD_STACK_BC_UNLOADABLE,

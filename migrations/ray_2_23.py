@@ -66,7 +66,7 @@ MIGRATION = Migration(
         "dict-spellings", keep_dict_spellings, why="policies read them by those names until 2.34"
     ),
     Transform("metric-names", unwrap_metric_names, why="metrics no longer lie in a NestedDict"),
-    Transform("metric-groups", rename_metric_groups, why="results have shorter names"),
+    EditData("metric-groups", rename_metric_groups, why="results have shorter names"),
     ENV_RUNNERS_SKIPPED,
     OLD_STACK_BC_UNLOADABLE,
     RECURRENT_HYBRID_UNTRAINABLE,

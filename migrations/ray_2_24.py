@@ -8,7 +8,7 @@ from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import dig, mapping
-from rlckpt.rules import AddKeys, KeepDefault, Migration, Refuse, Step, Transform, tidy
+from rlckpt.rules import AddKeys, EditData, KeepDefault, Migration, Refuse, Step, tidy
 
 from ._loading_faults import (
     ENV_RUNNERS_SKIPPED,
@@ -30,7 +30,7 @@ def forget_extremes(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
 MIGRATION = Migration(
     AddKeys("num_gpu_loader_threads", why="nothing reads it yet"),
     KeepDefault("remote_worker_envs", why="it decides where environments run"),
-    Transform(
+    EditData(
         "episode-extremes",
         forget_extremes,
         why="they now have a window, and training fails on merging metrics whose windows differ",

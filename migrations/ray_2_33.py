@@ -13,6 +13,7 @@ from rlckpt.formats.graph import Call, attributes, dig, mapping
 from rlckpt.formats.values import show
 from rlckpt.rules import (
     AddKeys,
+    EditData,
     Harmless,
     Migration,
     MoveClass,
@@ -138,7 +139,7 @@ MIGRATION = Migration(
         forget_initial_weights,
         why="it names weights in the former layout, which the checkpoint's own replace",
     ),
-    Transform("_inference_only", drop_inference_flag, why="specs now carry it"),
+    EditData("_inference_only", drop_inference_flag, why="specs now carry it"),
     Transform(
         "actor-encoder",
         name_actor_encoder,

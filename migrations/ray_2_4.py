@@ -12,6 +12,7 @@ from rlckpt.formats.values import fresh, same
 from rlckpt.rules import (
     AddKeys,
     DropKey,
+    EditData,
     Harmless,
     KeepDefault,
     Migration,
@@ -81,7 +82,7 @@ def _describe_format(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
         checkpoint[label].update(checkpoint_version="1.1", format="cloudpickle", state_file=file)
         if not is_policy:
             checkpoint[label]["policy_ids"] = [policy.id for policy in agent.policies(checkpoint)]
-        yield tidy("describe it as checkpoint version 1.1", label)
+        yield tidy("describe it as checkpoint version 1.1", label, folder + file)
 
 
 def _has_custom_preprocessor(checkpoint: Checkpoint) -> bool:
@@ -113,7 +114,7 @@ MIGRATION = Migration(
         when=_has_custom_preprocessor,
     ),
     PLAIN_CONFIG,
-    Transform("policies", _list_policies_once, why="Ray 2.3 stored them twice"),
+    EditData("policies", _list_policies_once, why="Ray 2.3 stored them twice"),
     KeepDefault("framework_str", why="the weights belong to one framework"),
     RenameKey("num_trainer_workers", to="num_learner_workers"),
     RenameKey("num_cpus_per_trainer_worker", to="num_cpus_per_learner_worker"),
@@ -149,7 +150,7 @@ MIGRATION = Migration(
         _ignore_model,
         why="they now start from `model`, which they ignored before",
     ).only("SAC", "CQL"),
-    Transform("checkpoint_version", _describe_format, why="the label now names the state file"),
+    EditData("checkpoint_version", _describe_format, why="the label now names the state file"),
     Harmless("exploration_config.type", why="a stored config names its own exploration"),
     Harmless(
         "ray.rllib.agents.*",

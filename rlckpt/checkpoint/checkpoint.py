@@ -154,12 +154,8 @@ class Checkpoint:
 
     def instances(self, class_name: str) -> list[tuple[str, Call]]:
         """Each stored object of a class, by its bare name, with its file."""
-        return [
-            (index.file, call)
-            for index in self.naming(f".{class_name}")
-            for call in index.of(Call)
-            if type(call.func) is Global and call.func.name == class_name
-        ]
+        indexes = self.naming(f".{class_name}")
+        return [(each.file, call) for each in indexes for call in each.calls.get(class_name, ())]
 
     def _read(self, name: str, source: Blob) -> Document:
         try:

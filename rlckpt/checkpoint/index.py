@@ -44,6 +44,15 @@ class Index:
         return found
 
     @cached_property
+    def calls(self) -> dict[str, list[Call]]:
+        """By the bare name of what is called."""
+        found: dict[str, list[Call]] = {}
+        for call in self.of(Call):
+            if type(call.func) is Global:
+                found.setdefault(call.func.name, []).append(call)
+        return found
+
+    @cached_property
     def names_as_text(self) -> list[tuple[dict[Any, Any], Any]]:
         """Ray's classes given as text, as in JSON and msgpack: the dict and key of each."""
         return _names_as_text(self.of(dict))
@@ -59,11 +68,11 @@ class Index:
 
     def forget_names(self) -> None:
         """After classes were renamed where they stand."""
-        self._forget("globals", "names_as_text", "names")
+        self._forget("globals", "calls", "names_as_text", "names")
 
     def forget_nodes(self) -> None:
         """After an edit that brought no new copy of the config, and no name of Ray's."""
-        self._forget("nodes", "_kinds", "globals", "names_as_text")
+        self._forget("nodes", "_kinds", "globals", "calls", "names_as_text")
 
     def _follow_setting(self, old: Any, new: Any) -> None:
         if (added := _names_in(new)) or _names_in(old):

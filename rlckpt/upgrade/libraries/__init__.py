@@ -45,8 +45,9 @@ def steps() -> list[Rule]:
 
 
 def _gym(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    names_gym = _where(checkpoint.each(Global), spaces.is_from_gym)
-    if not (names_gym and _version(step.target, "gymnasium")):
+    if not (checkpoint.naming("gym.") and _version(step.target, "gymnasium")):
+        return
+    if not _where(checkpoint.each(Global), spaces.is_from_gym):
         return
     if files := _where(checkpoint.each(Call), generators.leave_gym):
         checkpoint.refresh(*files)
@@ -76,7 +77,7 @@ def _dict_order(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     before, after = (_version(each, "gymnasium") for each in (step.source, step.target))
     if not after or not after.major or (before and before.release[:2] == after.release[:2]):
         return
-    either_form = [*checkpoint.each(dict), *checkpoint.each(Call)]
+    either_form = [*checkpoint.each(dict), *_calls(checkpoint, "Dict")]
     if not (files := _where(either_form, spaces.unsorted_keys)):
         return
     # An Algorithm takes its spaces from the environment; a lone Policy rebuilds the stored ones.
@@ -102,9 +103,10 @@ def _multi_binary(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
 def _optimizers(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     if not step.moves:
         return
-    if files := _where(checkpoint.each(dict), optimizers.plain_settings):
+    states = [use for use in checkpoint.each(dict) if "param_groups" in use[1]]
+    if files := _where(states, optimizers.plain_settings):
         yield change("the optimizer's settings become plain numbers again", *files)
-    if files := _where(checkpoint.each(dict), optimizers.float_steps):
+    if files := _where(states, optimizers.float_steps):
         yield change("the optimizer counts its steps in a float", *files)
 
 
@@ -132,7 +134,7 @@ def _lstm_input(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
 
 
 def _packaging(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    if step.moves and (files := _where(checkpoint.each(Call), versions.construct)):
+    if step.moves and (files := _where(_calls(checkpoint, "Version"), versions.construct)):
         yield tidy("store the format's version so that any packaging loads it", *files)
 
 
@@ -149,16 +151,25 @@ def _numpy(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
         )
     # The arrays in a msgpack file have nodes too, but none of numpy's names is written for them.
     pickles = [name for name, held in checkpoint.files.items() if isinstance(held, PickleFile)]
-    calls = [use for use in checkpoint.each(Call) if use[1].path.startswith("numpy.")]
     edits: dict[str, tuple[_Uses, Callable[..., object]]] = {
-        "store permuted arrays": (calls, arrays.transpose_explicitly),
-        "store aligned records": (calls, arrays.sign_flags),
-        "store random generators": (calls, generators.simplify),
+        "store permuted arrays": (_calls(checkpoint, "_frombuffer"), arrays.transpose_explicitly),
+        "store aligned records": (_calls(checkpoint, "dtype"), arrays.sign_flags),
+        "store random generators": (_calls(checkpoint, *generators.MAKERS), generators.simplify),
         "name arrays": (checkpoint.each(Global), arrays.rename),
     }
     for what, (uses, edit) in edits.items():
         if files := [name for name in _where(uses, edit, numpy) if name in pickles]:
             yield tidy(f"{what} as numpy {step.target.libraries['numpy']} does", *files)
+
+
+def _calls(checkpoint: Checkpoint, *names: str) -> list[tuple[str, Call]]:
+    """Each call of a class or function that has one of these bare names, with its file."""
+    return [
+        (file, call)
+        for file, index in checkpoint.indexes.items()
+        for name in names
+        for call in index.calls.get(name, ())
+    ]
 
 
 def _where(uses: _Uses, visit: Callable[..., object], *arguments: Any) -> list[str]:

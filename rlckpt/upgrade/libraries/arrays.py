@@ -14,6 +14,8 @@ _FLAGS = 7  # where a dtype's state holds them
 
 def rename(node: Global, numpy: Version) -> bool:
     """Call a numpy name what `numpy` calls it."""
+    if not node.module.startswith("numpy"):
+        return False
     before = node.path
     package = ".".join(node.module.split(".")[:2])
     if package in _CORE_PACKAGES.values():

@@ -11,9 +11,8 @@ from packaging.version import Version
 from rlckpt.formats.graph import Call, Global, attributes, dig
 
 _MODULE = "numpy.random._pickle"
-_GENERATOR = f"{_MODULE}.__generator_ctor"
-_RANDOM_STATE = f"{_MODULE}.__randomstate_ctor"
-_BIT_GENERATOR = f"{_MODULE}.__bit_generator_ctor"
+MAKERS = ("__generator_ctor", "__randomstate_ctor", "__bit_generator_ctor")
+_GENERATOR, _RANDOM_STATE, _BIT_GENERATOR = (f"{_MODULE}.{name}" for name in MAKERS)
 _GYM_GENERATOR = "gym.utils.seeding.RandomNumberGenerator._generator_ctor"
 
 

@@ -13,7 +13,6 @@ from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.by_value import StoredClass, StoredCode, StoredFunction, explore, view
 from rlckpt.formats.bytecode.code import UntranslatableError
-from rlckpt.formats.code_objects import helper_name
 from rlckpt.formats.graph import Call, Global, Pickle, walk
 from rlckpt.formats.values import show
 from rlckpt.releases import Release
@@ -153,11 +152,11 @@ def _clear_state_buffers(checkpoint: Checkpoint, step: Step) -> Iterator[Finding
 def _follow_helpers(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     fast, merged = "ray.cloudpickle.cloudpickle_fast", "ray.cloudpickle.cloudpickle"
     if step.target.release.version.release >= (2, 10):
-        for uses in checkpoint.globals.values():
-            for file, node in uses if helper_name(uses[0][1]) else ():
+        for index in checkpoint.naming(fast):
+            for node in index.of(Global):
                 if node.module == fast:
                     node.module = merged
-                    yield tidy(f"{fast} becomes {merged}", file)
+                    yield tidy(f"{fast} becomes {merged}", index.file)
 
 
 CONNECTOR_STATE = EditData(

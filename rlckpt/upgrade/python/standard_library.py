@@ -47,11 +47,11 @@ def _carry_paths(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
                 old=str(old),
                 new=old.as_posix(),
             )
-    for path, uses in checkpoint.globals.items():
-        if path.startswith("pathlib._local.") and step.target.python != (3, 13):
-            for file, use in uses:
+    for index in checkpoint.naming("pathlib._local.") if step.target.python != (3, 13) else ():
+        for use in index.of(Global):
+            if use.module == "pathlib._local":
                 use.module = "pathlib"
-                yield tidy("pathlib._local becomes pathlib", file)
+                yield tidy("pathlib._local becomes pathlib", index.file)
 
 
 def _carry_enums(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
