@@ -67,12 +67,12 @@ def drop_unused(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
 
 def uses_retired_encoder(checkpoint: Checkpoint) -> bool:
     """Whether one of Ray's catalogs built a convolutional or a recurrent encoder."""
-    indexes = checkpoint.indexes.values()
-    texts = (held[key] for index in indexes for held, key in index.names_as_text)
-    named = (*checkpoint.globals, *texts)
+    indexes = checkpoint.naming("Catalog")
+    named = [path for index in indexes for path in index.globals]
+    named += [held[key] for index in indexes for held, key in index.names_as_text]
     if not any(name.startswith("ray.") and name.endswith("Catalog") for name in named):
         return False
-    dicts = (mapping(node) for index in indexes for node in index.nodes)
+    dicts = (mapping(node) for index in checkpoint.indexes.values() for node in index.nodes)
     return any(each.get("use_lstm") is True for each in dicts) or any(
         len(array.shape) == 4
         for policy in agent.policies(checkpoint)

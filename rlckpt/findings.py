@@ -52,7 +52,7 @@ class Finding:
         return self.kind in _EDITS
 
 
-shared_finding = lru_cache(maxsize=2048)(Finding)
+shared_finding = lru_cache(maxsize=8192)(Finding)
 """Most recur in each copy of a config and each checkpoint of a store, and are slow to make."""
 
 

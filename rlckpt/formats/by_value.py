@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from rlckpt.formats.bytecode.code import (
     UntranslatableError,
 )
 from rlckpt.formats.code_objects import helper_name, is_code, read_code, write_code
-from rlckpt.formats.graph import ATOMS, Call, Global, children, dig, mapping, walk
+from rlckpt.formats.graph import Call, Global, children, dig, mapping, walk
 from rlckpt.formats.values import name_of, show
 
 
@@ -203,9 +203,6 @@ class StoredClass(StoredCode):
         return first.node if first else None
 
 
-_LEAVES = ATOMS | {Global}
-
-
 def view(value: Any) -> StoredFunction | StoredClass | None:
     """`value` as a function or class, if it is one that is stored by value."""
     if type(value) is not Call:
@@ -218,7 +215,7 @@ def view(value: Any) -> StoredFunction | StoredClass | None:
 
 def nearest(values: Iterable[Any]) -> list[StoredCode]:
     """The functions and classes that `values` reach without passing through another."""
-    return list(explore(values, lambda _: ()))
+    return explore(values, lambda _: ())
 
 
 def stored_code(values: Iterable[Any]) -> list[StoredCode]:
@@ -234,17 +231,18 @@ def stored_code(values: Iterable[Any]) -> list[StoredCode]:
 
 def explore(
     values: Iterable[Any], inside: Callable[[StoredCode], Iterable[Any]]
-) -> Iterator[StoredCode]:
+) -> list[StoredCode]:
     """Each function and class once, going on from one only to what `inside` gives for it."""
-    pending, seen = list(values), set()
-    for value in pending:
-        if id(value) in seen:
-            continue
-        seen.add(id(value))
-        if code := view(value) if type(value) is Call else None:
-            yield code
-        held = inside(code) if code else children(value)
-        pending += [each for each in held if type(each) not in _LEAVES]
+    found: list[StoredCode] = []
+
+    def onward(call: Call) -> Iterable[Any]:
+        if code := view(call):
+            found.append(code)
+            return inside(code)
+        return children(call)
+
+    walk(*values, inside=onward)
+    return found
 
 
 def _text(value: Any) -> str | None:

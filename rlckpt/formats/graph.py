@@ -151,16 +151,21 @@ def children(node: Any) -> Iterable[Any]:
 _WALKED = frozenset({dict, list, tuple, set, frozenset, Call, Global, Pickle, Persistent, Fold})
 
 
-def walk(*roots: Any) -> list[Any]:
-    """Every node and filled container that can be reached, once each, nested pickles included."""
-    found = [root for root in roots if type(root) in _WALKED]
+def walk(*roots: Any, inside: Callable[[Call], Iterable[Any]] = children) -> list[Any]:
+    """Every node and filled container that can be reached, once each, nested pickles included.
+
+    From a Call, it goes on to what `inside` gives.
+    """
+    found = [*{id(root): root for root in roots if type(root) in _WALKED}.values()]
     seen = set(map(id, found))
     walked, only_atoms = _WALKED, ATOMS.issuperset
     for node in found:
-        # The commonest nodes are spelled out: every rule that edits makes this run again.
+        # The commonest nodes are spelled out: a plan runs this more than anything else.
         kind = type(node)
         if kind is tuple or kind is list:
             held = node
+        elif kind is Call:
+            held = inside(node)
         elif kind is Global:
             continue
         else:
@@ -186,19 +191,28 @@ def substitute(root: Any, swap: Callable[[Any], Any]) -> Any:
     if not swaps:
         return root
 
+    settled: set[int] = set()
+
+    def settle(frozen: Any) -> None:
+        """One that holds something swapped is itself swapped, for a copy."""
+        settled.add(id(frozen))
+        for item in frozen:
+            if type(item) in _FROZEN and id(item) not in settled:
+                settle(item)
+        if is_affected(frozen):
+            swaps[id(frozen)] = type(frozen)(map(updated, frozen))
+
+    def is_affected(node: Any) -> bool:
+        return not swaps.keys().isdisjoint(map(id, children(node)))
+
     def updated(value: Any) -> Any:
-        if id(value) not in swaps and type(value) in (tuple, frozenset):
-            items = [updated(item) for item in value]
-            changed = any(new is not old for new, old in zip(items, value, strict=True))
-            swaps[id(value)] = type(value)(items) if changed else value
         return swaps.get(id(value), value)
 
-    # A replacement may hold parts of what it replaces, so those are visited as well.
     for node in nodes:
-        if type(node) in _REWRITTEN and not any(
-            id(held) in swaps or type(held) in (tuple, frozenset) for held in children(node)
-        ):
-            continue
+        if type(node) in _FROZEN and id(node) not in settled:
+            settle(node)
+    # A replacement may hold parts of what it replaces, so those are visited as well.
+    for node in filter(is_affected, [node for node in nodes if type(node) not in _FROZEN]):
         if type(node) is list:
             node[:] = map(updated, node)
         elif type(node) in (dict, set):
@@ -215,7 +229,7 @@ def substitute(root: Any, swap: Callable[[Any], Any]) -> Any:
     return updated(root)
 
 
-_REWRITTEN = (list, dict, set)
+_FROZEN = (tuple, frozenset)
 _VALUE_FIELDS: dict[type, tuple[str, ...]] = {
     Call: ("func", "args", "state"),
     Pickle: ("value",),

@@ -68,8 +68,7 @@ def _swap_ray_code(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
             swaps[code] = own  # noqa: B023 (used up before the next turn)
             return [own]
 
-        for _ in explore([checkpoint.document(file).graph], onward):
-            pass
+        explore([checkpoint.document(file).graph], onward)
         if swaps:
             swap_code(checkpoint, file, swaps.get)
         for code, own in swaps.items():
