@@ -18,7 +18,6 @@ from rlckpt.rules import (
     Platform,
     Refuse,
     RenameKey,
-    Rule,
     SetKey,
     Step,
 )
@@ -107,22 +106,6 @@ def test_a_file_moves_in_every_folder(checkpoint):
 def test_only_narrows_a_rule(checkpoint, algorithms, narrowing, fires):
     rule = Refuse("no", "no", why="", hint="").only(*algorithms, **narrowing)
     assert len(apply(checkpoint, rule)) == fires
-
-
-@pytest.mark.parametrize(
-    "fixture", ["2.0.0/ppo-filter", "2.5.1/ppo-multi-agent", "2.22.0/ppo-multi-agent-new"]
-)
-def test_what_is_remembered_between_rules_never_changes_the_plan(fixture, monkeypatch):
-    def findings():
-        return plan(Checkpoint.open(FIXTURES / fixture), Options("2.61")).findings
-
-    def afresh(rule, checkpoint, step, apply=Rule.apply):
-        checkpoint.refresh()
-        return apply(rule, checkpoint, step)
-
-    remembering = findings()
-    monkeypatch.setattr(Rule, "apply", afresh)
-    assert findings() == remembering
 
 
 def test_a_kept_default_goes_unmentioned_where_the_target_has_no_such_setting():

@@ -7,7 +7,9 @@ answer is kept until an edit may have changed it.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from rlckpt.checkpoint.config import Config, find_configs
@@ -52,15 +54,20 @@ class Index:
                 found.setdefault(call.func.name, []).append(call)
         return found
 
-    @cached_property
+    @property
     def names_as_text(self) -> list[tuple[dict[Any, Any], Any]]:
         """Ray's classes given as text, as in JSON and msgpack: the dict and key of each."""
-        return _names_as_text(self.of(dict))
+        return [
+            (node, key)
+            for node in self.of(dict)
+            for key, value in node.items()
+            if type(value) is str and value.startswith(RAY)
+        ]
 
     @cached_property
     def names(self) -> str:
         """Every dotted name in it, and perhaps some that have gone: a quick way to rule one out."""
-        return " ".join([*self.globals, *(holder[key] for holder, key in self.names_as_text)])
+        return " ".join([*self.globals, *_texts(self.of(dict))])
 
     @cached_property
     def configs(self) -> list[Config]:
@@ -68,11 +75,11 @@ class Index:
 
     def forget_names(self) -> None:
         """After classes were renamed where they stand."""
-        self._forget("globals", "calls", "names_as_text", "names")
+        self._forget("globals", "calls", "names")
 
     def forget_nodes(self) -> None:
         """After an edit that brought no new copy of the config, and no name of Ray's."""
-        self._forget("nodes", "_kinds", "globals", "calls", "names_as_text")
+        self._forget("nodes", "_kinds", "globals", "calls")
 
     def _follow_setting(self, old: Any, new: Any) -> None:
         if (added := _names_in(new)) or _names_in(old):
@@ -84,19 +91,15 @@ class Index:
             vars(self).pop(answer, None)
 
 
-def _names_as_text(dicts: list[dict[Any, Any]]) -> list[tuple[dict[Any, Any], Any]]:
-    return [
-        (node, key)
-        for node in dicts
-        for key, value in node.items()
-        if type(value) is str and value.startswith(RAY)
-    ]
+def _texts(dicts: Iterable[dict[Any, Any]]) -> list[str]:
+    values = chain.from_iterable(map(dict.values, dicts))
+    return [value for value in values if type(value) is str and value.startswith(RAY)]
 
 
 def _names_in(value: Any) -> str:
     if type(value) in ATOMS:
         return f" {value}" if type(value) is str and value.startswith(RAY) else ""
-    nodes = walk(value)
-    texts = (holder[key] for holder, key in _names_as_text([n for n in nodes if type(n) is dict]))
+    nodes = walk(value) if value else ()
+    texts = _texts(node for node in nodes if type(node) is dict)
     paths = (node.path for node in nodes if type(node) is Global)
     return "".join(f" {name}" for name in (*paths, *texts))

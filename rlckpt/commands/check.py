@@ -27,6 +27,7 @@ Verdict = Literal["ready", "needs migration", "blocked", "unreadable"]
 FailOn = Literal["migration", "blocked"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 
+_WEIGHTY = (Kind.BLOCKER, Kind.LOSS, Kind.CHANGE)
 _LABELS = ("ray_version", "state_file")
 """Ray loads a checkpoint whatever these say."""
 
@@ -49,9 +50,12 @@ class Checked:
     @property
     def reasons(self) -> list[Finding]:
         """The findings that decide the verdict."""
-        changes = [each for each in self.findings if each.kind in (Kind.CHANGE, Kind.LOSS)]
-        edits = [each for each in self.findings if each.edits and each.name not in _LABELS]
-        return [each for each in self.findings if each.blocks] or changes or edits
+        weighty = [each for each in self.findings if each.kind in _WEIGHTY]
+        return (
+            [each for each in weighty if each.blocks]
+            or weighty
+            or [each for each in self.findings if each.edits and each.name not in _LABELS]
+        )
 
 
 @dataclasses.dataclass(frozen=True)

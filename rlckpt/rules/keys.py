@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
 
 from rlckpt.checkpoint.checkpoint import Checkpoint
@@ -68,15 +69,19 @@ class AddKeys(_KeyRule):
         super().__init__(keys[0], why, keys)
 
     def edit(self, checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-        added, files = {}, []
-        for key in self.covers:
+        added: dict[str, None] = {}
+        files: dict[str, None] = {}
+        for key in filter(step.new.has, self.covers):
             for config in lacking(checkpoint, key):
-                if (default := default_of(step.new, key)) is ABSENT:
-                    break
-                config[key] = added[key] = default
-                files.append(config.file)
+                config[key] = step.new.default(key)
+                added[key] = files[config.file] = None
         if added:
-            yield tidy(f"add {', '.join(added)}", *files, new=added)
+            yield _addition(step.new, tuple(added), tuple(files))
+
+
+@lru_cache(maxsize=4096)
+def _addition(facts: Algorithm, keys: tuple[str, ...], files: tuple[str, ...]) -> Finding:
+    return tidy(f"add {', '.join(keys)}", *files, new={key: facts.default(key) for key in keys})
 
 
 class SetKey(_KeyRule):

@@ -150,7 +150,7 @@ def _numpy(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
             hint="give --python an interpreter that has numpy 2",
         )
     # The arrays in a msgpack file have nodes too, but none of numpy's names is written for them.
-    pickles = [name for name, held in checkpoint.files.items() if isinstance(held, PickleFile)]
+    pickles = {name for name, held in checkpoint.files.items() if isinstance(held, PickleFile)}
     edits: dict[str, tuple[_Uses, Callable[..., object]]] = {
         "store permuted arrays": (_calls(checkpoint, "_frombuffer"), arrays.transpose_explicitly),
         "store aligned records": (_calls(checkpoint, "dtype"), arrays.sign_flags),
@@ -158,7 +158,7 @@ def _numpy(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
         "name arrays": (checkpoint.each(Global), arrays.rename),
     }
     for what, (uses, edit) in edits.items():
-        if files := [name for name in _where(uses, edit, numpy) if name in pickles]:
+        if files := _where((use for use in uses if use[0] in pickles), edit, numpy):
             yield tidy(f"{what} as numpy {step.target.libraries['numpy']} does", *files)
 
 
