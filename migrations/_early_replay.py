@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.config import Config
 from rlckpt.findings import Finding
-from rlckpt.formats.arrays import Array, as_array, make_array, scalar
-from rlckpt.formats.graph import Call, Global, attributes, dig, mapping
-from rlckpt.formats.pickle_reader import unfold
+from rlckpt.formats.arrays import Array, as_array, scalar
+from rlckpt.formats.graph import Call, Global, attributes, dig, edit_items, mapping
 from rlckpt.formats.values import same
 from rlckpt.rules import DEPRECATED, Step, change, retire
 
@@ -92,35 +92,58 @@ def _keep_batch_size(config: Config) -> Iterator[Finding]:
 
 def add_step_column(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     """No loss reads `t`, but old and new steps can be joined only if their columns agree."""
-    batches = [batch for batch in _batches(checkpoint) if "t" not in batch.entries]
-    for batch in batches:
-        batch.entries["t"] = make_array([0] * scalar(dig(batch, "count")), "<i8")
-    if batches:
+    zeros = _zeros("<i8")
+
+    def add(batch: Call) -> bool:
+        if lacks := "t" not in batch.entries:
+            batch.entries["t"] = zeros((scalar(dig(batch, "count")),))
+        return lacks
+
+    if _edit_batches(checkpoint, add):
         yield change("give each replayed batch the column t", state_file(checkpoint) or "")
 
 
 def count_gradient_updates(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    if batches := _batches(checkpoint):
-        for batch in batches:
-            attributes(batch).setdefault("num_grad_updates", None)
+    def add(batch: Call) -> bool:
+        attributes(batch).setdefault("num_grad_updates", None)
+        return True
+
+    if _edit_batches(checkpoint, add):
         yield change("give each replayed batch a num_grad_updates", "algorithm_state.pkl")
 
 
 def split_dones(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     """Every end of an episode stopped bootstrapping, which only a termination does now."""
-    batches = [batch for batch in _batches(checkpoint) if "dones" in batch.entries]
-    for batch in batches:
-        dones = batch.entries["terminateds"] = batch.entries.pop("dones")
-        array = as_array(dones) or Array("|b1", (len(dones),), None)
-        batch.entries["truncateds"] = Array("|b1", array.shape, bytes(array.size)).node()
-    if batches:
+    zeros = _zeros("|b1")
+
+    def split(batch: Call) -> bool:
+        if has_dones := "dones" in batch.entries:
+            dones = batch.entries["terminateds"] = batch.entries.pop("dones")
+            array = as_array(dones)
+            batch.entries["truncateds"] = zeros(array.shape if array else (len(dones),))
+        return has_dones
+
+    if _edit_batches(checkpoint, split):
         yield change("replayed dones become terminateds", "algorithm_state.pkl")
 
 
-def _batches(checkpoint: Checkpoint) -> list[Call]:
+def _zeros(dtype: str) -> Callable[[tuple[int, ...]], Call]:
+    """The arrays share their names: a reader can skip only the steps that bring no new one."""
+    model = Array(dtype, (), b"").node()
+
+    def zeros(shape: tuple[int, ...]) -> Call:
+        data = bytes(math.prod(shape) * int(dtype[2:]))
+        return Call(model.func, model.args, state=(1, shape, model.state[2], False, data))
+
+    return zeros
+
+
+def _edit_batches(checkpoint: Checkpoint, edit: Callable[[Call], bool]) -> bool:
+    def edit_item(item: Any) -> bool:
+        # In lockstep mode, an item holds one batch for each policy.
+        batches = mapping(dig(item, "policy_batches")).values() or [item]
+        return sum(edit(batch) for batch in batches if isinstance(batch, Call)) > 0
+
     buffer = agent.algorithm_state(checkpoint).get("local_replay_buffer")
     buffers = mapping(dig(buffer, "replay_buffers")).values() or [buffer]
-    stored: list[Any] = [item for each in buffers for item in unfold(dig(each, "_storage") or [])]
-    # In lockstep mode, an item holds one batch for each policy.
-    nested = (mapping(dig(item, "policy_batches")).values() or [item] for item in stored)
-    return [batch for batches in nested for batch in batches if isinstance(batch, Call)]
+    return sum(edit_items(dig(each, "_storage") or [], edit_item) for each in buffers) > 0

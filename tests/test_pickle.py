@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from rlckpt.formats.arrays import as_array, make_array, scalar
 from rlckpt.formats.blob import Blob, FormatError, LimitError
 from rlckpt.formats.documents import read_document
-from rlckpt.formats.graph import Call, Fold, Global, Pickle, substitute, walk
-from rlckpt.formats.pickle_reader import read_pickle, unfold
+from rlckpt.formats.graph import Call, Fold, Global, Pickle, edit_items, substitute, walk
+from rlckpt.formats.pickle_reader import read_pickle
 from rlckpt.formats.pickle_writer import dumps, pickle_chunks, pieces
 from rlckpt.formats.values import same, show
 
@@ -206,22 +206,53 @@ def test_a_large_payload_is_streamed(tmp_path):
 
 
 @pytest.mark.parametrize("refer_back", [False, True])
-@pytest.mark.parametrize("opened", [False, True])
-def test_a_long_list_is_folded_and_survives_edits_around_it(refer_back, opened):
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_long_list_is_folded_and_survives_edits(refer_back, edited):
     steps = [{"obs": np.full(300 * (index % 5), index), "tag": Plain()} for index in range(4500)]
     steps[3700]["tag"] = steps[2500]["tag"] = steps[1200]["tag"]
     steps[4400]["tag"] = Keywords(held=1)  # a class that the list has not named before
     stored = {"drop": [["a"], "obs"], "buffer": steps, "last": steps[1500] if refer_back else None}
     graph = read_pickle(pickle.dumps(stored, 5), fold={"buffer"})
     assert [type(item) for item in graph.value["buffer"]].count(Fold) == 3
-    if opened:
-        assert len(unfold(graph.value["buffer"])) == 4500
+    if edited:
+        edit_items(graph.value["buffer"], lambda step: step.update(new=[len(step)]))
     del graph.value["drop"]
     loaded = pickle.loads(b"".join(pieces(pickle_chunks(graph, {"buffer"}))))
     buffer = loaded["buffer"]
     assert [step["obs"].sum() for step in buffer] == [step["obs"].sum() for step in steps]
     assert buffer[3700]["tag"] is buffer[2500]["tag"] is buffer[1200]["tag"] is not buffer[0]["tag"]
     assert loaded["last"] is (buffer[1500] if refer_back else None)
+    assert [step.get("new") for step in buffer] == [[2] if edited else None] * 4500
+    assert len({id(step["obs"]) for step in buffer}) == 4500
+
+
+@pytest.mark.parametrize("edited", ["first", "second"])
+def test_an_edited_list_and_an_unedited_one_may_share_items(edited):
+    first = [{"held": [index]} for index in range(3000)]
+    second = [{"held": step["held"]} for step in first[:1000] + first[:999:-1]]
+    graph = read_pickle(pickle.dumps({"first": first, "second": second}, 5), {"first", "second"})
+    edit_items(graph.value[edited], lambda step: step.update(new=True))
+    expected = {"first": first, "second": second}
+    expected[edited] = [step | {"new": True} for step in expected[edited]]
+    for _ in range(2):
+        assert pickle.loads(b"".join(pieces(pickle_chunks(graph, {"first", "second"})))) == expected
+
+
+def test_editing_a_long_list_takes_no_more_memory_than_a_shorter_one(tmp_path):
+    def peak(count):
+        path = tmp_path / "state.pkl"
+        path.write_bytes(pickle.dumps({"steps": [{"n": [index]} for index in range(count)]}))
+        tracemalloc.start()
+        document = read_document(path.name, Blob.of(path), {"steps"})
+        edit_items(document.value["steps"], lambda step: step.update(new=[]))
+        with (tmp_path / "out").open("wb") as file:
+            document.write(file)
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert pickle.loads((tmp_path / "out").read_bytes())["steps"][-1]["new"] == []
+        return most
+
+    assert peak(30_000) < 1.5 * peak(3000)
 
 
 def test_depth_and_sharing_cost_no_more_than_their_size():

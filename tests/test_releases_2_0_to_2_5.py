@@ -15,7 +15,7 @@ from rlckpt.checkpoint.spaces import decode_array, read_space
 from rlckpt.commands.verify import Verifier
 from rlckpt.formats.arrays import as_array, make_array
 from rlckpt.formats.graph import Call, Fold, Global, attributes, dig, walk
-from rlckpt.formats.pickle_reader import unfold
+from rlckpt.formats.pickle_reader import glimpse
 from rlckpt.formats.pickle_writer import dumps
 from rlckpt.formats.values import name_of, same
 from rlckpt.upgrade.needs import needs
@@ -432,7 +432,9 @@ def test_every_step_of_a_long_buffer_is_converted(copy_of, tmp_path):
     (trial / TRIAL / "checkpoint-2").write_bytes(dumps(checkpoint["checkpoint-2"]))
     assert isinstance(batches(Checkpoint.open(trial))[-1], Fold)
     output = rlckpt.migrate(trial, to="2.5", output=tmp_path / "out").output
-    converted = unfold(batches(Checkpoint.open(output)))
+    written = batches(Checkpoint.open(output))
+    assert [type(held) for held in written[1000:]] == [Fold, Fold]
+    converted = [*written[:1000], *glimpse(written[1000]), *glimpse(written[1001])]
     assert ["terminateds" in batch.entries for batch in converted] == [True] * len(stored)
 
 

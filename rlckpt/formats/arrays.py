@@ -129,7 +129,7 @@ def as_array(value: Any) -> Array | None:
 
 def scalar(value: Any) -> Any:
     """The Python number or text of a numpy scalar or 0-d array; any other value as it is."""
-    array = as_array(value)
+    array = as_array(value) if type(value) is Call else None
     if array is None or array.shape:
         return value
     try:

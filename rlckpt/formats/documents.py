@@ -83,7 +83,7 @@ class TorchArchive(PickleFile):
     def write(self, file: IO[bytes]) -> None:
         import zipfile
 
-        chunks = pickle_chunks(self.pickle)
+        chunks = [*pickle_chunks(self.pickle)]
         if chunks == [self.pickle.source]:
             file.writelines(self.source.pieces())
             return

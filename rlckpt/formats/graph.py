@@ -74,7 +74,7 @@ class Persistent:
 
 @dataclass(eq=False, slots=True, repr=False)
 class Fold:
-    """Items of a huge list that were skipped, not parsed. `pickle_reader.unfold` opens them."""
+    """Items of a huge list that were skipped, not parsed."""
 
     source: Blob
     """The opcodes after a MARK, up to and with its APPENDS."""
@@ -84,9 +84,14 @@ class Fold:
     """The parsed values that its opcodes refer to, by memo entry."""
     earlier: list[Fold]
     """The other folds that it refers into."""
-    defined: dict[int, Any] | None = None
+    wanted: set[int] = field(default_factory=set)
+    """Its memo entries that later folds refer to."""
+    edits: list[Callable[[Any], object]] = field(default_factory=list)
+    """What is to be done to each item, whenever it is parsed."""
+    defined: dict[int, Any] = field(default_factory=dict)
+    """Its values by memo entry, as far as they are known."""
     items: list[Any] | None = None
-    """With `defined`, filled in once it has been parsed."""
+    """Filled in if it has been parsed for good."""
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -126,6 +131,22 @@ def dig(value: Any, *keys: Any) -> Any:
         else:
             value = mapping(value).get(key, attributes(value).get(key))
     return value
+
+
+def edit_items(items: list[Any], edit: Callable[[Any], object]) -> bool:
+    """Edit each item of a list, the skipped ones as they are written. Whether any edit said yes.
+
+    The skipped items have no say, and no later search of the graph sees them.
+    """
+    parsed = []
+    for held in items:
+        if type(held) is not Fold:
+            parsed.append(held)
+        elif held.items is None:
+            held.edits.append(edit)
+        else:
+            parsed += held.items
+    return any([*map(edit, parsed)])
 
 
 def children(node: Any) -> Iterable[Any]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import struct
 from bisect import bisect_right
 from collections.abc import Collection
+from itertools import product
 from typing import Any
 
 from rlckpt.formats.blob import Blob, FormatError, LimitError
@@ -61,11 +62,10 @@ def read_pickle(source: Blob | bytes, fold: Collection[str] = (), nesting: int =
     return first
 
 
-def unfold(items: list[Any]) -> list[Any]:
-    """Parse the folded part of a list, in place, so that every item can be edited."""
-    items[:] = [
-        item for held in items for item in (_open(held) if isinstance(held, Fold) else [held])
-    ]
+def glimpse(fold: Fold) -> list[Any]:
+    """Its items, parsed and edited. It keeps only the values that later folds refer to."""
+    items, defined = _parse(fold)
+    fold.defined = {index: defined[index] for index in fold.wanted}
     return items
 
 
@@ -84,19 +84,24 @@ def _read_one(source: Blob, fold: Collection[str], nesting: int) -> Pickle:
     return pickle
 
 
-def _open(fold: Fold) -> list[Any]:
+def _open(fold: Fold) -> None:
     pending, closed = [fold], {}
     while pending:
         if (each := pending.pop()).items is None and each.memo.start not in closed:
             closed[each.memo.start] = each
             pending += each.earlier
     for _, each in sorted(closed.items()):
-        reader = _Reader(each.source.slice(0, each.source.size - 1), Pickle(None), (), 0)
-        reader.memo.update(each.shared)
-        reader.folds, reader.memo_size = each.earlier, each.memo.start
-        each.items, _ = reader.run(reader.source.read(0, WINDOW), 0, to_end=True)
-        each.defined = reader.memo
-    return fold.items or []
+        each.items, each.defined = _parse(each)
+
+
+def _parse(fold: Fold) -> tuple[list[Any], dict[int, Any]]:
+    reader = _Reader(fold.source.slice(0, fold.source.size - 1), Pickle(None), (), 0)
+    reader.memo.update(fold.shared)
+    reader.folds, reader.memo_size = fold.earlier, fold.memo.start
+    items, _ = reader.run(reader.source.read(0, WINDOW), 0, to_end=True)
+    for edit, item in product(fold.edits, items):
+        edit(item)
+    return items, reader.memo
 
 
 class _Reader:
@@ -325,7 +330,10 @@ class _Reader:
             if stop.value is None:
                 return None
             end, count = stop.value
-        earlier = {self._fold_of(index) for index in outside - self.memo.keys()}
+        earlier = set()
+        for index in outside - self.memo.keys():
+            earlier.add(holder := self._fold_of(index))
+            holder.wanted.add(index)
         fold = Fold(
             self.source.slice(start, end + 1 - start),
             range(memo_size, memo_size + count),
@@ -343,8 +351,9 @@ class _Reader:
 
     def _from_fold(self, index: int) -> Any:
         fold = self._fold_of(index)
-        _open(fold)
-        return (fold.defined or {})[index]
+        if index not in fold.defined:
+            _open(fold)
+        return fold.defined[index]
 
 
 def _memo_start(fold: Fold) -> int:

@@ -7,11 +7,12 @@ import struct
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain, zip_longest
 from typing import Any
 
 from rlckpt.formats.blob import PIECE, Blob, FormatError
 from rlckpt.formats.graph import Call, Fold, Global, Persistent, Pickle
-from rlckpt.formats.pickle_reader import read_pickle
+from rlckpt.formats.pickle_reader import glimpse, read_pickle
 from rlckpt.formats.pickle_scan import scan
 from rlckpt.formats.values import show
 
@@ -55,16 +56,23 @@ class Renumbered:
 Chunk = bytes | Blob | Renumbered
 
 
-def pickle_chunks(pickle: Pickle, fold: Collection[str] = ()) -> list[Chunk]:
+def pickle_chunks(pickle: Pickle, fold: Collection[str] = ()) -> Iterable[Chunk]:
     """The pickle as chunks to write in order: its very source, if nothing in it was edited.
 
     `fold` is what it was read with.
     """
     chunks = _Writer(pickle, fold).chunks()
+    if not pickle.source:
+        return chunks
     # Comparing with a fresh read finds every edit, so no rule has to remember to report one.
-    if pickle.source and chunks == _Writer(read_pickle(pickle.source, fold), fold).chunks():
-        return [pickle.source]
-    return chunks
+    compared = []
+    for chunk, read in zip_longest(
+        chunks, _Writer(read_pickle(pickle.source, fold), fold).chunks()
+    ):
+        compared.append(chunk)
+        if chunk != read:
+            return chain(filter(None, compared), chunks)
+    return [pickle.source]
 
 
 def pieces(chunks: Iterable[Chunk]) -> Iterator[bytes]:
@@ -75,6 +83,11 @@ def pieces(chunks: Iterable[Chunk]) -> Iterator[bytes]:
 def dumps(value: Any) -> bytes:
     """A value or a Pickle as bytes in memory."""
     return b"".join(pieces(pickle_chunks(value if isinstance(value, Pickle) else Pickle(value))))
+
+
+def _key(value: Any) -> Any:
+    """The memo has text by value, and all else by id."""
+    return value if type(value) is str else id(value)
 
 
 def _get(index: int) -> bytes:
@@ -116,11 +129,12 @@ class _Writer:
         self.pickle, self.fold_keys = pickle, fold
         self.done: list[Chunk] = []
         self.out = bytearray(b"\x80%c" % pickle.protocol)
-        self.memo: dict[Any, int] = {}  # text by value, all else by id
+        self.memo: dict[Any, int] = {}
         self.memo_size = 0
         self.shifts: dict[Fold, int] = {}
+        self.alive: list[Any] = []  # or another value could take the id of one in the memo
 
-    def chunks(self) -> list[Chunk]:
+    def chunks(self) -> Iterator[Chunk]:
         writers: dict[type, Callable[[Any], Iterable[Any]]] = {
             list: self._list,
             dict: self._dict,
@@ -131,9 +145,12 @@ class _Writer:
             Global: self._global,
             Persistent: self._persistent,
         }
-        out, memo = self.out, self.memo
+        done, out, memo = self.done, self.out, self.memo
         pending: list[Iterator[Any]] = [self._whole()]
         while pending:
+            if done:
+                yield from done
+                done.clear()
             for value in pending[-1]:
                 kind = type(value)
                 if value is None or kind is int or kind is bool or kind is float:
@@ -148,11 +165,11 @@ class _Writer:
                     self._memoize(key)
             else:
                 pending.pop()
-        self.done.append(bytes(out))
-        rest = self.pickle.rest
-        if isinstance(rest, Pickle):
-            return self.done + _Writer(rest, self.fold_keys).chunks()
-        return [*self.done, rest] if rest else self.done
+        yield from (*done, bytes(out))
+        if isinstance(rest := self.pickle.rest, Pickle):
+            yield from _Writer(rest, self.fold_keys).chunks()
+        elif rest:
+            yield rest
 
     def _whole(self) -> Iterator[Any]:
         yield from self._discarded(self.pickle.before)
@@ -181,7 +198,7 @@ class _Writer:
     def _payload(self, value: Any) -> None:
         protocol = self.pickle.protocol
         if type(value) is Pickle:
-            chunks = pickle_chunks(value, self.fold_keys)
+            chunks = [*pickle_chunks(value, self.fold_keys)]
             size = sum(len(chunk) if isinstance(chunk, bytes) else chunk.size for chunk in chunks)
             self.out += _header("bytes", size, protocol)
             self._emit(chunks)
@@ -217,7 +234,7 @@ class _Writer:
         for held in items:
             if type(held) is Fold and held.items is None:
                 yield from self._batch(batch, op.APPENDS)
-                yield from self._fold(held)
+                yield from self._edited(held) if held.edits else self._fold(held)
                 continue
             for item in (held.items or ()) if type(held) is Fold else (held,):
                 batch.append(item)
@@ -232,6 +249,16 @@ class _Writer:
             self.out += closing
             items.clear()
 
+    def _edited(self, fold: Fold) -> Iterator[Any]:
+        """One fold at a time is in memory, so the memo forgets what only this one refers to."""
+        known = len(self.memo)
+        yield from self._batch(glimpse(fold), op.APPENDS)
+        self.alive += (kept := [*fold.shared.values(), *fold.defined.values()])
+        keys = set(map(_key, kept))
+        added = [self.memo.popitem() for _ in range(len(self.memo) - known)]
+        self.memo.update(entry for entry in added if entry[0] in keys)
+        self._emit([])
+
     def _fold(self, fold: Fold) -> Iterator[Any]:
         shared = dict(fold.shared)
         # An earlier fold that has since been parsed is written as values, and so is found as those.
@@ -240,8 +267,7 @@ class _Writer:
             shared |= _reached(fold, opened)
         indices = {}
         for index, value in shared.items():
-            key = value if type(value) is str else id(value)
-            if key not in self.memo:
+            if (key := _key(value)) not in self.memo:
                 yield value
                 if key not in self.memo:  # an atom, which a rule put in an object's place
                     self._memoize(key)
@@ -302,10 +328,10 @@ class _Writer:
 
 def _reached(fold: Fold, opened: list[Fold]) -> dict[int, Any]:
     """The values inside the `opened` folds that `fold` refers to."""
-    if any(earlier.defined is None for earlier in opened):
+    if not all(earlier.defined for earlier in opened):
         raise FormatError("a folded list refers to items that were removed")
     return {
-        index: (earlier.defined or {})[index]
+        index: earlier.defined[index]
         for _, _, index in scan(fold.source, 0)
         for earlier in opened
         if index in earlier.memo
