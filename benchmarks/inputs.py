@@ -1,5 +1,6 @@
 """The inputs of the benchmarks, grown from checkpoints that real Ray wrote."""
 
+import copy
 import logging
 import os
 import pickle
@@ -10,11 +11,13 @@ import boto3
 import numpy as np
 from moto.server import ThreadedMotoServer
 
+from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.locate import find_all
 from rlckpt.checkpoint.staging import write_files
-from rlckpt.formats.arrays import Array
+from rlckpt.formats.arrays import Array, dtype_of
 from rlckpt.formats.blob import Blob
+from rlckpt.formats.graph import Global, dig, walk
 from rlckpt.formats.pickle_reader import read_pickle
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -63,6 +66,22 @@ def replay_buffer(folder, steps):
     stored = [{"obs": row.copy(), "new_obs": row.copy(), "rewards": 1.0} for _ in range(steps)]
     buffer = read_pickle(pickle.dumps({"_storage": stored}, 5), fold=["_storage"])
     checkpoint["algorithm_state.pkl"]["local_replay_buffer"] = buffer.value
+    return _save(checkpoint, folder)
+
+
+def early_replay_buffer(folder, steps):
+    """Ray 2.0's own steps, again and again. Migrating has to edit each one."""
+
+    def stored(checkpoint):
+        buffer = agent.algorithm_state(checkpoint)["local_replay_buffer"]
+        return dig(buffer, "replay_buffers", "default_policy", "_storage")
+
+    steps_of_seed = stored(seed := Checkpoint.open(FIXTURES / "2.0.0/dqn-replay"))
+    first = steps_of_seed[0]
+    common = {id(node): node for node in walk(first) if type(node) is Global or dtype_of(node)}
+    steps_of_seed[:] = [copy.deepcopy(first, dict(common)) for _ in range(2000)]
+    checkpoint = Checkpoint(_save(seed, folder.with_name(f"{folder.name}-seed")))
+    stored(checkpoint)[1000:] *= steps // 1000 - 1  # the second thousand, which is left unparsed
     return _save(checkpoint, folder)
 
 

@@ -128,26 +128,29 @@ def weights(bench):
     bench.row("`export`, 2 GB", export, "`cp -r` and `sync`", copy)
 
 
+def _tenfold(bench, what, make, size):
+    whole, tenth = (
+        rlckpt("migrate", make(bench.scratch / f"{what}{n}", n), "--to", "2.61", "-o", bench.out)
+        for n in (size, size // 10)
+    )
+    bench.row(f"`migrate`, {size:,} {what}", whole, "a tenth of them", tenth)
+
+
 def growth(bench):
-    for what, make, size in (
-        ("policies", inputs.many_policies, 1000),
-        ("replay steps", inputs.replay_buffer, 1_000_000),
-    ):
-        whole, tenth = (
-            rlckpt(
-                "migrate", make(bench.scratch / f"{what}{n}", n), "--to", "2.61", "-o", bench.out
-            )
-            for n in (size, size // 10)
-        )
-        bench.row(f"`migrate`, {size:,} {what}", whole, "a tenth of them", tenth)
+    _tenfold(bench, "policies", inputs.many_policies, 1000)
+    _tenfold(bench, "replay steps", inputs.replay_buffer, 1_000_000)
+
+
+def early_replay(bench):
+    _tenfold(bench, "replay steps of Ray 2.0", inputs.early_replay_buffer, 1_000_000)
 
 
 def main(
     groups: Annotated[list[str] | None, typer.Argument(help="Default: all.")] = None, runs: int = 5
 ):
-    """The groups are small, store, s3, weights, growth and large_store."""
+    """The groups are small, store, s3, weights, growth, early_replay and large_store."""
     print("| Work | rlckpt | Peer | Its cost | Ratio |\n| --- | --- | --- | --- | --- |")
-    for group in (small, store, s3, weights, growth, large_store):
+    for group in (small, store, s3, weights, growth, early_replay, large_store):
         if not groups or group.__name__ in groups:
             with tempfile.TemporaryDirectory() as scratch:
                 group(Bench(Path(scratch), runs))
