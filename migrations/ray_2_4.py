@@ -25,6 +25,7 @@ from rlckpt.rules import (
 
 from ._early_settings import PLAIN_CONFIG
 from ._msgpack import LOADABLE_MSGPACK
+from ._runner_gpus import ONE_GPU_PER_RUNNER
 from ._single_file import format_version
 
 _MAPPING = "policy_mapping_fn"
@@ -88,7 +89,7 @@ def _has_custom_preprocessor(checkpoint: Checkpoint) -> bool:
     return any(config.get("model.custom_preprocessor") for config in checkpoint.configs)
 
 
-STANDING = Migration(LOADABLE_MSGPACK)
+STANDING = Migration(LOADABLE_MSGPACK, ONE_GPU_PER_RUNNER)
 
 MIGRATION = Migration(
     Refuse(
