@@ -8,11 +8,19 @@ from collections.abc import Iterator
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import mapping
-from rlckpt.rules import Step, change, holders
+from rlckpt.rules import Step, change, holders, loss
 
 _LEGACY_ID = re.compile(
-    r"(?P<game>[A-Za-z]+)(?P<kind>NoFrameskip|Deterministic)-v(?P<version>[04])"
+    r"(?P<game>[A-Za-z]+)(-ram)?(?P<kind>NoFrameskip|Deterministic)-v(?P<version>[04])"
 )
+# The wrappers now skip four frames when they see a frameskip of 1. This range holds nothing else.
+_ONE_FRAME = (1, 2)
+
+
+def is_seen_in_colour(env: object, env_config: object) -> bool:
+    """Ray wraps only a game whose observations have three axes: not its RAM, nor grey frames."""
+    default = "ram" if "-ram" in str(env) else "rgb"
+    return mapping(env_config).get("obs_type", default) not in ("ram", "grayscale")
 
 
 def keep_wrappers(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
@@ -20,17 +28,28 @@ def keep_wrappers(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
         old, given = config["env"], mapping(config.effective("env_config"))
         if not isinstance(old, str) or config.effective("preprocessor_pref") != "deepmind":
             continue
-        if legacy := _LEGACY_ID.fullmatch(old):
-            config["env"] = new = f"ALE/{legacy['game']}-v5"
-            config["env_config"] = options = _options_of(legacy) | given
-            yield change(f"env {old} becomes {new}", config.file, name="env", old=old, new=new)
-        elif old.startswith("ALE/") and "-ram" not in old and given.get("frameskip") == 1:
-            # The wrappers now skip four frames when they see a 1. This range holds nothing else.
-            config["env_config"] = options = given | {"frameskip": (1, 2)}
-        else:
+        legacy = _LEGACY_ID.fullmatch(old)
+        if not (legacy or old.startswith("ALE/")) or not is_seen_in_colour(old, given):
             continue
-        summary = "set env_config to play the game as before"
-        yield change(summary, config.file, name="env_config", old=given, new=options)
+        options = given
+        if legacy:
+            config["env"] = new = f"ALE/{legacy['game']}-v5"
+            options = _options_of(legacy) | given
+            yield change(f"env {old} becomes {new}", config.file, name="env", old=old, new=new)
+        wrappers_skipped, wrappers_will_skip = "NoFrameskip" in old, options.get("frameskip") == 1
+        if wrappers_will_skip and not wrappers_skipped:
+            options = options | {"frameskip": _ONE_FRAME}
+        elif wrappers_skipped and not wrappers_will_skip:
+            yield loss(
+                "each step of the game will last a quarter of the frames that it did",
+                config.file,
+                name="frameskip",
+                hint="accept it, and --set env_config.frameskip to four times its value",
+            )
+        if options is not given:
+            config["env_config"] = options
+            summary = "set env_config to play the game as before"
+            yield change(summary, config.file, name="env_config", old=given, new=options)
 
 
 def _options_of(legacy: re.Match[str]) -> dict[str, object]:

@@ -15,6 +15,8 @@ from rlckpt.formats.npy import encode_array
 from rlckpt.formats.values import name_of, show
 from rlckpt.rules import Step, Transform, blocker, change, loss
 
+from ._atari import is_seen_in_colour
+
 _MEAN_STD = ("MeanStdFilter", "ConcurrentMeanStdFilter")
 _FILTER_FIELDS = ("shape", "no_preprocessor", "demean", "destd", "clip")
 _ATTENTION_HISTORY = ("model.attention_use_n_prev_actions", "model.attention_use_n_prev_rewards")
@@ -97,11 +99,16 @@ def _action_connectors(config: Config) -> list[Connector]:
 
 
 def is_atari(config: Mapping[str, Any]) -> bool:
+    """Whether Ray's Atari wrappers are around the environment."""
     env = config.get("env")
-    named_so = isinstance(env, str) and ("ALE/" in env or "NoFrameskip" in env)
-    # Ray wraps only games that are seen as pictures.
-    sees_memory = "-ram" in str(env) or dig(config.get("env_config"), "obs_type") == "ram"
-    return bool(config.get("_is_atari") or named_so) and not sees_memory
+    # Ray 2.3 added this key, and from then on wraps a game only by an ALE/ id.
+    is_early = "is_atari" not in config and "_is_atari" not in config
+    named_so = isinstance(env, str) and ("ALE/" in env or (is_early and "NoFrameskip" in env))
+    return (
+        bool(config.get("_is_atari") or named_so)
+        and config.get("preprocessor_pref", "deepmind") == "deepmind"
+        and is_seen_in_colour(env, config.get("env_config"))
+    )
 
 
 def _filter_state(stored: Any) -> dict[str, Any]:

@@ -1,0 +1,56 @@
+"""Which games keep Ray's Atari wrappers. The expectations are what Ray 2.2 and 2.3 do with Pong."""
+
+import pytest
+from rlckpt.migrations._connectors import is_atari
+from test_releases_2_0_to_2_5 import POLICY, everywhere, migrated, obstacles, opened
+
+EARLY, LATER = "2.2.0/ppo-filter", "2.4.0/ppo-filter"
+
+
+def game(env, **options):
+    return {"env": env, "env_config": options}
+
+
+def connectors(fixture, settings):
+    state = migrated(fixture, settings, to="2.40")[POLICY]
+    return dict(state["connector_configs"]["agent"][1])
+
+
+@pytest.mark.parametrize("obs_type", ["ram", "grayscale"])
+@pytest.mark.parametrize("env", ["ALE/Pong-v5", "PongNoFrameskip-v4"])
+def test_a_game_that_had_no_wrappers_is_left_alone(env, obs_type):
+    settings = game(env, obs_type=obs_type, frameskip=1)
+    checkpoint = migrated(EARLY, settings)
+    assert {key: everywhere(checkpoint, key) for key in settings} == settings
+    built = connectors(EARLY, settings)
+    assert "ObsPreprocessorConnector" in built
+    assert "ClipRewardAgentConnector" not in built
+
+
+@pytest.mark.parametrize(
+    ("settings", "env", "frameskip"),
+    [
+        (game("ALE/Pong-ram-v5", obs_type="rgb", frameskip=1), "ALE/Pong-ram-v5", (1, 2)),
+        (game("Pong-ramNoFrameskip-v4", obs_type="rgb"), "ALE/Pong-v5", 1),
+        (game("PongDeterministic-v4", frameskip=1), "ALE/Pong-v5", (1, 2)),
+    ],
+)
+def test_env_config_counts_for_more_than_the_id(settings, env, frameskip):
+    checkpoint = migrated(EARLY, settings)
+    assert everywhere(checkpoint, "env") == env
+    assert everywhere(checkpoint, "env_config.frameskip") == frameskip
+    assert "ObsPreprocessorConnector" not in connectors(EARLY, settings)
+
+
+def test_skipping_in_both_the_game_and_the_wrappers_is_a_loss():
+    assert list(obstacles(opened(EARLY, game("PongNoFrameskip-v4", frameskip=2)))) == ["frameskip"]
+
+
+@pytest.mark.parametrize(("fixture", "wrapped"), [(EARLY, True), (LATER, False)])
+def test_an_id_without_ale_had_wrappers_only_before_2_3(fixture, wrapped):
+    assert is_atari(opened(fixture, game("PongNoFrameskip-v4")).config) == wrapped
+
+
+def test_rewards_were_clipped_only_along_with_the_wrappers():
+    settings = game("ALE/Pong-v5") | {"preprocessor_pref": "rllib"}
+    assert "ClipRewardAgentConnector" not in connectors(EARLY, settings)
