@@ -23,8 +23,8 @@ _ATTRIBUTES = {spelling: name for name, spelling in DICT_SPELLINGS.items()}
 # Ray fills these in as it builds. What they stand for is compared through its effects.
 _DERIVED = {"policies", "evaluation_config", "env", "_rl_module_spec", "in_evaluation"}
 
-# In a policy's own config, building a DQN network sets the first, and nothing reads the second.
-_NOT_THE_POLICYS = ("model.no_final_linear", "policies_to_train")
+# In a policy's own config, building a DQN network sets the first, and nothing reads the others.
+_NOT_THE_POLICYS = ("model.no_final_linear", "policies_to_train", "minibatch_buffer_size")
 # By finding: the weights that it gives other values, so that the answers stay the same.
 _RECOMPUTED = {"dueling-atoms": "af.net.", "swish-slope": "weights/"}
 # Ray works out `total_train_batch_size` from these. Only the user may mean to change it.

@@ -6,7 +6,10 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-# By the name of a loss: the part of the state, or the answer, that goes with it.
+from rlckpt.formats.graph import dig
+from rlckpt.releases import Release
+
+# By the name of a loss: the part of the state, the answer or the ability that goes with it.
 _PARTS = {
     "critic": "q_values",
     "optimizer": "optimizer",
@@ -14,6 +17,7 @@ _PARTS = {
     "filter-statistics": "filter",
     "frozen-filter": "filter",
     "replay-buffer": "replay",
+    "recurrent-training": "training",
 }
 # Notes of these names say that Ray did not store how to build a connector pipeline on its own.
 _NO_LONE_PIPELINES = ("pipeline-pieces", "connector-options")
@@ -41,6 +45,16 @@ def declared(migrations: list[dict[str, Any]]) -> dict[str, Any]:
         "fresh_critics": [loss.policy for loss in accepted(migrations) if loss.name == "critic"],
         "no_lone_pipelines": any(name in _NO_LONE_PIPELINES for name in notes),
     }
+
+
+def gives_up_training(migrations: list[dict[str, Any]], release: Release) -> bool:
+    """Such a loss is a fault of one release, so it does not follow the agent to the next."""
+    to_this_release = (
+        each
+        for each in migrations
+        if str(dig(each, "target", "ray")).startswith(f"{release.minor}.")
+    )
+    return any(loss.part == "training" for loss in accepted(to_this_release))
 
 
 def accepted(migrations: Iterable[dict[str, Any]]) -> tuple[Loss, ...]:

@@ -29,7 +29,7 @@ from rlckpt.verify import environments
 from rlckpt.verify.child import Probe, Reply
 from rlckpt.verify.likeness import Intent, Portrait, judge
 from rlckpt.verify.local import LOCAL_SETTINGS, localize
-from rlckpt.verify.losses import accepted, declared
+from rlckpt.verify.losses import accepted, declared, gives_up_training
 from rlckpt.verify.probe.acting_compare import compare
 from rlckpt.verify.probe.differences import some
 from rlckpt.verify.report import LEVELS, Level, StepResult, VerifyReport
@@ -129,6 +129,8 @@ class Verifier:
                     continue
                 reply = self._ask(subject, name, drawn, builder=builder, declared=declared(history))
                 reply = with_stale_keys(reply, source.algorithm, subject.target.release)
+                if name == "train" and gives_up_training(history, subject.target.release):
+                    reply = _as_accepted_loss(reply)
                 steps.append(_result(name, reply))
                 if "error" in reply:
                     stopped = f"{name} failed"
@@ -281,6 +283,12 @@ def _target(source: Source, to: str | None, python: str | None) -> Platform:
         if to is not None:
             raise
         return resolve_target(source.platform, str(source.platform.release), python)
+
+
+def _as_accepted_loss(reply: Reply) -> Reply:
+    if "error" not in reply:
+        return reply
+    return {"not_run": f"an accepted loss: this Ray cannot train it: {reply['error']}"}
 
 
 def _result(name: Level, reply: Reply) -> StepResult:

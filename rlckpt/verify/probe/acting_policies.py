@@ -26,9 +26,13 @@ def player(policy: Any, worker: Any = None, name: Any = None) -> Player:
         raw = policy.config.get("_disable_preprocessor_api")
         options = policy.config["model"]
         preprocessor = None if raw else ModelCatalog.get_preprocessor_for_space(space, options)
-        return Player(space, partial(_play_without_connectors, policy, preprocessor, None))
-    preprocessor, normalizer = worker.preprocessors.get(name), worker.filters.get(name)
-    return Player(space, partial(_play_without_connectors, policy, preprocessor, normalizer))
+        normalizer, config = None, policy.config
+    else:
+        preprocessor, normalizer = worker.preprocessors.get(name), worker.filters.get(name)
+        # The sampler rescales for all policies alike, whatever their own configs say.
+        config = vars(worker).get("config") or worker.policy_config
+    play = partial(_play_without_connectors, policy, config, preprocessor, normalizer)
+    return Player(space, play)
 
 
 def _play_with_connectors(policy: Any, observations: list[Any], rewards: list[float]) -> Steps:
@@ -53,7 +57,12 @@ def _play_with_connectors(policy: Any, observations: list[Any], rewards: list[fl
 
 
 def _play_without_connectors(
-    policy: Any, preprocessor: Any, normalizer: Any, observations: list[Any], rewards: list[float]
+    policy: Any,
+    config: Any,
+    preprocessor: Any,
+    normalizer: Any,
+    observations: list[Any],
+    rewards: list[float],
 ) -> Steps:
     from ray.rllib.policy.sample_batch import SampleBatch
 
@@ -77,7 +86,7 @@ def _play_without_connectors(
         history["actions"].append(_as_stored(policy, action))
         for index, state in enumerate(states):
             history[f"state_out_{index}"].append(state)
-        yield {"actions": action_for_env(action, policy.action_space, policy.config), **answer}
+        yield {"actions": action_for_env(action, policy.action_space, config), **answer}
 
 
 def _blank_step(policy: Any) -> dict[str, Any]:

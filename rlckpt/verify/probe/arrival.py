@@ -98,6 +98,10 @@ def load_fully(stored: Stored, held: Snapshot) -> Any:
         with suppress(Exception):
             routes.restore(stored, algorithm)
     if not acts_with_trained_weights(algorithm):
-        group = vars(algorithm).get("env_runner_group") or algorithm.workers
-        group.sync_weights(from_worker_or_learner_group=algorithm.learner_group)
+        sync_runners(algorithm)
     return algorithm
+
+
+def sync_runners(algorithm: Any) -> None:
+    group = vars(algorithm).get("env_runner_group") or algorithm.workers
+    group.sync_weights(from_worker_or_learner_group=algorithm.learner_group)

@@ -13,7 +13,9 @@ from .arrival import mismatches
 from .differences import some
 from .failures import NotRunError, describe
 from .stored import DEFAULT, Stored
-from .training import check_policy, train_until_updated
+from .training import check_policy, train_until_updated, update_by_hand
+
+_BUFFER, _STACKS = "minibatch_buffer_size", "num_multi_gpu_tower_stacks"
 
 
 class _Survey:
@@ -23,6 +25,7 @@ class _Survey:
         self.held = snapshot.of_stored(stored)
         self.loaded: list[str] = []
         self.faults: dict[str, dict[str, str]] = {}
+        self.notes: list[str] = []
         self.traceback: str | None = None
         self._builds: dict[str, tuple[str, list[str]]] = {}
         wanted = settings.plain(settings.entries(stored.config or {}))
@@ -40,6 +43,8 @@ class _Survey:
                 found.update(self._built_otherwise(name, loaded))
             if name == routes.FROM_CHECKPOINT:
                 lost = settings.not_arrived(wanted, loaded.config, forced, validated=True)
+                if _BUFFER in lost and _is_cut_to_the_stacks(wanted[_BUFFER], loaded.config):
+                    self.notes.append(f"{lost.pop(_BUFFER)}: Ray cuts it to {_STACKS}")
                 found.update((f"setting/{key}", text) for key, text in lost.items())
 
     def _built_otherwise(self, route: str, loaded: Any) -> Iterator[tuple[str, str]]:
@@ -51,6 +56,11 @@ class _Survey:
             odd = [piece for piece in build if piece not in expected]
             if odd:
                 yield f"build/{name}", f"{name} has {odd[0]}, unlike by {other}"
+
+
+def _is_cut_to_the_stacks(stored_size: int, config: Any) -> bool:
+    """IMPALA and APPO write this into their config as they start the multi-GPU learner."""
+    return bool(config[_BUFFER] == config[_STACKS] < stored_size)
 
 
 def _layers(part: Any) -> Iterator[str]:
@@ -94,7 +104,7 @@ def check(
     if not survey.loaded:
         first = next(iter(faults))
         return {"error": f"{first}: {faults[first]['error']}", "traceback": survey.traceback}
-    notes = [
+    notes = survey.notes + [
         f"{name} was saved inference-only, so its critic and optimizer start afresh"
         for name in sorted(stored.inference_only)
         if stored.kind == "algorithm"
@@ -154,7 +164,10 @@ def _save_afresh(stored: Stored, trained: bool) -> str:
     algorithm = routes.build(stored)
     algorithm._iteration = 1
     if trained:
-        train_until_updated(algorithm)
+        try:
+            train_until_updated(algorithm)
+        except Exception:  # A release may load what it cannot train.
+            update_by_hand(algorithm)
     saved = algorithm.save(folder)
     path = Path(saved if isinstance(saved, str) else saved.checkpoint.path)
     return str(path if path.is_dir() else path.parent)

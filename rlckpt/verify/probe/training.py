@@ -9,6 +9,7 @@ from typing import Any, Iterator
 import numpy as np
 
 from . import snapshot
+from .arrival import sync_runners
 from .differences import some
 from .failures import NotRunError
 from .snapshot import ITERATION, STEPS, Snapshot
@@ -30,6 +31,16 @@ def train_until_updated(algorithm: Any) -> list[dict[str, Any]]:
         time.sleep(0.05)  # for a learner in another thread
         results.append(algorithm.train())
     return results
+
+
+def update_by_hand(algorithm: Any) -> None:
+    """Move a torch learner's weights and optimizers on made-up gradients."""
+    for optimizer in snapshot.learner_of(algorithm)._named_optimizers.values():
+        for group in optimizer.param_groups:
+            for weight in group["params"]:
+                weight.grad = weight.new_ones(weight.shape)
+        optimizer.step()
+    sync_runners(algorithm)
 
 
 def _weights(algorithm: Any) -> Snapshot:

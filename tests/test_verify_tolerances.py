@@ -1,0 +1,166 @@
+"""What verify lets pass because Ray itself does it, and the like faults that must still fail."""
+
+import subprocess
+import sys
+
+import pytest
+from conftest import FIXTURES
+from test_verify import POLICY, planted
+
+import rlckpt
+from rlckpt.checkpoint.layout import RECORD
+from rlckpt.commands.verify import Verifier
+from rlckpt.formats.graph import Call, Global, mapping
+from rlckpt.releases import resolve
+from rlckpt.verify.losses import gives_up_training
+
+ray = pytest.mark.ray
+
+
+@pytest.fixture(scope="module")
+def verifier():
+    with Verifier(imports=[str(FIXTURES / "user_code.py")], trust=True, timeout=120) as shared:
+        yield shared
+
+
+def everywhere(**settings):
+    def edit(checkpoint):
+        for config in checkpoint.configs:
+            config.update(settings)
+
+    return edit
+
+
+@ray
+def test_a_minibatch_buffer_that_ray_cuts_is_noted(verifier, copy_of):
+    folder = planted(copy_of("2.5.1/appo"), everywhere(minibatch_buffer_size=4))
+    load = verifier.verify(folder, level="load")["load"]
+    assert load.status == "passed", load
+    assert "is 4 in the files, but reads 1: Ray cuts it" in load.notes[0]
+
+
+@ray
+def test_a_minibatch_buffer_that_the_original_had_whole_must_stay_so(verifier, copy_of):
+    cut = planted(copy_of("2.5.1/appo"), everywhere(minibatch_buffer_size=4), "cut")
+    whole = planted(cut, everywhere(simple_optimizer=True), "whole")
+    act = verifier.verify(cut, against=whole, level="act")["act"]
+    assert act.problems == ["minibatch_buffer_size was 4, and is 1"]
+
+
+@ray
+def test_settings_that_no_policy_reads_may_differ_in_its_config(verifier, copy_of):
+    """Up to 2.2 a restored policy takes the algorithm's config. Later it keeps its stored one."""
+
+    def as_the_user_wrote_it(checkpoint):
+        own = checkpoint.config_in(POLICY)
+        own.update(minibatch_buffer_size=4, policies_to_train=["default_policy"])
+
+    folder = planted(copy_of("2.5.1/appo"), as_the_user_wrote_it)
+    report = verifier.verify(folder, against=FIXTURES / "2.5.1/appo", level="act")
+    assert report.passed, report.steps
+
+
+@ray
+def test_a_kl_coefficient_may_be_absent_unless_the_original_had_one(verifier, copy_of):
+    """APPO stores none in Ray 1.13."""
+    folder = planted(copy_of("2.5.1/ppo-filter"), lambda it: it[POLICY].pop("current_kl_coeff"))
+    report = verifier.verify(folder, against=FIXTURES / "2.5.1/ppo-filter", level="act")
+    assert report["load"].status == "passed", report.steps
+    assert any("KL coefficient" in note for note in report["load"].notes)
+    assert "current_kl_coeff was" in report["act"].summary
+
+
+@ray
+def test_an_asynchronous_learners_schedule_follows_the_steps_that_it_trained_on(verifier, copy_of):
+    """Each restore loses the batches in its queue, so it falls behind the steps sampled."""
+
+    def fall_behind(checkpoint):
+        everywhere(lr_schedule=[[0, 0.01], [2000, 0.0001]])(checkpoint)
+        counters = mapping(checkpoint["algorithm_state.pkl"]["counters"])
+        for unit in ("env", "agent"):
+            counters.update({f"num_{unit}_steps_sampled": 1600, f"num_{unit}_steps_trained": 128})
+
+    train = verifier.verify(planted(copy_of("2.5.1/appo"), fall_behind))["train"]
+    assert train.status == "passed", train
+
+
+DROPOUT = """
+import torch
+from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
+
+class Module(DefaultPPOTorchRLModule):
+    def setup(self):
+        super().setup()
+        self.dropout = torch.nn.Dropout()
+        self.pi.register_forward_hook(lambda head, inputs, logits: self.dropout(logits))
+"""
+
+
+@ray
+@pytest.mark.parametrize("part", ["", "learner_group/learner/rl_module/default_policy"])
+def test_a_module_answers_without_its_dropout(verifier, copy_of, tmp_path, monkeypatch, part):
+    def add_dropout(checkpoint):
+        for name, uses in checkpoint.globals.items():
+            for _, node in uses if name.endswith("DefaultPPOTorchRLModule") else ():
+                node.module, node.name = "with_dropout", "Module"
+        if checkpoint.config:
+            everywhere(_rl_module_spec=spec)(checkpoint)
+
+    spec = Call(
+        Global("ray.rllib.core.rl_module.rl_module", "RLModuleSpec"),
+        (Global("with_dropout", "Module"),),
+    )
+    (tmp_path / "with_dropout.py").write_text(DROPOUT)
+    monkeypatch.chdir(tmp_path)
+    plain = copy_of(f"2.61.0/ppo-filter-new/{part}")
+    answers = verifier.portrait(planted(plain, add_dropout))["answers"]
+    assert answers == verifier.portrait(plain)["answers"]
+
+
+@ray
+def test_without_connectors_actions_are_rescaled_by_the_algorithms_config(verifier, copy_of):
+    def drop_connectors(checkpoint):
+        everywhere(enable_connectors=False)(checkpoint)
+        checkpoint[POLICY].pop("connector_configs")
+
+    def override(checkpoint):
+        checkpoint.config_in(POLICY)["normalize_actions"] = False
+
+    plain = planted(copy_of("2.5.1/sac-custom-model"), drop_connectors, "plain")
+    answers = verifier.portrait(planted(plain, override))["answers"]
+    assert answers == verifier.portrait(plain)["answers"]
+
+
+@ray
+def test_ray_does_reject_several_gpus_for_a_runner(verifier, copy_of, tmp_path):
+    """Loaded by a --config function, since verify itself would take the GPUs away."""
+    folder = planted(copy_of("2.5.1/dqn"), everywhere(num_gpus_per_worker=2))
+    (tmp_path / "stock.py").write_text(
+        "from ray.rllib.algorithms.algorithm import Algorithm\n"
+        f"def load(): return Algorithm.from_checkpoint({str(folder)!r})\n"
+    )
+    config = f"{tmp_path / 'stock.py'}:load"
+    report = verifier.verify(FIXTURES / "2.5.1/dqn", config=config, level="load")
+    assert "num_gpus_per_worker must be 0 (cpu) or 1 (gpu)" in report["load"].summary
+
+
+@pytest.mark.parametrize(("to", "excused"), [("2.37", True), ("2.3", False), ("2.40", False)])
+def test_a_loss_of_training_holds_only_in_the_release_that_caused_it(to, excused):
+    loss = {"kind": "loss", "name": "recurrent-training", "accepted": True}
+    history = [{"target": {"ray": "2.37.0"}, "findings": [loss]}]
+    assert gives_up_training(history, resolve(to)) == excused
+
+
+@ray
+@pytest.mark.matrix
+def test_an_agent_that_the_target_cannot_train_passes_once_that_is_accepted(verifier, tmp_path):
+    make = [sys.executable, FIXTURES / "make.py", "2.9.0", "ppo-lstm-hybrid", "--out", tmp_path]
+    subprocess.run(make, check=True)
+    original = tmp_path / "2.9.0/ppo-lstm-hybrid"
+    output = rlckpt.migrate(original, to="2.37", accept=["recurrent-training"]).output
+    report = verifier.verify(output, against=original)
+    assert [step.status for step in report.steps] == ["passed", "passed", "passed", "not run"]
+    assert "an accepted loss" in report["train"].summary
+
+    (output / RECORD).unlink()
+    assert verifier.verify(output)["train"].status == "failed"
