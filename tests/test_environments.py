@@ -122,7 +122,8 @@ def test_concurrent_runs_build_once(wheels):
     assert len(built) == 1
     assert said.count("Installing Ray 2.12.0") == 1
     said.clear()
-    assert {environments.ensure(RAY, libraries=RAY.libraries, progress=said.append)} == built
+    own = {"gymnasium": RAY.libraries["gymnasium"]}  # Its numpy would be refused on Python 3.13.
+    assert {environments.ensure(RAY, libraries=own, progress=said.append)} == built
     assert said == []
 
 

@@ -86,9 +86,9 @@ def test_an_asynchronous_learners_schedule_follows_the_steps_that_it_trained_on(
 
 DROPOUT = """
 import torch
-from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
+from ray.rllib.algorithms.ppo.torch.ppo_torch_rl_module import PPOTorchRLModule
 
-class Module(DefaultPPOTorchRLModule):
+class Module(PPOTorchRLModule):
     def setup(self):
         super().setup()
         self.dropout = torch.nn.Dropout()
@@ -99,9 +99,11 @@ class Module(DefaultPPOTorchRLModule):
 @ray
 @pytest.mark.parametrize("part", ["", "learner_group/learner/rl_module/default_policy"])
 def test_a_module_answers_without_its_dropout(verifier, copy_of, tmp_path, monkeypatch, part):
+    """Ray 2.61 switches it off to act, and 2.40 does not."""
+
     def add_dropout(checkpoint):
         for name, uses in checkpoint.globals.items():
-            for _, node in uses if name.endswith("DefaultPPOTorchRLModule") else ():
+            for _, node in uses if name.endswith("PPOTorchRLModule") else ():
                 node.module, node.name = "with_dropout", "Module"
         if checkpoint.config:
             everywhere(_rl_module_spec=spec)(checkpoint)
@@ -112,23 +114,21 @@ def test_a_module_answers_without_its_dropout(verifier, copy_of, tmp_path, monke
     )
     (tmp_path / "with_dropout.py").write_text(DROPOUT)
     monkeypatch.chdir(tmp_path)
-    plain = copy_of(f"2.61.0/ppo-filter-new/{part}")
-    answers = verifier.portrait(planted(plain, add_dropout))["answers"]
-    assert answers == verifier.portrait(plain)["answers"]
+    plain = copy_of(f"2.40.0/ppo-filter-new/{part}")
+    answers = verifier.portrait(planted(plain, add_dropout), python="3.11")["answers"]
+    assert answers == verifier.portrait(plain, python="3.11")["answers"]
 
 
 @ray
 def test_without_connectors_actions_are_rescaled_by_the_algorithms_config(verifier, copy_of):
-    def drop_connectors(checkpoint):
-        everywhere(enable_connectors=False)(checkpoint)
-        checkpoint[POLICY].pop("connector_configs")
-
     def override(checkpoint):
-        checkpoint.config_in(POLICY)["normalize_actions"] = False
+        own = checkpoint.config_in(POLICY)
+        own["normalize_actions"] = not own["normalize_actions"]
 
-    plain = planted(copy_of("2.5.1/sac-custom-model"), drop_connectors, "plain")
-    answers = verifier.portrait(planted(plain, override))["answers"]
-    assert answers == verifier.portrait(plain)["answers"]
+    fixture = "networks/2.5.1/ppo-no-connectors"
+    folder, answers = planted(copy_of(fixture), override), FIXTURES / f"{fixture}.answers.json"
+    act = verifier.verify(folder, against=answers, python="3.11", level="act")["act"]
+    assert act.status == "passed", act
 
 
 @ray
@@ -157,10 +157,12 @@ def test_an_agent_that_the_target_cannot_train_passes_once_that_is_accepted(veri
     make = [sys.executable, FIXTURES / "make.py", "2.9.0", "ppo-lstm-hybrid", "--out", tmp_path]
     subprocess.run(make, check=True)
     original = tmp_path / "2.9.0/ppo-lstm-hybrid"
-    output = rlckpt.migrate(original, to="2.37", accept=["recurrent-training"]).output
-    report = verifier.verify(output, against=original)
+    output = rlckpt.migrate(
+        original, to="2.37", python="3.11", accept=["recurrent-training"]
+    ).output
+    report = verifier.verify(output, against=original, python="3.11", against_python="3.11")
     assert [step.status for step in report.steps] == ["passed", "passed", "passed", "not run"]
     assert "an accepted loss" in report["train"].summary
 
     (output / RECORD).unlink()
-    assert verifier.verify(output)["train"].status == "failed"
+    assert verifier.verify(output, python="3.11")["train"].status == "failed"
