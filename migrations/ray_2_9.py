@@ -7,7 +7,17 @@ from collections.abc import Iterator
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import Global, dig, mapping
-from rlckpt.rules import DropKey, Harmless, Migration, RenameKey, Step, Transform, change
+from rlckpt.formats.values import name_of
+from rlckpt.rules import (
+    ConvertKey,
+    DropKey,
+    Harmless,
+    Migration,
+    RenameKey,
+    Step,
+    Transform,
+    change,
+)
 
 from ._gone import EXAMPLES_GONE, LEFT_IN_2_9, packages_gone
 from ._loading_faults import ENV_RUNNERS_UNLOADABLE, LEARNER_SKIPPED
@@ -36,6 +46,11 @@ MIGRATION = Migration(
     DropKey("_enable_learner_api", why="it always had to equal _enable_rl_module_api"),
     RenameKey("rl_module_spec", to="_rl_module_spec", why="rl_module_spec is now a property"),
     DropKey("sample_async", why="workers no longer sample in a thread", neutral=(False,)),
+    ConvertKey(
+        "after_train_step",
+        lambda step: None if (name_of(step) or "").endswith(".UpdateTargetAndKL") else step,
+        why="APPO put a step of its execution plan there, and now does the same without one",
+    ),
     Transform(
         "pg-policy",
         import_pg_policies,
@@ -54,7 +69,7 @@ MIGRATION = Migration(
         "*.SingleAgentGymEnvRunner",
         "*._Episode",
         "ray.rllib.execution.*",
-        why="they work while training runs, and no checkpoint stores one",
+        why="they work while training runs, and no checkpoint still stores one",
     ),
     Harmless(
         "ray.rllib.models.base_model.*",

@@ -86,7 +86,7 @@ def test_a_config_that_lacks_the_key_gets_the_right_default(to, rule):
 def test_a_conversion_changes_some_value(to, rule):
     step, config = next(trials(to, rule))
     results = []
-    retired = ("tfe", Global.of(PRELEARNER), -1)
+    retired = ("tfe", Global.of(PRELEARNER), Global("appo", "UpdateTargetAndKL"), -1)
     for value in (default_of(step.old, rule.name), True, False, None, *retired):
         config[rule.name] = None if value is ABSENT else value
         results += rule.edit(blank(), step)

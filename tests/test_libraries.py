@@ -217,6 +217,8 @@ def test_a_serialized_multi_binary_space_loses_its_dtype():
         ("1.2.2", "CarRacing-v1", "CarRacing-v3"),
         ("0.28.1", "ALE/Pong-v5", "ALE/Pong-v5"),
         ("1.0.0", "ALE/Pong-v5", "ale_py:ALE/Pong-v5"),
+        ("1.0.0", "Pong-ramNoFrameskip-v4", "ale_py:Pong-ramNoFrameskip-v4"),
+        ("1.0.0", "PongDeterministic-v4", "ale_py:PongDeterministic-v4"),
     ],
 )
 def test_a_retired_environment_becomes_its_successor(gymnasium, old, new):

@@ -34,6 +34,14 @@ def hop(checkpoint, before, after, algorithm, final=True):
     return {each.name: each for each in run(migration_to(step.after), checkpoint, step)}
 
 
+def test_the_step_that_early_appo_stored_in_its_config_does_not_block():
+    checkpoint = opened("2.5.1/appo")
+    for config in checkpoint.configs:
+        config["after_train_step"] = Global("ray.rllib.algorithms.appo.appo", "UpdateTargetAndKL")
+    assert not plan(checkpoint, Options(to="2.9")).blocked
+    assert [config["after_train_step"] for config in checkpoint.configs] == [None, None]
+
+
 @pytest.mark.parametrize(
     ("source", "native"),
     [

@@ -108,7 +108,7 @@ class StoredPolicy:
         return read_module(arrays, model, blueprint.observation, blueprint.action, self.release)
 
     def actor(self) -> Actor:
-        config, notes = self.config, []
+        notes = []
         self._require_known_steps()
         network = self.network(list(self.variables.values()))
         parts = parts_of(self.policy.observation_space, sort=False)
@@ -119,7 +119,7 @@ class StoredPolicy:
             )
         if self.wraps_atari:
             notes.append("it takes frames as Ray's Atari wrappers resize and stack them")
-        unsquashes, clips = rescaling(config, both=bool(self._connectors()))
+        unsquashes, clips = rescaling(self._sampling, both=bool(self._connectors()))
         action, limit = self.blueprint.action, self._reward_clip()
         return Actor(parts, self._filter(), network, action, unsquashes, clips, limit, notes)
 
@@ -130,11 +130,16 @@ class StoredPolicy:
         plays = self.blueprint.is_image and bool(is_atari(config) or config.get("is_atari"))
         return plays and config.get("preprocessor_pref") == "deepmind"
 
+    @property
+    def _sampling(self) -> Mapping[str, Any]:
+        """Without connectors, the sampler clips and rescales for all policies alike."""
+        return self.config if self._connectors() else self.checkpoint.config or self.config
+
     def _reward_clip(self) -> Any:
         if connectors := dict(self._connectors()):
             stored = mapping(connectors.get("ClipRewardAgentConnector"))
             return stored.get("sign") or scalar(stored.get("limit")) or False
-        clip = scalar(self.config.get("clip_rewards"))
+        clip = scalar(self._sampling.get("clip_rewards"))
         return self.wraps_atari if clip is None else clip
 
     def _config(self) -> Mapping[str, Any]:

@@ -30,7 +30,7 @@ _RETIRED_ENVIRONMENTS = {
     "LunarLander-v2": ("1.0", "LunarLander-v3"),
     "LunarLanderContinuous-v2": ("1.0", "LunarLanderContinuous-v3"),
 }
-_ATARI = re.compile(r"ALE/.+|\w+NoFrameskip-v[04]")
+_ATARI = re.compile(r"ALE/.+|[\w-]+(NoFrameskip|Deterministic)-v[04]")
 
 
 def move_to_gymnasium(node: Global) -> bool:
