@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,7 +9,7 @@ from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.config import Config
 from rlckpt.findings import Finding
-from rlckpt.formats.arrays import Array, as_array, scalar
+from rlckpt.formats.arrays import as_array, scalar, zeros_maker
 from rlckpt.formats.graph import Call, Global, attributes, dig, edit_items, mapping
 from rlckpt.formats.values import same
 from rlckpt.rules import DEPRECATED, Step, change, retire
@@ -92,7 +91,7 @@ def _keep_batch_size(config: Config) -> Iterator[Finding]:
 
 def add_step_column(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     """No loss reads `t`, but old and new steps can be joined only if their columns agree."""
-    zeros = _zeros("<i8")
+    zeros = zeros_maker("<i8")
 
     def add(batch: Call) -> bool:
         if lacks := "t" not in batch.entries:
@@ -114,7 +113,7 @@ def count_gradient_updates(checkpoint: Checkpoint, step: Step) -> Iterator[Findi
 
 def split_dones(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     """Every end of an episode stopped bootstrapping, which only a termination does now."""
-    zeros = _zeros("|b1")
+    zeros = zeros_maker("|b1")
 
     def split(batch: Call) -> bool:
         if has_dones := "dones" in batch.entries:
@@ -127,18 +126,9 @@ def split_dones(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
         yield change("replayed dones become terminateds", "algorithm_state.pkl")
 
 
-def _zeros(dtype: str) -> Callable[[tuple[int, ...]], Call]:
-    """The arrays share their names: a reader can skip only the steps that bring no new one."""
-    model = Array(dtype, (), b"").node()
-
-    def zeros(shape: tuple[int, ...]) -> Call:
-        data = bytes(math.prod(shape) * int(dtype[2:]))
-        return Call(model.func, model.args, state=(1, shape, model.state[2], False, data))
-
-    return zeros
-
-
 def _edit_batches(checkpoint: Checkpoint, edit: Callable[[Call], bool]) -> bool:
+    """Whether it changed any. The answers are summed, as `any` would stop at the first."""
+
     def edit_item(item: Any) -> bool:
         # In lockstep mode, an item holds one batch for each policy.
         batches = mapping(dig(item, "policy_batches")).values() or [item]

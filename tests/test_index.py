@@ -18,8 +18,8 @@ def identities(nodes):
 def stale_answers(checkpoint):
     for file, kept in checkpoint.indexes.items():
         fresh = Index(file, checkpoint.document(file))
-        rays = {name for name in fresh.names.split() if name.startswith("ray.")}
-        if not rays <= set(kept.names.split()):
+        names = {name for name in fresh.names.split() if not name.startswith("numpy.")}
+        if not names <= set(kept.names.split()):
             yield file, "names"
         if identities(c.entries for c in kept.configs) != identities(
             c.entries for c in fresh.configs

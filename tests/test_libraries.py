@@ -110,6 +110,16 @@ def test_the_steps_leave_nothing_for_a_second_run():
 
 
 @pytest.mark.filterwarnings("ignore:numpy.core")
+def test_permuted_arrays_late_in_a_long_buffer_are_spelled_out_too():
+    array = awkward_for_numpy_1()["permuted"]
+    data = pickle.dumps({"_storage": [array.copy("K") for _ in range(2500)]}, protocol=5)
+    stored, _ = carried(read_pickle(data, {"_storage"}).value)
+    written = dumps(stored)
+    assert all(len(node.args) < 5 for node in walk(read_pickle(written)) if type(node) is Call)
+    assert np.array_equal(pickle.loads(written)["_storage"][-1], array)
+
+
+@pytest.mark.filterwarnings("ignore:numpy.core")
 def test_a_permuted_array_keeps_its_elements():
     array = awkward_for_numpy_1()["permuted"]
     stored, _ = carried(graph(array))

@@ -19,6 +19,7 @@ from rlckpt.checkpoint import staging
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.locate import find_all
 from rlckpt.formats.graph import Call, Global, Persistent
+from rlckpt.upgrade.plan import Options, plan
 
 FOUNDING = "2.5.1/sac-custom-model"
 POLICY = "policies/default_policy/policy_state.pkl"
@@ -272,6 +273,13 @@ def test_set_suggests_the_current_name(key, suggestion):
     with pytest.raises(RlckptError, match="has no setting") as refusal:
         rlckpt.migrate(FIXTURES / "2.5.1/ppo-filter", to="2.61", settings={key: 1}, dry_run=True)
     assert f"--set {suggestion}=" in refusal.value.hint
+
+
+def test_cpu_reaches_an_evaluation_config_that_set_brought():
+    checkpoint = Checkpoint.open(FIXTURES / "2.40.0/ppo-filter")
+    settings = {"evaluation_config": {"num_gpus_per_env_runner": 1}}
+    plan(checkpoint, Options("2.61", settings=settings, cpu=True))
+    assert checkpoint.config["evaluation_config"] == {"num_gpus_per_env_runner": 0}
 
 
 def test_cpu_moves_tensors_and_drops_gpu_requests(tmp_path):

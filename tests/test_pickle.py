@@ -2,6 +2,7 @@
 
 import collections
 import io
+import os
 import pickle
 import tracemalloc
 
@@ -236,6 +237,17 @@ def test_an_edited_list_and_an_unedited_one_may_share_items(edited):
     expected[edited] = [step | {"new": True} for step in expected[edited]]
     for _ in range(2):
         assert pickle.loads(b"".join(pieces(pickle_chunks(graph, {"first", "second"})))) == expected
+
+
+def test_a_call_late_in_a_long_list_is_not_skipped(tmp_path):
+    class Late:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    data = pickle.dumps({"named": os.mkdir, "steps": [0] * 2500 + [Late()] + [0] * 2000})
+    graph = read_pickle(data, {"steps"})
+    assert [type(item) for item in graph.value["steps"]].count(Fold) == 3
+    assert [node.func for node in walk(graph) if type(node) is Call] == [graph.value["named"]]
 
 
 def test_editing_a_long_list_takes_no_more_memory_than_a_shorter_one(tmp_path):

@@ -425,17 +425,43 @@ def test_replayed_steps_have_the_columns_of_new_ones(fixture):
 
 
 def test_every_step_of_a_long_buffer_is_converted(copy_of, tmp_path):
-    trial = copy_of("2.0.0/dqn-replay")
-    checkpoint = Checkpoint.open(trial)
-    stored = batches(checkpoint)
-    stored[:] = [replace(batch, entries=dict(batch.entries)) for batch in stored * 40]
-    (trial / TRIAL / "checkpoint-2").write_bytes(dumps(checkpoint["checkpoint-2"]))
+    trial = long_buffer(copy_of("2.0.0/dqn-replay"), lambda index, batch: None)
     assert isinstance(batches(Checkpoint.open(trial))[-1], Fold)
     output = rlckpt.migrate(trial, to="2.5", output=tmp_path / "out").output
     written = batches(Checkpoint.open(output))
     assert [type(held) for held in written[1000:]] == [Fold, Fold]
     converted = [*written[:1000], *glimpse(written[1000]), *glimpse(written[1001])]
-    assert ["terminateds" in batch.entries for batch in converted] == [True] * len(stored)
+    assert ["terminateds" in batch.entries for batch in converted] == [True] * 2560
+
+
+def long_buffer(trial, edit):
+    checkpoint = Checkpoint.open(trial)
+    stored = batches(checkpoint)
+    stored[:] = [replace(batch, entries=dict(batch.entries)) for batch in stored * 40]
+    for index, batch in enumerate(stored):
+        edit(index, batch)
+    (trial / TRIAL / "checkpoint-2").write_bytes(dumps(checkpoint["checkpoint-2"]))
+    return trial
+
+
+def test_later_rules_reach_every_step_of_a_long_buffer(copy_of, tmp_path):
+    path = Global("pathlib", "WindowsPath")
+    trial = long_buffer(
+        copy_of("2.0.0/dqn-replay"), lambda _, batch: batch.entries.update(log=Call(path, ("a",)))
+    )
+    output = rlckpt.migrate(trial, to="2.5", output=tmp_path / "out").output
+    assert b"WindowsPath" not in (output / "algorithm_state.pkl").read_bytes()
+
+
+def test_a_damaged_late_step_names_its_file(copy_of, tmp_path):
+    def damage(index, batch):
+        if index == 2000:
+            batch.entries["dones"] = None
+
+    trial = long_buffer(copy_of("2.0.0/dqn-replay"), damage)
+    with pytest.raises(rlckpt.RlckptError, match=r"algorithm_state\.pkl .* a late item"):
+        rlckpt.migrate(trial, to="2.5", output=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
 
 
 def test_input_branches_that_ray_2_0_never_saved_block():

@@ -66,7 +66,7 @@ class Index:
 
     @cached_property
     def names(self) -> str:
-        """Every dotted name in it, and perhaps some that have gone: a quick way to rule one out."""
+        """A quick way to rule a dotted name out. It may keep some that went, and lack numpy's."""
         return " ".join([*self.globals, *_texts(self.of(dict))])
 
     @cached_property
@@ -78,7 +78,7 @@ class Index:
         self._forget("globals", "calls", "names")
 
     def forget_nodes(self) -> None:
-        """After an edit that brought no new copy of the config, and no name of Ray's."""
+        """After an edit that brought no new copy of the config, and no name but numpy's."""
         self._forget("nodes", "_kinds", "globals", "calls")
 
     def _follow_setting(self, old: Any, new: Any) -> None:

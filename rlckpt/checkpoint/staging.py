@@ -16,7 +16,8 @@ from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.layout import BACKUP, RECORD, UNFINISHED
 from rlckpt.checkpoint.storage import Location
 from rlckpt.errors import RlckptError
-from rlckpt.formats.blob import Blob
+from rlckpt.formats.blob import Blob, FormatError
+from rlckpt.formats.documents import Document
 
 
 def digest(checkpoint: Checkpoint) -> str:
@@ -66,13 +67,23 @@ def write_files(checkpoint: Checkpoint, folder: Path) -> dict[str, int]:
             if isinstance(held, Blob):
                 file.writelines(held.pieces())
             else:
-                held.write(file)
+                _write_document(held, file, f"{name} of {checkpoint.root}")
             sizes[name] = file.tell()
     for name, target in checkpoint.links.items():
         if name != RECORD:
             (folder / name).symlink_to(target)
     _sync(folder / parent for parent in parents)
     return dict(sorted(sizes.items()))
+
+
+def _write_document(document: Document, file: IO[bytes], what: str) -> None:
+    try:
+        document.write(file)
+    except FormatError as error:  # A replay buffer's later steps are first parsed here.
+        raise RlckptError(
+            f"cannot write {what}: {error}",
+            hint="copy it again, as binary, from where it was saved",
+        ) from error
 
 
 def write_record(folder: Path, content: bytes) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,6 +69,17 @@ def make_array(numbers: Sequence[float], dtype: str, shape: Sequence[int] | None
     """A new numpy array from its elements in C order: `make_array([0.0, 1.0], "<f4")`."""
     data = struct.pack(f"<{len(numbers)}{_STRUCT_CODES[dtype[1:]]}", *numbers)
     return Array(dtype, (len(numbers),) if shape is None else tuple(shape), data).node()
+
+
+def zeros_maker(dtype: str) -> Callable[[tuple[int, ...]], Call]:
+    """Makes arrays that share their names and dtype, so that a long list of them can be folded."""
+    model, kind = Array(dtype, (), b"").node(), make_dtype(dtype)
+
+    def zeros(shape: tuple[int, ...]) -> Call:
+        data = bytes(math.prod(shape) * int(dtype[2:]))
+        return Call(model.func, model.args, state=(1, shape, kind, False, data))
+
+    return zeros
 
 
 def make_scalar(dtype: str, data: bytes) -> Call:

@@ -89,7 +89,7 @@ class Fold:
     edits: list[Callable[[Any], object]] = field(default_factory=list)
     """What is to be done to each item, whenever it is parsed."""
     defined: dict[int, Any] = field(default_factory=dict)
-    """Its values by memo entry, as far as they are known."""
+    """Its values by memo entry: all once `items` is set, and before that at most those wanted."""
     items: list[Any] | None = None
     """Filled in if it has been parsed for good."""
 
@@ -146,7 +146,8 @@ def edit_items(items: list[Any], edit: Callable[[Any], object]) -> bool:
             held.edits.append(edit)
         else:
             parsed += held.items
-    return any([*map(edit, parsed)])
+    answers = [*map(edit, parsed)]  # in full, as `any` would stop at the first yes
+    return any(answers)
 
 
 def children(node: Any) -> Iterable[Any]:
@@ -207,6 +208,7 @@ def substitute(root: Any, swap: Callable[[Any], Any]) -> Any:
 
     `swap` sees each node once, and returns the node itself to keep it.
     """
+    # These include the parts of what is replaced, which its replacement may hold.
     nodes = walk(root)
     swaps = {id(node): new for node in nodes if _is_named(node) and (new := swap(node)) is not node}
     if not swaps:
@@ -232,7 +234,6 @@ def substitute(root: Any, swap: Callable[[Any], Any]) -> Any:
     for node in nodes:
         if type(node) in _FROZEN and id(node) not in settled:
             settle(node)
-    # A replacement may hold parts of what it replaces, so those are visited as well.
     for node in filter(is_affected, [node for node in nodes if type(node) not in _FROZEN]):
         if type(node) is list:
             node[:] = map(updated, node)

@@ -14,7 +14,7 @@ from typing import Any
 
 from rlckpt.formats.blob import Blob, FormatError, LimitError
 from rlckpt.formats.graph import ATOMS, Call, Fold, Global, Persistent, Pickle
-from rlckpt.formats.pickle_scan import MARGIN, WINDOW, scan
+from rlckpt.formats.pickle_scan import MARGIN, WINDOW, is_inert, scan
 
 MAX_STRUCTURE = 128 << 20
 """Bytes of opcodes in one pickle, payloads and folded lists aside."""
@@ -99,8 +99,11 @@ def _parse(fold: Fold) -> tuple[list[Any], dict[int, Any]]:
     reader.memo.update(fold.shared)
     reader.folds, reader.memo_size = fold.earlier, fold.memo.start
     items, _ = reader.run(reader.source.read(0, WINDOW), 0, to_end=True)
-    for edit, item in product(fold.edits, items):
-        edit(item)
+    try:
+        for edit, item in product(fold.edits, items):
+            edit(item)
+    except _SIGNS_OF_DAMAGE as error:
+        raise FormatError(f"a late item of a long list is unlike the first ({error})") from error
     return items, reader.memo
 
 
@@ -330,6 +333,9 @@ class _Reader:
             if stop.value is None:
                 return None
             end, count = stop.value
+        shared = {index: self.memo[index] for index in sorted(outside & self.memo.keys())}
+        if not all(map(is_inert, shared.values())):
+            return None
         earlier = set()
         for index in outside - self.memo.keys():
             earlier.add(holder := self._fold_of(index))
@@ -337,7 +343,7 @@ class _Reader:
         fold = Fold(
             self.source.slice(start, end + 1 - start),
             range(memo_size, memo_size + count),
-            {index: self.memo[index] for index in sorted(outside & self.memo.keys())},
+            shared,
             sorted(earlier, key=_memo_start),
         )
         self.folds.append(fold)

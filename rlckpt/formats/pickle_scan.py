@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import re
+import sys
 from collections.abc import Generator
+from typing import Any
 
 from rlckpt.formats.blob import Blob, FormatError
+from rlckpt.formats.graph import Call, Global
 
 WINDOW = 1 << 16
 MARGIN = 300
@@ -20,6 +24,24 @@ _PLAIN = {
 _SIZE = [_PLAIN.get(opcode, 0) for opcode in range(256)]
 _LENGTH_WIDTH = {0x58: 4, 0x42: 4, 0x8B: 4, 0x8D: 8, 0x8E: 8, 0x96: 8}
 _CLOSES_MARK = b"etu1\x90\x91"
+_BUILDS_DATA = re.compile(
+    r"numpy\.(dtype|ndarray|_?core\.\w+\.(_reconstruct|scalar|_frombuffer))"
+    r"|builtins\.(dict|list|set|frozenset|bytearray|int|float|complex|slice|range)"
+    r"|collections\.(OrderedDict|defaultdict|deque)|datetime\.\w+|decimal\.Decimal"
+    r"|[\w.]*cloudpickle\._make_skeleton_(class|enum)"
+)
+
+
+def is_inert(value: Any) -> bool:
+    """Whether a batch that refers to it may go unseen: no call of it needs an edit or a note."""
+    maker = value.func if type(value) is Call else value
+    if type(maker) is Call:  # an object of a class that is stored by value
+        return bool(_BUILDS_DATA.fullmatch(maker.path))
+    if type(maker) is not Global:
+        return True
+    is_class = maker.name.isidentifier() and maker.name[0].isupper()
+    is_pythons = maker.module.partition(".")[0] in sys.stdlib_module_names
+    return bool(_BUILDS_DATA.fullmatch(maker.path)) or (is_class and not is_pythons)
 
 
 def scan(source: Blob, start: int) -> Generator[tuple[int, int, int], None, tuple[int, int] | None]:

@@ -255,9 +255,9 @@ class _Writer:
         yield from self._batch(glimpse(fold), op.APPENDS)
         self.alive += (kept := [*fold.shared.values(), *fold.defined.values()])
         keys = set(map(_key, kept))
-        added = [self.memo.popitem() for _ in range(len(self.memo) - known)]
+        added = [self.memo.popitem() for _ in range(len(self.memo) - known)]  # the newest first
         self.memo.update(entry for entry in added if entry[0] in keys)
-        self._emit([])
+        self._emit([])  # hands on what has been written so far
 
     def _fold(self, fold: Fold) -> Iterator[Any]:
         shared = dict(fold.shared)

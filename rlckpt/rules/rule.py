@@ -47,12 +47,11 @@ class Rule:
             or (self.stacks and agent.stack(checkpoint) not in self.stacks)
         ):
             return []
-        findings = [*self.edit(checkpoint, step)]
-        for finding in findings:
-            if finding.edits:
-                self.refresh(checkpoint, findings)
-                break
-        return findings and merged(findings, self.name, self.why, release)
+        if not (findings := [*self.edit(checkpoint, step)]):
+            return []
+        if any(finding.edits for finding in findings):
+            self.refresh(checkpoint, findings)
+        return merged(findings, self.name, self.why, release)
 
     def refresh(self, checkpoint: Checkpoint, findings: list[Finding]) -> None:
         """Have the checkpoint forget what the edit may have made untrue."""

@@ -92,8 +92,9 @@ class Transform(Rule):
 class EditData(Transform):
     """A Transform that spares most of a new search of the graph.
 
-    Its findings name every file that it edits. Where it brings in a copy of the config, or a name
-    of Ray's other than through `checkpoint.configs`, it calls `checkpoint.refresh(file)`.
+    Its findings name every file that it edits. Where it brings in a copy of the config, or names a
+    class or function (numpy's aside) other than through `checkpoint.configs`, it calls
+    `checkpoint.refresh(file)`.
     """
 
     def refresh(self, checkpoint: Checkpoint, findings: list[Finding]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from packaging.version import Version
@@ -11,7 +12,7 @@ from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.documents import PickleFile
-from rlckpt.formats.graph import Call, Global
+from rlckpt.formats.graph import Call, Fold, Global, calls
 from rlckpt.rules import (
     EditData,
     Platform,
@@ -50,7 +51,7 @@ def _gym(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     if not _where(checkpoint.each(Global), spaces.is_from_gym):
         return
     if files := _where(checkpoint.each(Call), generators.leave_gym):
-        checkpoint.refresh(*files)
+        checkpoint.refresh()
         yield change("gym's random generators become numpy's", *files)
     if files := _where(checkpoint.each(Global), spaces.move_to_gymnasium):
         yield change("gym's classes become gymnasium's", *files)
@@ -159,7 +160,17 @@ def _numpy(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     }
     for what, (uses, edit) in edits.items():
         if files := _where((use for use in uses if use[0] in pickles), edit, numpy):
+            if edit in (arrays.transpose_explicitly, arrays.sign_flags):
+                _edit_skipped_steps(checkpoint, files, partial(edit, numpy=numpy))
             yield tidy(f"{what} as numpy {step.target.libraries['numpy']} does", *files)
+
+
+def _edit_skipped_steps(
+    checkpoint: Checkpoint, files: list[str], edit: Callable[[Call], object]
+) -> None:
+    """A replay buffer's later steps hold arrays like those of its first."""
+    for fold in (fold for file in files for fold in checkpoint.indexes[file].of(Fold)):
+        fold.edits.append(lambda step: [*map(edit, calls(step))])
 
 
 def _calls(checkpoint: Checkpoint, *names: str) -> list[tuple[str, Call]]:
