@@ -4,6 +4,7 @@ import pytest
 from conftest import FIXTURES
 
 from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.checkpoint.config import find_configs
 from rlckpt.checkpoint.index import Index
 from rlckpt.checkpoint.locate import find_all
 from rlckpt.formats.graph import Call, Global
@@ -21,9 +22,8 @@ def stale_answers(checkpoint):
         names = {name for name in fresh.names.split() if not name.startswith("numpy.")}
         if not names <= set(kept.names.split()):
             yield file, "names"
-        if identities(c.entries for c in kept.configs) != identities(
-            c.entries for c in fresh.configs
-        ):
+        held = (each.entries for each in checkpoint.configs if each.file == file)
+        if identities(held) != identities(each.entries for each in find_configs(fresh)):
             yield file, "configs"
         if kept.globals.keys() != fresh.globals.keys():
             yield file, "globals"

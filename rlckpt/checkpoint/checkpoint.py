@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from rlckpt.checkpoint import layout
-from rlckpt.checkpoint.config import Config
+from rlckpt.checkpoint.config import Config, find_configs
 from rlckpt.checkpoint.index import Index
 from rlckpt.checkpoint.listing import list_files
 from rlckpt.checkpoint.locate import locate
@@ -43,6 +43,7 @@ class Checkpoint:
         }
         """The files as they would be written."""
         self._indexes: dict[str, Index] = {}
+        self._configs: dict[Index, list[Config]] = {}
         for name in layout.ray_files(self.files, self.kind):
             self.document(name)
 
@@ -132,7 +133,11 @@ class Checkpoint:
     @cached_property
     def configs(self) -> list[Config]:
         """Every copy of the config, and every set of overrides."""
-        return [config for index in self.indexes.values() for config in index.configs]
+        self._configs = {
+            index: self._configs[index] if index in self._configs else find_configs(index)
+            for index in self.indexes.values()
+        }
+        return [config for configs in self._configs.values() for config in configs]
 
     @property
     def config(self) -> Config | None:

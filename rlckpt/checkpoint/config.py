@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Iterator, MutableMapping
 from dataclasses import dataclass
 from typing import Any
 
+from rlckpt.checkpoint.index import Index
 from rlckpt.formats.graph import Call, dig, mapping
 
 DICT_SPELLINGS = {
@@ -27,9 +28,6 @@ _STILL_SPELLED = {
 _ATTRIBUTES = {spelling: name for name, spelling in DICT_SPELLINGS.items()}
 _MULTI_AGENT = "multiagent"  # up to Ray 2.5, to_dict nests the multi-agent settings
 
-OnEdit = Callable[[Any, Any], None]
-"""Is told the old value and the new, of which a missing one is None."""
-
 
 @dataclass(eq=False, repr=False)
 class Config(MutableMapping[str, Any]):
@@ -44,7 +42,8 @@ class Config(MutableMapping[str, Any]):
     """For a few settings that apply to evaluation or to one policy: the config they amend."""
     role: str = ""
     """Where it stands in that config: `evaluation_config`, or `policies.NAME`."""
-    on_edit: OnEdit = lambda old, new: None
+    index: Index | None = None
+    """That of its file, which is told of each edit."""
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__
@@ -93,13 +92,15 @@ class Config(MutableMapping[str, Any]):
         holder, name = self.slot(key)
         if holder is None:
             self[key.rpartition(".")[0]] = holder = {}
-        self.on_edit(holder.get(name), value)
+        if self.index:
+            self.index.follow_setting(holder.get(name), value)
         holder[name] = value
 
     def __delitem__(self, key: str) -> None:
         holder, name = self.slot(key)
-        self.on_edit((holder or {})[name], None)
-        del (holder or {})[name]
+        old = (holder or {}).pop(name)
+        if self.index:
+            self.index.follow_setting(old, None)
 
     def __iter__(self) -> Iterator[str]:
         stored = (*self.entries, *mapping(self.entries.get(_MULTI_AGENT)))
@@ -116,22 +117,20 @@ class Config(MutableMapping[str, Any]):
         return self.overrides.effective(key, default)
 
 
-def find_configs(
-    file: str, dicts: list[dict[Any, Any]], calls: list[Call], on_edit: OnEdit
-) -> list[Config]:
+def find_configs(index: Index) -> list[Config]:
     """Every config among a file's nodes, outermost first, and then their overrides.
 
     They are known by their keys and not by their place, since Ray keeps storing them in new ones.
     """
-    found = [*filter(_is_config, dicts)]
-    owners = {id(call.state): call for call in calls} if found else {}
-    configs = [Config(entries, file, owners.get(id(entries)), on_edit=on_edit) for entries in found]
+    file, found = index.file, [*filter(_is_config, index.of(dict))]
+    owners = {id(call.state): call for call in index.of(Call)} if found else {}
+    configs = [Config(entries, file, owners.get(id(entries)), index=index) for entries in found]
     seen = {id(config.entries) for config in configs}
     for config in configs:
         for role, stored in _overrides(config):
             if (entries := mapping(stored)) and id(entries) not in seen:
                 seen.add(id(entries))
-                configs.append(Config(entries, file, overrides=config, role=role, on_edit=on_edit))
+                configs.append(Config(entries, file, overrides=config, role=role, index=index))
     return configs
 
 

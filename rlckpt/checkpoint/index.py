@@ -12,7 +12,6 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
-from rlckpt.checkpoint.config import Config, find_configs
 from rlckpt.formats.documents import Document
 from rlckpt.formats.graph import ATOMS, Call, Global, walk
 
@@ -69,10 +68,6 @@ class Index:
         """A quick way to rule a dotted name out. It may keep some that went, and lack numpy's."""
         return " ".join([*self.globals, *_texts(self.of(dict))])
 
-    @cached_property
-    def configs(self) -> list[Config]:
-        return find_configs(self.file, self.of(dict), self.of(Call), self._follow_setting)
-
     def forget_names(self) -> None:
         """After classes were renamed where they stand."""
         self._forget("globals", "calls", "names")
@@ -81,7 +76,8 @@ class Index:
         """After an edit that brought no new copy of the config, and no name but numpy's."""
         self._forget("nodes", "_kinds", "globals", "calls")
 
-    def _follow_setting(self, old: Any, new: Any) -> None:
+    def follow_setting(self, old: Any, new: Any) -> None:
+        """After `new` took the place of `old`. A missing one is None."""
         if (added := _names_in(new)) or _names_in(old):
             self.names += added
             self.forget_nodes()
