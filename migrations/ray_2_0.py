@@ -26,6 +26,7 @@ from rlckpt.rules import (
 
 from . import _early_replay, _single_file, _trial_config
 from ._early_settings import LEAVE_EXECUTION_PLAN, SHORTEN_EVALUATION_CONFIG
+from ._tf_targets import ADD_EAGER_TARGETS, DROP_TARGETS_IN_2_0
 
 _OLD_PACKAGES = re.compile(r"ray\.rllib\.(agents|contrib)\.")
 
@@ -104,6 +105,8 @@ MIGRATION = Migration(
         ],
     ),
     Transform("replay", _early_replay.add_step_column, why="every new batch has that column"),
+    DROP_TARGETS_IN_2_0,
+    ADD_EAGER_TARGETS,
     RenameKey("Q_model", to="q_model_config"),
     RenameKey("policy_model", to="policy_model_config"),
     RenameKey(

@@ -25,6 +25,7 @@ from rlckpt.rules import (
 
 from . import _complex_input, _single_file, _trial_config
 from ._early_settings import LEAVE_EXECUTION_PLAN, NAME_ESTIMATORS, SHORTEN_EVALUATION_CONFIG
+from ._tf_targets import DROP_TARGETS_IN_2_1
 
 _FILTER = "observation_filter"
 # By their fields and not their class, since users subclass both.
@@ -104,6 +105,7 @@ MIGRATION = Migration(
     ),
     # State
     Transform("filters", _rename_filter_fields, why="they have longer names now"),
+    DROP_TARGETS_IN_2_1,
     Transform("layout", _single_file.split, why="from_checkpoint refuses a single file"),
     Transform(
         "unsaved-weights",

@@ -36,7 +36,7 @@ def split_learning_rate(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]
     for config in holders(checkpoint, "lr"):
         rate, config["lr"] = config["lr"], None
         config.update({name: fresh(rate) for name in RATES})
-        yield change("move lr to actor_lr, critic_lr and alpha_lr", config.file, old=rate, new=rate)
+        yield change("move lr to actor_lr, critic_lr and alpha_lr", config.file, old=rate, new=None)
 
 
 def move_sequence_length(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:

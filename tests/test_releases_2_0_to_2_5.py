@@ -14,7 +14,7 @@ from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.spaces import decode_array, read_space
 from rlckpt.commands.verify import Verifier
 from rlckpt.formats.arrays import as_array, make_array
-from rlckpt.formats.graph import Call, Fold, Global, attributes, dig, walk
+from rlckpt.formats.graph import Call, Fold, Global, attributes, dig, mapping, walk
 from rlckpt.formats.pickle_reader import glimpse
 from rlckpt.formats.pickle_writer import dumps
 from rlckpt.formats.values import name_of, same
@@ -436,6 +436,34 @@ def test_every_step_of_a_long_buffer_is_converted(copy_of, tmp_path):
     assert [type(held) for held in written[1000:]] == [Fold, Fold]
     converted = [*written[:1000], *glimpse(written[1000]), *glimpse(written[1001])]
     assert ["terminateds" in batch.entries for batch in converted] == [True] * len(stored)
+
+
+def weights(checkpoint):
+    (policy,) = agent.policies(checkpoint)
+    return {name: array.flat() for name, array in policy.weights.items()}
+
+
+@pytest.mark.parametrize(
+    ("fixture", "to", "kept"),
+    [
+        ("1.13.0/dqn-tf-graph", "2.0", 14),
+        ("1.13.0/dqn-tf-graph", "2.61", 14),
+        ("2.0.0/sac-tf-graph", "2.1", 25),
+    ],
+)
+def test_tensorflow_weights_leave_out_the_target_network(fixture, to, kept, tmp_path):
+    before = list(weights(opened(fixture)).items())
+    output = rlckpt.migrate(FIXTURES / fixture, to=to, output=tmp_path / "out").output
+    assert len(before) == 2 * kept
+    assert list(weights(Checkpoint.open(output)).items()) == before[:kept]
+
+
+def test_variables_that_a_model_shares_with_its_target_all_stay():
+    checkpoint = opened("1.13.0/dqn-tf-graph")
+    stored = mapping(agent.policies(checkpoint)[0].stored_weights)
+    for name in list(stored)[14:]:
+        del stored[name]
+    assert len(weights(migrated(checkpoint))) == 14
 
 
 def test_input_branches_that_ray_2_0_never_saved_block():

@@ -193,6 +193,11 @@ def test_a_search_space_passes_through():
     assert everywhere(checkpoint, "train_batch_size") == 64
 
 
+def test_the_record_says_that_sacs_lr_is_unset_so_that_verify_expects_it():
+    moved = findings(saved_by(SAC, "2.35.0", lr=0.02), "2.36")["lr"]
+    assert (moved.old, moved.new) == ("0.02", "None")
+
+
 def test_sac_keeps_its_learning_rate_and_batch():
     checkpoint = saved_by(SAC, "2.35.0", lr=0.02, train_batch_size_per_learner=999)
     migrated(checkpoint, "2.36")

@@ -88,3 +88,13 @@ def test_weights_that_took_in_a_slope_are_judged_by_the_answers_alone():
     assert judge(original, folded, Intent({})).status == "failed"
     assert judge(original, folded, intent).status == "passed"
     assert judge(original, portrait(state=folded["state"], action=2.0), intent).status == "failed"
+
+
+@pytest.mark.parametrize(("kept", "status"), [("ab", "passed"), ("a", "failed"), ("cd", "failed")])
+def test_only_the_second_half_of_the_weights_is_a_target_network(kept, status):
+    before, after = (
+        portrait(state={f"weights/p/{it}": f"<4 values, {it}/{it}>" for it in names})
+        for names in ("abcd", kept)
+    )
+    assert judge(before, after, Intent({})).status == "failed"
+    assert judge(before, after, Intent.of(record(name="tf-target-network"), {})).status == status

@@ -13,6 +13,7 @@ from rlckpt.commands.verify import Verifier
 from rlckpt.formats.graph import Call, Global, mapping
 from rlckpt.releases import resolve
 from rlckpt.verify.losses import gives_up_training
+from rlckpt.verify.probe.differences import ABSENT, is_fresh_step_count
 
 ray = pytest.mark.ray
 
@@ -166,3 +167,10 @@ def test_an_agent_that_the_target_cannot_train_passes_once_that_is_accepted(veri
 
     (output / RECORD).unlink()
     assert verifier.verify(output, python="3.11")["train"].status == "failed"
+
+
+def test_keras_may_add_a_step_count_of_zero_but_not_reset_one():
+    assert is_fresh_step_count("optimizer/p/0", ABSENT, 0)
+    assert not is_fresh_step_count("optimizer/p/0", 7, 0)
+    assert not is_fresh_step_count("optimizer/p/0", ABSENT, 7)
+    assert not is_fresh_step_count("weights/p/0", ABSENT, 0)

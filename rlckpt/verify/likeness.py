@@ -100,6 +100,8 @@ def _inner_differences(
         "space": _key_orders,
         "purpose": _no_longer_trainable,
     }
+    if "tf-target-network" in intent.changed:
+        original = _without_target_networks(original, migrated)
     recomputed = [name for finding, name in _RECOMPUTED.items() if finding in intent.changed]
     for name in recomputed:
         yield f"the migration recomputed the weights {name}*, so only the answers judge them", True
@@ -136,6 +138,18 @@ def _content(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _content(part) for key, part in value.items()}
     return value.rpartition("/")[2] if is_opaque(value) else value
+
+
+def _without_target_networks(original: Portrait, migrated: Portrait) -> Portrait:
+    """Up to Ray 2.0, one may be the second half of a TensorFlow policy's weights."""
+    before, after = (_section(each, "weights") for each in (original, migrated))
+    state = dict(original["state"])
+    for owner in set(map(_owner, before)):
+        names = [name for name in before if _owner(name) == owner]
+        kept = sum(_owner(name) == owner for name in after)
+        for name in names[kept:] if len(names) == 2 * kept else ():
+            del state[name]
+    return {**original, "state": state}
 
 
 def _weights(original: Portrait, migrated: Portrait) -> Iterator[str]:

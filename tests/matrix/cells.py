@@ -31,7 +31,7 @@ ONE_ERA = ("ppo", "ppo-continuous", "ppo-tuple", "ppo-multi-discrete", "ppo-imag
 ONE_ERA += ("ppo-lstm-previous", "ppo-lstm-continuous", "ppo-attention")
 # These exist for `export` and `--stack new`, whose own tests judge them.
 NETWORK_SHAPES = ("ppo-free-std", "ppo-head*", "ppo-image-*", "dqn-plain", "dqn-atoms", "dqn-image")
-NETWORK_SHAPES += ("sac-discrete", "*-*-tf", "dqn-tf", "sac-tf")
+NETWORK_SHAPES += ("sac-discrete", "*-*-tf", "dqn-tf*", "sac-tf*")
 # Ray, Python -> Ray, Python
 CROSSINGS = [
     ("2.9.0", "3.8", "2.9.0", "3.10"),

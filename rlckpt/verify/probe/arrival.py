@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, Iterator
 
 from . import routes, snapshot
-from .differences import ABSENT, brief, same
+from .differences import ABSENT, brief, is_fresh_step_count, same
 from .snapshot import Snapshot
 from .stored import DEFAULT, Stored
 
@@ -34,6 +34,7 @@ def mismatches(route: str, stored: Stored, held: Snapshot, loaded: Any) -> dict[
         name: f"{name} is {brief(before)} in the files, but {brief(after)} once loaded"
         for name, (before, after) in pairs.items()
         if _covers(route, name, stored) and not same(before, after)
+        if not is_fresh_step_count(name, before, after)
         if not (name.startswith(optional) and ABSENT in (before, after if is_alone else None))
     }
     if route not in _PARTIAL and not acts_with_trained_weights(loaded):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from typing import Any, Iterator
 
 ABSENT = "<absent>"
@@ -24,6 +25,11 @@ def same(left: Any, right: Any, tolerance: float = 1e-6) -> bool:
         both_nan = math.isnan(left) and math.isnan(right)
         return both_nan or math.isclose(left, right, rel_tol=tolerance, abs_tol=tolerance**2)
     return bool(left == right)
+
+
+def is_fresh_step_count(name: str, stored: Any, loaded: Any) -> bool:
+    """A later Keras gives one even to an optimizer that is never used, as eager SAC has."""
+    return (stored, loaded) == (ABSENT, 0) and bool(re.fullmatch(r"optimizer/[^/]+/0", name))
 
 
 def changed(before: Any, after: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
