@@ -71,6 +71,6 @@ OLD_STACK_BC_UNLOADABLE = Refuse(
     "old-stack-bc",
     "this release cannot load BC on the old API stack",
     why="from_checkpoint ignores enable_rl_module_and_learner=False, and BC's default is True",
-    hint="migrate --to 2.20, or --to latest",
+    hint="migrate --to 2.20, or --to 2.34 or later",
     when=_is_algorithm,
 ).only("BC", stack="old", final=True)

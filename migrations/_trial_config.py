@@ -12,9 +12,9 @@ from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.config import Config
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import Call, Global, attributes, dig, mapping
-from rlckpt.formats.values import fresh, same
+from rlckpt.formats.values import fresh, same, show
 from rlckpt.releases import Algorithm
-from rlckpt.rules import Step, blocker, change, tidy
+from rlckpt.rules import Step, blocker, change, note, tidy
 
 from ._single_file import (
     MULTI_AGENT_KEYS,
@@ -71,6 +71,8 @@ def gather(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
     for each in (config, mapping(config.get("evaluation_config"))):
         if isinstance(env := given.get("env"), Global) and each.get("env") == env.name:
             each["env"] = env
+    if "params.pkl" in checkpoint or complete:  # params.json does not keep the policies
+        yield from _leave_added_policies_frozen(config, given, worker["policy_specs"], file)
     _list_policies(config, worker["policy_specs"])
     worker["policy_config"] = config
     for name in checkpoint.files.keys() & PARAMS:
@@ -112,6 +114,35 @@ def _defaults(facts: Algorithm) -> dict[Any, Any]:
         if key not in ("algo_class", "trainer_class"):
             config[key] = facts.default(key)
     return config.entries
+
+
+def _leave_added_policies_frozen(
+    config: dict[Any, Any], given: dict[Any, Any], built: dict[Any, Any], file: str
+) -> Iterator[Finding]:
+    """Unless told otherwise, these releases train only the policies that they started with."""
+    stated = (dig(each, "multiagent", "policies") for each in (given, config))
+    listed = next(filter(None, stated), [agent.DEFAULT_POLICY])
+    ids = listed if isinstance(listed, list | tuple | set) else mapping(listed)
+    first = [name for name in built if name in ids]
+    if not first or len(first) == len(built):
+        return
+    yield note(
+        "agents map to policies, and policies train, as they did when training began",
+        name="added-policies",
+        why="the checkpoint does not hold what add_policy was given",
+        hint="pass policy_mapping_fn and policies_to_train to from_checkpoint",
+    )
+    multi_agent = config.setdefault("multiagent", {})
+    if multi_agent.get("policies_to_train") is None:
+        multi_agent["policies_to_train"] = first
+        yield change(
+            f"go on training only {show(first, 60)}",
+            file,
+            name="policies_to_train",
+            why="None now includes the policies that were added later",
+            old=None,
+            new=first,
+        )
 
 
 def _list_policies(config: dict[Any, Any], built: dict[Any, Any]) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from conftest import FIXTURES
 from rlckpt.migrations._serialized_spaces import serialize_space
+from test_verify import planted
 
 import rlckpt
 from rlckpt.checkpoint import agent
@@ -21,6 +22,7 @@ from rlckpt.formats.values import name_of, same
 from rlckpt.upgrade.needs import needs
 from rlckpt.upgrade.plan import Options, plan
 from rlckpt.upgrade.source import identify
+from rlckpt.verify.environments import installed
 
 STATE = "algorithm_state.pkl"
 POLICY = "policies/default_policy/policy_state.pkl"
@@ -436,6 +438,31 @@ def test_every_step_of_a_long_buffer_is_converted(copy_of, tmp_path):
     assert [type(held) for held in written[1000:]] == [Fold, Fold]
     converted = [*written[:1000], *glimpse(written[1000]), *glimpse(written[1001])]
     assert ["terminateds" in batch.entries for batch in converted] == [True] * len(stored)
+
+
+def add_guard_later(checkpoint):
+    """As `add_policy` leaves it: in the worker's state, but in none of the configs."""
+    last_result = agent.tune_metadata(checkpoint)["last_result"]
+    for config in (checkpoint["params.pkl"], last_result["config"]):
+        config["multiagent"]["policies"] = {"scout": (None, None, None, {})}
+
+
+def test_a_policy_that_was_added_later_stays_frozen():
+    checkpoint = opened("1.13.0/ppo-multi-agent")
+    add_guard_later(checkpoint)
+    assert migrated(checkpoint)[STATE]["worker"]["is_policy_to_train"] == ["scout"]
+    assert migrated("1.13.0/ppo-multi-agent")[STATE]["worker"]["is_policy_to_train"] is None
+
+
+@pytest.mark.ray
+def test_verify_sees_the_stored_state_of_a_policy_that_was_added_later(copy_of, tmp_path):
+    if not any(each.name == "ray1.13.0-py3.8-torch" and each.ready for each in installed()):
+        pytest.skip("needs the environment of Ray 1.13, which the matrix builds")
+    original = planted(copy_of("1.13.0/ppo-multi-agent"), add_guard_later)
+    output = rlckpt.migrate(original, to="2.61", output=tmp_path / "out").output
+    with Verifier(imports=[str(FIXTURES / "user_code.py")], trust=True) as verifier:
+        report = verifier.verify(output, against=original, level="act")
+    assert report["act"].status == "passed", report.steps
 
 
 def weights(checkpoint):

@@ -62,6 +62,17 @@ def test_settings_that_no_policy_reads_may_differ_in_its_config(verifier, copy_o
 
 
 @ray
+def test_the_worker_and_not_the_config_tells_which_policies_train(verifier, copy_of):
+    def freeze_guard(checkpoint):
+        checkpoint["algorithm_state.pkl"]["worker"]["is_policy_to_train"] = ["scout"]
+
+    team = FIXTURES / "2.5.1/ppo-multi-agent"
+    frozen = planted(copy_of("2.5.1/ppo-multi-agent"), freeze_guard)
+    act = verifier.verify(team, against=frozen, level="act")["act"]
+    assert act.problems == ["policies_to_train was ['scout'], and is ['guard', 'scout']"]
+
+
+@ray
 def test_a_kl_coefficient_may_be_absent_unless_the_original_had_one(verifier, copy_of):
     """APPO stores none in Ray 1.13."""
     folder = planted(copy_of("2.5.1/ppo-filter"), lambda it: it[POLICY].pop("current_kl_coeff"))

@@ -95,7 +95,9 @@ def load_fully(stored: Stored, held: Snapshot) -> Any:
             errors.append(error)
     else:
         raise errors[0]
-    if modern and not errors and mismatches(routes.RESTORE, stored, held, algorithm):
+    # A single file's first restore only creates the policies that were added during training.
+    may_gain = (modern or stored.single_file) and not errors
+    if may_gain and mismatches(routes.RESTORE, stored, held, algorithm):
         with suppress(Exception):
             routes.restore(stored, algorithm)
     if not acts_with_trained_weights(algorithm):

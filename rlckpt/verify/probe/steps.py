@@ -11,7 +11,7 @@ from typing import Any
 from . import acting, loading, routes, settings, snapshot, stand_ins, training, user_code
 from .acting_modules import is_inference_only
 from .arrival import load_fully
-from .differences import changed, some
+from .differences import changed, is_opaque, some
 from .failures import MissingCodeError, NotRunError, describe, one_line
 from .stored import DEFAULT, Stored, constructor_arguments
 
@@ -110,6 +110,7 @@ def _portrait(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
     if stored.kind == "algorithm":
         live, parts = snapshot.of_algorithm(subject), snapshot.policies_of(subject)
         configs = {"": settings.effective(subject.config)}
+        configs[""]["policies_to_train"] = _being_trained(subject, configs[""])
     else:
         live, parts, configs = {}, subject if stored.kind == "policy" else {}, {}
     configs.update((name, settings.effective(policy.config)) for name, policy in parts.items())
@@ -132,6 +133,19 @@ def _portrait(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
         asked = questions and {"policies": {DEFAULT: questions["policies"].get(name)}}
         answers[name] = acting.answers(part, asked)["policies"][DEFAULT]
     return {**portrait, "answers": {"policies": answers, "agents": []}}
+
+
+def _being_trained(algorithm: Any, config: dict[str, Any]) -> Any:
+    """`from_checkpoint` clears the setting. A rollout worker goes by its own state."""
+    policies, stated = snapshot.policies_of(algorithm), config.get("policies_to_train")
+    if not policies:
+        names = snapshot.modules_of(algorithm) if stated is None else stated
+        return stated if is_opaque(stated) else sorted(map(str, names))
+    trains = getattr(snapshot.local_runner(algorithm), "is_policy_to_train", None)
+    try:
+        return sorted(str(name) for name in policies if trains is None or trains(name, None))
+    except Exception:  # The user's function may insist on a batch.
+        return "<a function of the batch>"
 
 
 def _train(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
