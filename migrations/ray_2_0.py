@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import Global
@@ -22,6 +23,7 @@ from rlckpt.rules import (
     Step,
     Transform,
     change,
+    note,
 )
 
 from . import _early_replay, _single_file, _trial_config
@@ -48,6 +50,12 @@ def _new_home(old: Global, release: Release) -> Global | None:
         return Global(module, old.name)
     homes = [Global(*each) for each in release.classes if each[1] == old.name]
     return homes[0] if len(homes) == 1 else None
+
+
+def _note_counters(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    is_plan_gone = checkpoint.config and checkpoint.config.get("_disable_execution_plan_api")
+    if is_plan_gone and agent.algorithm_state(checkpoint).get("train_exec_impl"):
+        yield note("the step counters restart at 0", hint="migrate --to 2.1 or later")
 
 
 MIGRATION = Migration(
@@ -92,6 +100,9 @@ MIGRATION = Migration(
     DropKey("input_evaluation", why="it only chose which off-policy estimates were reported"),
     SetKey("off_policy_estimation_methods", {}, why="estimates now need an evaluation run"),
     LEAVE_EXECUTION_PLAN,
+    Transform(
+        "counters", _note_counters, why="without an execution plan, this release restores none"
+    ).only(final=True),
     Transform(
         "replay_buffer_config",
         _early_replay.nest_settings,

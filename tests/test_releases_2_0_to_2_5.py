@@ -440,6 +440,12 @@ def test_every_step_of_a_long_buffer_is_converted(copy_of, tmp_path):
     assert ["terminateds" in batch.entries for batch in converted] == [True] * len(stored)
 
 
+@pytest.mark.parametrize(("to", "restart"), [("2.0", True), ("2.1", False)])
+def test_only_ray_2_0_restarts_the_counters_of_an_execution_plan(to, restart):
+    findings = plan(opened("1.13.0/impala"), Options(to=to)).findings
+    assert ("the step counters restart at 0" in [each.summary for each in findings]) == restart
+
+
 def add_guard_later(checkpoint):
     """As `add_policy` leaves it: in the worker's state, but in none of the configs."""
     last_result = agent.tune_metadata(checkpoint)["last_result"]

@@ -13,7 +13,8 @@ from rlckpt.commands.verify import Verifier
 from rlckpt.formats.graph import Call, Global, mapping
 from rlckpt.releases import resolve
 from rlckpt.verify.losses import gives_up_training
-from rlckpt.verify.probe.differences import ABSENT, is_fresh_step_count
+from rlckpt.verify.probe.differences import is_unsaved_optimizer
+from rlckpt.verify.probe.settings import entries
 
 ray = pytest.mark.ray
 
@@ -180,8 +181,14 @@ def test_an_agent_that_the_target_cannot_train_passes_once_that_is_accepted(veri
     assert verifier.verify(output, python="3.11")["train"].status == "failed"
 
 
-def test_keras_may_add_a_step_count_of_zero_but_not_reset_one():
-    assert is_fresh_step_count("optimizer/p/0", ABSENT, 0)
-    assert not is_fresh_step_count("optimizer/p/0", 7, 0)
-    assert not is_fresh_step_count("optimizer/p/0", ABSENT, 7)
-    assert not is_fresh_step_count("weights/p/0", ABSENT, 0)
+def test_only_a_tensorflow_optimizer_may_be_unsaved_and_only_as_a_whole():
+    stored = ["weights/p/0", "optimizer/q/beta1_power"]
+    assert is_unsaved_optimizer("optimizer/p/beta1_power", stored)
+    assert not is_unsaved_optimizer("optimizer/q/beta2_power", stored)
+    assert not is_unsaved_optimizer("optimizer/p/0/groups/0/lr", stored)
+    assert not is_unsaved_optimizer("weights/p/1", stored)
+
+
+def test_what_ray_2_4_copies_for_its_learners_is_no_setting():
+    stored = {"gamma": 0.95, "_learner_hps": {"discount_factor": 0.99}}
+    assert entries(stored) == {"gamma": 0.95}

@@ -7,13 +7,14 @@ from contextlib import suppress
 from typing import Any, Iterator
 
 from . import routes, snapshot
-from .differences import ABSENT, brief, is_fresh_step_count, same
+from .differences import ABSENT, brief, is_unsaved_optimizer, same
 from .snapshot import Snapshot
 from .stored import DEFAULT, Stored
 
 _PARTIAL = (routes.POLICY, routes.MODULE, routes.PIPELINES)
 _TARGET = re.compile(r"target|old_")
 _CRITIC = re.compile(r"critic|vf|qf|target|old_")
+_PLAN_COUNTER = re.compile(r"counter/(?!iteration$)[^/]+")
 _IN_STEP = "acting weights/the weights that its environment runner acts with"
 
 
@@ -27,6 +28,9 @@ def mismatches(route: str, stored: Stored, held: Snapshot, loaded: Any) -> dict[
         live = snapshot.of_pipelines(loaded)
     else:
         live = snapshot.of_algorithm(loaded)
+        if stored.single_file and loaded.train_exec_impl is None:
+            # Ray 2.0 restores only an execution plan's counters, even from its own checkpoints.
+            held = {name: held[name] for name in held if not _PLAN_COUNTER.fullmatch(name)}
     pairs = {name: (held.get(name, ABSENT), live.get(name, ABSENT)) for name in {**held, **live}}
     optional = tuple(_only_for_training(stored, route, loaded))
     is_alone = stored.kind == "module"  # An algorithm may lack them, but never drop them.
@@ -34,7 +38,7 @@ def mismatches(route: str, stored: Stored, held: Snapshot, loaded: Any) -> dict[
         name: f"{name} is {brief(before)} in the files, but {brief(after)} once loaded"
         for name, (before, after) in pairs.items()
         if _covers(route, name, stored) and not same(before, after)
-        if not is_fresh_step_count(name, before, after)
+        if not (before == ABSENT and is_unsaved_optimizer(name, held))
         if not (name.startswith(optional) and ABSENT in (before, after if is_alone else None))
     }
     if route not in _PARTIAL and not acts_with_trained_weights(loaded):

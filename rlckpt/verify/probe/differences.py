@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-import re
-from typing import Any, Iterator
+from typing import Any, Iterable, Iterator
 
 ABSENT = "<absent>"
 
@@ -27,9 +26,15 @@ def same(left: Any, right: Any, tolerance: float = 1e-6) -> bool:
     return bool(left == right)
 
 
-def is_fresh_step_count(name: str, stored: Any, loaded: Any) -> bool:
-    """A later Keras gives one even to an optimizer that is never used, as eager SAC has."""
-    return (stored, loaded) == (ABSENT, 0) and bool(re.fullmatch(r"optimizer/[^/]+/0", name))
+def is_unsaved_optimizer(name: str, stored: Iterable[str]) -> bool:
+    """Whether `name` is of a TensorFlow optimizer that the files hold nothing of.
+
+    Ray 1.13 saved none for DDPG or eager SAC. torch's, which have groups, are always saved.
+    """
+    section, owner = name.split("/")[:2]
+    if section != "optimizer" or "/groups/" in name:
+        return False
+    return not any(each.startswith(f"optimizer/{owner}/") for each in stored)
 
 
 def changed(before: Any, after: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:

@@ -14,7 +14,7 @@ from .differences import ABSENT, brief, changed, is_opaque
 _DEPRECATED = -1
 # Bookkeeping in a stored config, which Ray sets afresh.
 _NOT_SETTINGS = {"class", "algo_class", "_is_frozen", "worker_index", "multiagent"}
-_NOT_SETTINGS |= {"simple_optimizer"}
+_NOT_SETTINGS |= {"simple_optimizer", "_learner_hps"}
 # Properties that decide how an agent trains, whichever attributes they are derived from.
 _DERIVED = ("total_train_batch_size", "minibatch_size", "model_config")
 
