@@ -22,7 +22,6 @@ from rlckpt.formats.values import name_of, same
 from rlckpt.upgrade.needs import needs
 from rlckpt.upgrade.plan import Options, plan
 from rlckpt.upgrade.source import identify
-from rlckpt.verify.environments import installed
 
 STATE = "algorithm_state.pkl"
 POLICY = "policies/default_policy/policy_state.pkl"
@@ -442,7 +441,9 @@ def test_every_step_of_a_long_buffer_is_converted(copy_of, tmp_path):
 
 @pytest.mark.parametrize(("to", "restart"), [("2.0", True), ("2.1", False)])
 def test_only_ray_2_0_restarts_the_counters_of_an_execution_plan(to, restart):
-    findings = plan(opened("1.13.0/impala"), Options(to=to)).findings
+    checkpoint = opened("1.13.0/sac")
+    checkpoint["checkpoint-2"]["train_exec_impl"] = {"counters": {"num_steps_sampled": 64}}
+    findings = plan(checkpoint, Options(to=to)).findings
     assert ("the step counters restart at 0" in [each.summary for each in findings]) == restart
 
 
@@ -461,9 +462,8 @@ def test_a_policy_that_was_added_later_stays_frozen():
 
 
 @pytest.mark.ray
+@pytest.mark.matrix
 def test_verify_sees_the_stored_state_of_a_policy_that_was_added_later(copy_of, tmp_path):
-    if not any(each.name == "ray1.13.0-py3.8-torch" and each.ready for each in installed()):
-        pytest.skip("needs the environment of Ray 1.13, which the matrix builds")
     original = planted(copy_of("1.13.0/ppo-multi-agent"), add_guard_later)
     output = rlckpt.migrate(original, to="2.61", output=tmp_path / "out").output
     with Verifier(imports=[str(FIXTURES / "user_code.py")], trust=True) as verifier:
