@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import Global
@@ -22,10 +23,12 @@ from rlckpt.rules import (
     Step,
     Transform,
     change,
+    note,
 )
 
 from . import _early_replay, _single_file, _trial_config
 from ._early_settings import LEAVE_EXECUTION_PLAN, SHORTEN_EVALUATION_CONFIG
+from ._tf_targets import ADD_EAGER_TARGETS, DROP_TARGETS_IN_2_0
 
 _OLD_PACKAGES = re.compile(r"ray\.rllib\.(agents|contrib)\.")
 
@@ -47,6 +50,12 @@ def _new_home(old: Global, release: Release) -> Global | None:
         return Global(module, old.name)
     homes = [Global(*each) for each in release.classes if each[1] == old.name]
     return homes[0] if len(homes) == 1 else None
+
+
+def _note_counters(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    is_plan_gone = checkpoint.config and checkpoint.config.get("_disable_execution_plan_api")
+    if is_plan_gone and agent.algorithm_state(checkpoint).get("train_exec_impl"):
+        yield note("the step counters restart at 0", hint="migrate --to 2.1 or later")
 
 
 MIGRATION = Migration(
@@ -92,6 +101,9 @@ MIGRATION = Migration(
     SetKey("off_policy_estimation_methods", {}, why="estimates now need an evaluation run"),
     LEAVE_EXECUTION_PLAN,
     Transform(
+        "counters", _note_counters, why="without an execution plan, this release restores none"
+    ).only(final=True),
+    Transform(
         "replay_buffer_config",
         _early_replay.nest_settings,
         why="the buffer's settings now live in replay_buffer_config",
@@ -104,6 +116,8 @@ MIGRATION = Migration(
         ],
     ),
     Transform("replay", _early_replay.add_step_column, why="every new batch has that column"),
+    DROP_TARGETS_IN_2_0,
+    ADD_EAGER_TARGETS,
     RenameKey("Q_model", to="q_model_config"),
     RenameKey("policy_model", to="policy_model_config"),
     RenameKey(

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from conftest import FIXTURES
 from rlckpt.migrations._serialized_spaces import serialize_space
+from test_verify import planted
 
 import rlckpt
 from rlckpt.checkpoint import agent
@@ -14,7 +15,7 @@ from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.checkpoint.spaces import decode_array, read_space
 from rlckpt.commands.verify import Verifier
 from rlckpt.formats.arrays import as_array, make_array
-from rlckpt.formats.graph import Call, Fold, Global, attributes, dig, walk
+from rlckpt.formats.graph import Call, Fold, Global, attributes, dig, mapping, walk
 from rlckpt.formats.pickle_reader import glimpse
 from rlckpt.formats.pickle_writer import dumps
 from rlckpt.formats.values import name_of, same
@@ -462,6 +463,66 @@ def test_a_damaged_late_step_names_its_file(copy_of, tmp_path):
     with pytest.raises(rlckpt.RlckptError, match=r"algorithm_state\.pkl .* a late item"):
         rlckpt.migrate(trial, to="2.5", output=tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("to", "restart"), [("2.0", True), ("2.1", False)])
+def test_only_ray_2_0_restarts_the_counters_of_an_execution_plan(to, restart):
+    checkpoint = opened("1.13.0/sac")
+    checkpoint["checkpoint-2"]["train_exec_impl"] = {"counters": {"num_steps_sampled": 64}}
+    findings = plan(checkpoint, Options(to=to)).findings
+    assert ("the step counters restart at 0" in [each.summary for each in findings]) == restart
+
+
+def add_guard_later(checkpoint):
+    """As `add_policy` leaves it: in the worker's state, but in none of the configs."""
+    last_result = agent.tune_metadata(checkpoint)["last_result"]
+    for config in (checkpoint["params.pkl"], last_result["config"]):
+        config["multiagent"]["policies"] = {"scout": (None, None, None, {})}
+
+
+def test_a_policy_that_was_added_later_stays_frozen():
+    checkpoint = opened("1.13.0/ppo-multi-agent")
+    add_guard_later(checkpoint)
+    assert migrated(checkpoint)[STATE]["worker"]["is_policy_to_train"] == ["scout"]
+    assert migrated("1.13.0/ppo-multi-agent")[STATE]["worker"]["is_policy_to_train"] is None
+
+
+@pytest.mark.ray
+@pytest.mark.matrix
+def test_verify_sees_the_stored_state_of_a_policy_that_was_added_later(copy_of, tmp_path):
+    original = planted(copy_of("1.13.0/ppo-multi-agent"), add_guard_later)
+    output = rlckpt.migrate(original, to="2.61", output=tmp_path / "out").output
+    with Verifier(imports=[str(FIXTURES / "user_code.py")], trust=True) as verifier:
+        report = verifier.verify(output, against=original, level="act")
+    assert report["act"].status == "passed", report.steps
+
+
+def weights(checkpoint):
+    (policy,) = agent.policies(checkpoint)
+    return {name: array.flat() for name, array in policy.weights.items()}
+
+
+@pytest.mark.parametrize(
+    ("fixture", "to", "kept"),
+    [
+        ("1.13.0/dqn-tf-graph", "2.0", 14),
+        ("1.13.0/dqn-tf-graph", "2.61", 14),
+        ("2.0.0/sac-tf-graph", "2.1", 25),
+    ],
+)
+def test_tensorflow_weights_leave_out_the_target_network(fixture, to, kept, tmp_path):
+    before = list(weights(opened(fixture)).items())
+    output = rlckpt.migrate(FIXTURES / fixture, to=to, output=tmp_path / "out").output
+    assert len(before) == 2 * kept
+    assert list(weights(Checkpoint.open(output)).items()) == before[:kept]
+
+
+def test_variables_that_a_model_shares_with_its_target_all_stay():
+    checkpoint = opened("1.13.0/dqn-tf-graph")
+    stored = mapping(agent.policies(checkpoint)[0].stored_weights)
+    for name in list(stored)[14:]:
+        del stored[name]
+    assert len(weights(migrated(checkpoint))) == 14
 
 
 def test_input_branches_that_ray_2_0_never_saved_block():

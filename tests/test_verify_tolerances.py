@@ -13,6 +13,8 @@ from rlckpt.commands.verify import Verifier
 from rlckpt.formats.graph import Call, Global, mapping
 from rlckpt.releases import resolve
 from rlckpt.verify.losses import gives_up_training
+from rlckpt.verify.probe.differences import is_unsaved_optimizer
+from rlckpt.verify.probe.settings import entries
 
 ray = pytest.mark.ray
 
@@ -58,6 +60,17 @@ def test_settings_that_no_policy_reads_may_differ_in_its_config(verifier, copy_o
     folder = planted(copy_of("2.5.1/appo"), as_the_user_wrote_it)
     report = verifier.verify(folder, against=FIXTURES / "2.5.1/appo", level="act")
     assert report.passed, report.steps
+
+
+@ray
+def test_the_worker_and_not_the_config_tells_which_policies_train(verifier, copy_of):
+    def freeze_guard(checkpoint):
+        checkpoint["algorithm_state.pkl"]["worker"]["is_policy_to_train"] = ["scout"]
+
+    team = FIXTURES / "2.5.1/ppo-multi-agent"
+    frozen = planted(copy_of("2.5.1/ppo-multi-agent"), freeze_guard)
+    act = verifier.verify(team, against=frozen, level="act")["act"]
+    assert act.problems == ["policies_to_train was ['scout'], and is ['guard', 'scout']"]
 
 
 @ray
@@ -166,3 +179,16 @@ def test_an_agent_that_the_target_cannot_train_passes_once_that_is_accepted(veri
 
     (output / RECORD).unlink()
     assert verifier.verify(output, python="3.11")["train"].status == "failed"
+
+
+def test_only_a_tensorflow_optimizer_may_be_unsaved_and_only_as_a_whole():
+    stored = ["weights/p/0", "optimizer/q/beta1_power"]
+    assert is_unsaved_optimizer("optimizer/p/beta1_power", stored)
+    assert not is_unsaved_optimizer("optimizer/q/beta2_power", stored)
+    assert not is_unsaved_optimizer("optimizer/p/0/groups/0/lr", stored)
+    assert not is_unsaved_optimizer("weights/p/1", stored)
+
+
+def test_what_ray_2_4_copies_for_its_learners_is_no_setting():
+    stored = {"gamma": 0.95, "_learner_hps": {"discount_factor": 0.99}}
+    assert entries(stored) == {"gamma": 0.95}

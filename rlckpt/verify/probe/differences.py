@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Iterator
+from typing import Any, Iterable, Iterator
 
 ABSENT = "<absent>"
 
@@ -24,6 +24,17 @@ def same(left: Any, right: Any, tolerance: float = 1e-6) -> bool:
         both_nan = math.isnan(left) and math.isnan(right)
         return both_nan or math.isclose(left, right, rel_tol=tolerance, abs_tol=tolerance**2)
     return bool(left == right)
+
+
+def is_unsaved_optimizer(name: str, stored: Iterable[str]) -> bool:
+    """Whether `name` is of a TensorFlow optimizer that the files hold nothing of.
+
+    Ray 1.13 saved none for DDPG or eager SAC. torch's, which have groups, are always saved.
+    """
+    section, owner = name.split("/")[:2]
+    if section != "optimizer" or "/groups/" in name:
+        return False
+    return not any(each.startswith(f"optimizer/{owner}/") for each in stored)
 
 
 def changed(before: Any, after: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
