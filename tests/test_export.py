@@ -13,7 +13,6 @@ import rlckpt
 from rlckpt import RlckptError
 from rlckpt.checkpoint import agent, staging
 from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.staging import write_files
 from rlckpt.formats.arrays import make_array
 from rlckpt.formats.npy import encode_array
 from rlckpt.networks.model_v2 import Blueprint
@@ -68,12 +67,12 @@ def test_onnx_answers_as_ray_did(fixture, tmp_path):
 
 
 def test_without_connectors_the_algorithms_config_rescales_actions(tmp_path):
+    def override(checkpoint):
+        own = checkpoint.config_in(POLICY_STATE)
+        own["normalize_actions"] = not own["normalize_actions"]
+
     fixture = "networks/2.5.1/ppo-no-connectors"
-    checkpoint = Checkpoint.open(FIXTURES / fixture)
-    own = checkpoint.config_in(POLICY_STATE)
-    own["normalize_actions"] = not own["normalize_actions"]
-    (folder := tmp_path / "agent").mkdir()
-    write_files(checkpoint, folder)
+    folder = edited(fixture, tmp_path / "agent", override)
     file = rlckpt.export(folder, tmp_path / "policy.onnx").output
     assert rlckpt.verify(file, against=answers_file(fixture)).passed
 

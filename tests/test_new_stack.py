@@ -11,7 +11,7 @@ from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.commands.verify import Verifier
 from rlckpt.formats.arrays import as_array, scalar
-from rlckpt.formats.graph import dig
+from rlckpt.formats.graph import Global, dig
 from rlckpt.networks.weights import to_numpy
 
 OTHERS = "networks/2.5.1"
@@ -171,6 +171,20 @@ def test_a_lone_policy_takes_its_filter_into_its_first_layer(copy_of, tmp_path):
     converted = convert(policy, tmp_path, accept=["frozen-filter"]).output
     assert Checkpoint.open(converted).kind == "module"
     assert_acts_as_saved(converted, "2.5.1/ppo-filter", tmp_path)
+
+
+def test_a_league_keeps_the_roles_that_its_worker_was_last_given(tmp_path):
+    latest = Global("league", "newest_mapping")
+
+    def add_policy(checkpoint):
+        worker = agent.worker_state(checkpoint)
+        worker.update(policy_mapping_fn=latest, is_policy_to_train=["guard"])
+
+    original = edited("2.5.1/ppo-multi-agent", tmp_path / "league", add_policy)
+    converted = Checkpoint.open(convert(original, tmp_path).output)
+    for config in (each for each in converted.configs if each.complete):
+        assert config["policy_mapping_fn"].args[0].path == latest.path
+        assert config["policies_to_train"] == ["guard"]
 
 
 def test_the_target_must_have_the_stack(tmp_path):

@@ -16,6 +16,7 @@ from rlckpt.formats.graph import Call, Global, dig, mapping
 from rlckpt.formats.values import fresh, name_of, same
 from rlckpt.rules import Step, blocker, change, loss, note, tidy
 from rlckpt.upgrade.new_stack.policies import STAY, Converted
+from rlckpt.upgrade.python.ray_code import trained_ids
 
 _OFFLINE = ("BC", "MARWIL")
 # Settings that only the old stack acts on, with the values at which they do nothing.
@@ -241,13 +242,29 @@ class NewConfig:
             "policies": {each.id: (None, *each.module_spaces(), {}) for each in policies},
             "algorithm_config_overrides_per_module": overrides,
         }
-        mapping_fn = shared["policy_mapping_fn"]
+        new |= _latest_roles(checkpoint, shared)
+        mapping_fn = new.get("policy_mapping_fn", shared["policy_mapping_fn"])
         if isinstance(mapping_fn, Global) and not mapping_fn.module.startswith("ray."):
             # It is stored by name, so only this is known of it: the old stack passed a worker.
             state = (mapping_fn, (), {"worker": None}, None)
             partial: Any = Call(Global("functools", "partial"), (mapping_fn,), state=state)
             new["policy_mapping_fn"] = partial
         return new
+
+
+def _latest_roles(checkpoint: Checkpoint, shared: Mapping[str, Any]) -> dict[str, Any]:
+    """`add_policy` tells only the worker who acts and who trains; the new stack asks the config."""
+    worker, roles = mapping(agent.worker_state(checkpoint)), {}
+    if isinstance(mapping_fn := worker.get("policy_mapping_fn"), Call | Global):
+        roles["policy_mapping_fn"] = mapping_fn
+    trained = worker.get("is_policy_to_train")
+    if (ids := trained_ids(trained)) is not None:
+        trained = ids
+    trains_all = same(trained, sorted(policy.id for policy in agent.policies(checkpoint)))
+    is_news = not (trains_all and shared["policies_to_train"] is None)
+    if is_news and trained is not None and not same(trained, _NOT_STORED):
+        roles["policies_to_train"] = trained
+    return roles
 
 
 def as_class(stored: Any) -> Any:

@@ -92,9 +92,15 @@ def _function(function: StoredFunction, release: Release) -> Any:
     captured = function.captured
     if captured.keys() == {"DEFAULT_POLICY_ID"} and function.code.argcount in (2, 3):
         return Global.of(_DEFAULT_MAPPING) if release.version.release >= (2, 4) else None
-    if function.name.endswith(".is_policy_to_train") and isinstance(captured.get("pols"), set):
-        # Given the ids, Ray makes this very function again.
-        return sorted(captured["pols"], key=show)
+    return trained_ids(function.node)
+
+
+def trained_ids(stored: Any) -> list[Any] | None:
+    """The ids from which Ray made this `is_policy_to_train`, and would make it again."""
+    function = view(stored)
+    if isinstance(function, StoredFunction) and function.name.endswith(".is_policy_to_train"):
+        ids = function.captured.get("pols")
+        return sorted(ids, key=show) if is_rays(function) and isinstance(ids, set) else None
     return None
 
 
