@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 import time
 from typing import Any, Iterator
 
@@ -20,6 +21,8 @@ _SYNTHETIC_ROWS = 32
 
 
 def train_until_updated(algorithm: Any) -> list[dict[str, Any]]:
+    # Ray 2.40's APPO has a thread that spins while it waits, and would starve the sampling.
+    sys.setswitchinterval(1e-4)
     before = _weights(algorithm)
     results = [algorithm.train()]
     deadline = time.monotonic() + _PATIENCE_SECONDS
