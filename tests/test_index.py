@@ -48,6 +48,22 @@ def test_no_rule_leaves_an_answer_stale(root, monkeypatch):
     assert stale == []
 
 
+@pytest.mark.parametrize(
+    "fixture", ["2.0.0/ppo-filter", "2.5.1/ppo-multi-agent", "2.22.0/ppo-multi-agent-new"]
+)
+def test_what_is_remembered_between_rules_never_changes_the_plan(fixture, monkeypatch):
+    def findings():
+        return plan(Checkpoint.open(FIXTURES / fixture), Options("2.61")).findings
+
+    def afresh(rule, checkpoint, *arguments, apply=Rule.apply):
+        checkpoint.refresh()
+        return apply(rule, checkpoint, *arguments)
+
+    remembering = findings()
+    monkeypatch.setattr(Rule, "apply", afresh)
+    assert findings() == remembering
+
+
 def test_a_rule_that_breaks_its_promise_is_noticed():
     def smuggle(checkpoint, step):
         checkpoint["algorithm_state.pkl"]["extra"] = Global("ray.rllib", "Smuggled")

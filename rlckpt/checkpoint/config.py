@@ -62,13 +62,13 @@ class Config(MutableMapping[str, Any]):
 
     def slot(self, key: str) -> tuple[dict[Any, Any] | None, str]:
         """The dict where `key` is or would be stored (None if that is missing), and its name."""
-        entries = self.entries
-        if key in entries and "." not in key:
-            return entries, key
         if "." in key:
             parent, _, name = key.rpartition(".")
             holder = self.get(parent)
             return (holder if isinstance(holder, dict) else mapping(holder) or None), name
+        entries = self.entries
+        if key in entries:
+            return entries, key
         if _MULTI_AGENT in entries and key in (nested := mapping(entries[_MULTI_AGENT])):
             return nested, key
         if key in _STILL_SPELLED and _STILL_SPELLED[key] in entries:

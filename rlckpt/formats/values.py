@@ -102,7 +102,7 @@ def _part(value: Any) -> str | tuple[Any]:
 
 def _parts(value: Any, hide: Callable[[Any], bool] | None) -> Iterator[str | tuple[Any]]:
     """Text to print, and in a 1-tuple each value to print in its place."""
-    value = scalar(value) if type(value) is Call else value
+    value = scalar(value)
     if type(value) is int:
         yield repr(value) if abs(value) < _HUGE else f"<integer of {value.bit_length()} bits>"
     elif brackets := _BRACKETS.get(type(value)):

@@ -12,7 +12,7 @@ from rlckpt.checkpoint import agent
 from rlckpt.checkpoint.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.documents import PickleFile
-from rlckpt.formats.graph import Call, Fold, Global, calls
+from rlckpt.formats.graph import Call, Fold, Global, calls, edit_items
 from rlckpt.rules import (
     EditData,
     Platform,
@@ -169,8 +169,8 @@ def _edit_skipped_steps(
     checkpoint: Checkpoint, files: list[str], edit: Callable[[Call], object]
 ) -> None:
     """A replay buffer's later steps hold arrays like those of its first."""
-    for fold in (fold for file in files for fold in checkpoint.indexes[file].of(Fold)):
-        fold.edits.append(lambda step: [*map(edit, calls(step))])
+    for file in files:
+        edit_items(checkpoint.indexes[file].of(Fold), lambda step: [*map(edit, calls(step))])
 
 
 def _calls(checkpoint: Checkpoint, *names: str) -> list[tuple[str, Call]]:

@@ -12,7 +12,7 @@ from rlckpt.findings import Finding
 from rlckpt.formats.by_value import StoredClass, StoredCode, StoredFunction, explore
 from rlckpt.formats.bytecode.code import Code, UntranslatableError
 from rlckpt.formats.code_objects import is_code, read_code
-from rlckpt.formats.graph import Call, Global, walk
+from rlckpt.formats.graph import Global, walk
 from rlckpt.rules import Platform, Step, Transform, blocker, change, tidy
 from rlckpt.upgrade.python.ray_code import is_policy_template
 from rlckpt.upgrade.python.stored import Names, all_code, describe, files_with_code
@@ -53,10 +53,8 @@ class _Translation:
     def carry_file(self, file: str) -> None:
         graph, count = self.checkpoint.document(file).graph, len(self.findings)
         explore([graph], lambda code: self._carry(code, file))
-        if self.findings[count:]:
-            self.checkpoint.refresh(file)
         if not any(finding.blocks for finding in self.findings[count:]):
-            for node in filter(is_code, self.checkpoint.indexes[file].of(Call)):
+            for node in filter(is_code, walk(graph)):
                 if not self._fits(node):
                     summary = f"{file} holds bytecode of another Python outside any function"
                     hint = "keep the Python that wrote it, with --python"
