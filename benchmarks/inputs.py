@@ -11,14 +11,14 @@ import boto3
 import numpy as np
 from moto.server import ThreadedMotoServer
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.locate import find_all
-from rlckpt.checkpoint.staging import write_files
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.layouts.locate import find_all
 from rlckpt.formats.arrays import Array, dtype_of
 from rlckpt.formats.blob import Blob
 from rlckpt.formats.graph import Global, dig, walk
 from rlckpt.formats.pickle_reader import read_pickle
+from rlckpt.store.staging import write_files
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 SMALL = FIXTURES / "2.5.1/ppo-lstm"

@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 import rlckpt
-from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.upgrade.source import identify
 from rlckpt.upgrade.target import resolve_target
 from rlckpt.verify import environments, probe

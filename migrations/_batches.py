@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.config import Config
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.config import Config
 from rlckpt.findings import Finding
 from rlckpt.formats.values import same
 from rlckpt.rules import Step, change

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.config import Config
-from rlckpt.checkpoint.layout import CONSTRUCTOR
-from rlckpt.checkpoint.spaces import read_space
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.config import Config
+from rlckpt.agent.layouts.layout import CONSTRUCTOR
+from rlckpt.agent.spaces import read_space
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import Call, Global, attributes, dig, mapping
 from rlckpt.formats.values import fresh, name_of

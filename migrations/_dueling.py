@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from math import fsum
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.arrays import make_array, scalar
 from rlckpt.formats.graph import mapping

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.config import Config
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.config import Config
 from rlckpt.findings import Finding
 from rlckpt.formats.arrays import as_array, scalar, zeros_maker
 from rlckpt.formats.graph import Call, Global, attributes, dig, edit_items, mapping

@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.arrays import Array, as_array, make_array, payload, scalar
 from rlckpt.formats.graph import Call, Global, attributes, dig, mapping

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.config import Config
-from rlckpt.checkpoint.layout import CONSTRUCTOR
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.config import Config
+from rlckpt.agent.layouts.layout import CONSTRUCTOR
 from rlckpt.formats.graph import attributes, dig, mapping
 
 LEARNER_STATE = "learner_group/learner/state"

@@ -6,9 +6,9 @@ import copy
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.config import Config
-from rlckpt.checkpoint.layout import CONSTRUCTOR
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.config import Config
+from rlckpt.agent.layouts.layout import CONSTRUCTOR
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import Global, dig, mapping
 from rlckpt.formats.values import name_of

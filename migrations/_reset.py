@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.secrets import display
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.secrets import display
 from rlckpt.findings import Finding
 from rlckpt.formats.values import same
 from rlckpt.rules import ABSENT, Rule, Step, change, default_of, holders

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.layout import SINGLE_FILE
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.layouts.layout import SINGLE_FILE
 from rlckpt.findings import Finding
 from rlckpt.formats.arrays import scalar
 from rlckpt.formats.blob import Blob

@@ -6,7 +6,7 @@ import math
 import struct
 from typing import Any
 
-from rlckpt.checkpoint.spaces import Space
+from rlckpt.agent.spaces import Space
 from rlckpt.formats.arrays import Array, make_array, make_dtype, make_scalar
 from rlckpt.formats.blob import FormatError
 from rlckpt.formats.graph import Call, Global

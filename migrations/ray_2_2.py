@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.config import DICT_SPELLINGS
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.config import DICT_SPELLINGS
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import Call, mapping
 from rlckpt.formats.values import same

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import Call, dig, mapping, substitute
 from rlckpt.rules import EditData, Migration, RenameKey, Step, Transform, tidy

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.values import fresh, same
 from rlckpt.rules import (

@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.layout import CONSTRUCTOR
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.layouts.layout import CONSTRUCTOR
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import Call, attributes, dig, mapping
 from rlckpt.formats.values import same

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.rules import (
     AddKeys,

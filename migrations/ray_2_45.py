@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.config import Config
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.config import Config
 from rlckpt.findings import Finding
 from rlckpt.rules import AddKeys, Migration, SetKey, Step, Transform, change
 

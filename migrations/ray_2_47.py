@@ -6,9 +6,9 @@ import copy
 from collections.abc import Iterator
 from typing import Any
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.config import Config
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.config import Config
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import Global, dig
 from rlckpt.rules import AddKeys, Migration, MoveClass, Step, Transform, change

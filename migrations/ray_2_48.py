@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.spaces import decode_array
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.spaces import decode_array
 from rlckpt.findings import Finding
 from rlckpt.formats.arrays import as_array, payload
 from rlckpt.formats.graph import Call, dig, mapping, walk

@@ -1,6 +1,6 @@
 """Ray 2.49: the new API stack drops TensorFlow, DreamerV3 is rewritten, and IQL arrives."""
 
-from rlckpt.checkpoint import agent
+from rlckpt.agent import agent
 from rlckpt.rules import Migration, MoveClass, Refuse
 
 _FRAME_STACKING = "ray.rllib.connectors.common.frame_stacking"

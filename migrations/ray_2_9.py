@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import Global, dig, mapping
 from rlckpt.formats.values import name_of

@@ -9,10 +9,10 @@ import pytest
 from conftest import FIXTURES
 
 import rlckpt
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.locate import locate
-from rlckpt.checkpoint.secrets import display
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.layouts.locate import locate
+from rlckpt.agent.secrets import display
 
 POLICY = "policies/default_policy/policy_state.pkl"
 

@@ -3,7 +3,7 @@
 import pytest
 from conftest import FIXTURES
 
-from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.formats.graph import mapping
 from rlckpt.releases import resolve
 from rlckpt.upgrade.dating import infer_release

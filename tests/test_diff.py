@@ -4,10 +4,10 @@ import pytest
 from conftest import FIXTURES
 
 import rlckpt
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.staging import write_files
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.formats.arrays import as_array, make_array
 from rlckpt.formats.graph import Call
+from rlckpt.store.staging import write_files
 
 
 def by_key(*sides, **options):

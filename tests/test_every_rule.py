@@ -9,8 +9,8 @@ import pytest
 from conftest import FIXTURES
 from rlckpt.migrations.ray_2_37 import PRELEARNER
 
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.config import Config
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.config import Config
 from rlckpt.formats.graph import Global
 from rlckpt.formats.values import same
 from rlckpt.releases import known, minors, resolve, store

@@ -11,12 +11,13 @@ from safetensors.numpy import load_file
 
 import rlckpt
 from rlckpt import RlckptError
-from rlckpt.checkpoint import agent, staging
-from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.formats.arrays import make_array
 from rlckpt.formats.npy import encode_array
 from rlckpt.networks.model_v2 import Blueprint
 from rlckpt.networks.weights import to_array
+from rlckpt.store import staging
 
 POLICY_STATE = "policies/default_policy/policy_state.pkl"
 REFUSED = {

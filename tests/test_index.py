@@ -3,10 +3,10 @@
 import pytest
 from conftest import FIXTURES
 
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.config import find_configs
-from rlckpt.checkpoint.index import Index
-from rlckpt.checkpoint.locate import find_all
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.config import find_configs
+from rlckpt.agent.index import Index
+from rlckpt.agent.layouts.locate import find_all
 from rlckpt.formats.graph import Call, Global
 from rlckpt.rules import EditData, Rule, tidy
 from rlckpt.upgrade.plan import Options, plan

@@ -7,8 +7,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    *("cli", "commands", "verify", "upgrade", "networks", "migrations", "rules", "releases"),
-    *("checkpoint", "formats", "findings", "errors"),
+    *("cli", "commands", "verify", "printed", "upgrade", "networks", "migrations", "rules"),
+    *("releases", "agent", "store", "formats", "findings", "errors"),
 ]
 RAYS_STACK = {"ray", "torch", "tensorflow", "gym", "gymnasium"}
 SOURCES = sorted([*ROOT.glob("rlckpt/*/**/*.py"), *ROOT.glob("migrations/*.py")])

@@ -9,7 +9,7 @@ import pytest
 from conftest import FIXTURES
 from packaging.version import Version
 
-from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.findings import Kind
 from rlckpt.formats.graph import Call, Global, attributes, dig, walk
 from rlckpt.formats.pickle_reader import read_pickle

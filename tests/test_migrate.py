@@ -15,10 +15,10 @@ from conftest import FIXTURES
 
 import rlckpt
 from rlckpt import RlckptError
-from rlckpt.checkpoint import staging
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.locate import find_all
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.layouts.locate import find_all
 from rlckpt.formats.graph import Call, Global, Persistent
+from rlckpt.store import staging
 from rlckpt.upgrade.plan import Options, plan
 
 FOUNDING = "2.5.1/sac-custom-model"

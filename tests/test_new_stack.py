@@ -7,8 +7,8 @@ from test_export import POLICY_STATE, answers_file, clip_from_below, edited, epi
 
 import rlckpt
 from rlckpt import RlckptError
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.commands.verify import Verifier
 from rlckpt.formats.arrays import as_array, scalar
 from rlckpt.formats.graph import Global, dig

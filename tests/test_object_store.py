@@ -10,10 +10,10 @@ from moto.server import ThreadedMotoServer
 from s3fs import S3FileSystem
 
 import rlckpt
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.staging import write_files
-from rlckpt.checkpoint.storage import Remote
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.formats.arrays import Array
+from rlckpt.store.staging import write_files
+from rlckpt.store.storage import Remote
 
 POLICY = "policies/default_policy/policy_state.pkl"
 

@@ -11,7 +11,7 @@ from conftest import FIXTURES
 from picklescan.scanner import scan_directory_path
 
 import rlckpt
-from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.errors import RlckptError
 from rlckpt.findings import Kind
 from rlckpt.formats.bytecode import compiler

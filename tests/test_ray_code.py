@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from conftest import FIXTURES
 
-from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.formats.code_objects import is_code
 from rlckpt.formats.graph import walk
 from rlckpt.formats.pickle_reader import read_pickle

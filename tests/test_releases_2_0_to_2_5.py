@@ -10,9 +10,9 @@ from rlckpt.migrations._serialized_spaces import serialize_space
 from test_verify import planted
 
 import rlckpt
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.spaces import decode_array, read_space
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.spaces import decode_array, read_space
 from rlckpt.commands.verify import Verifier
 from rlckpt.formats.arrays import as_array, make_array
 from rlckpt.formats.graph import Call, Fold, Global, attributes, dig, mapping, walk

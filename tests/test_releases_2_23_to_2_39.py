@@ -11,10 +11,10 @@ from rlckpt.migrations._space_objects import space_object
 from test_releases_2_40_to_2_61 import everywhere, migrated, numbers, obstacles, opened
 
 import rlckpt
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.layout import CONSTRUCTOR
-from rlckpt.checkpoint.spaces import Space, read_space
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.layouts.layout import CONSTRUCTOR
+from rlckpt.agent.spaces import Space, read_space
 from rlckpt.findings import Kind
 from rlckpt.formats.arrays import as_array, make_array, payload, scalar
 from rlckpt.formats.graph import Call, Global, attributes, dig, mapping

@@ -9,9 +9,9 @@ from conftest import FIXTURES
 from rlckpt.migrations._connectors import FORCE_CONNECTORS
 from rlckpt.migrations._new_stack import keywords, module_keywords, optimizers
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.spaces import decode_array
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.spaces import decode_array
 from rlckpt.findings import Kind
 from rlckpt.formats.arrays import as_array, make_array, scalar
 from rlckpt.formats.graph import Call, Global, attributes, dig, mapping

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from test_releases_2_40_to_2_61 import POLICY, everywhere, migrated, obstacles, opened
 
-from rlckpt.checkpoint import agent
+from rlckpt.agent import agent
 from rlckpt.findings import Kind
 from rlckpt.formats.arrays import make_array
 from rlckpt.formats.graph import Call, Global, dig, mapping

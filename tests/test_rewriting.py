@@ -4,10 +4,10 @@ import pytest
 from conftest import FIXTURES
 from matrix.proof import USER_CODE
 
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.staging import write_files
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.commands.verify import Verifier
 from rlckpt.formats.graph import Pickle
+from rlckpt.store.staging import write_files
 from rlckpt.verify.probe.acting_compare import compare
 
 # The others run with `-m matrix`.

@@ -3,7 +3,7 @@
 import pytest
 from conftest import FIXTURES
 
-from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.errors import RlckptError
 from rlckpt.findings import Kind
 from rlckpt.formats.graph import Global

@@ -10,10 +10,10 @@ import pytest
 from conftest import FIXTURES
 
 import rlckpt
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.staging import write_files
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.formats.graph import Global
 from rlckpt.releases import resolve
+from rlckpt.store.staging import write_files
 from rlckpt.verify.environments import ensure
 
 OLD = ["2.5.1/sac-custom-model", "2.5.1/ppo-multi-agent", "2.5.1/dqn"]

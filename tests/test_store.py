@@ -8,7 +8,7 @@ import pytest
 from conftest import FIXTURES
 
 import rlckpt
-from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.agent.checkpoint import Checkpoint
 
 TRIAL = "exp/trial lr=0.1"
 
@@ -202,7 +202,7 @@ def test_the_gate_passes_over_nothing_in_silence(store, tmp_path):
 
 def test_a_rerun_finishes_a_swap_that_was_cut_in_a_store(store, cli, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("rlckpt.checkpoint.staging.resume_swap", lambda original: None)
+        patch.setattr("rlckpt.store.staging.resume_swap", lambda original: None)
         rlckpt.migrate(store / TRIAL, to="2.9", in_place=True)
     assert rlckpt.check(store, to="2.9").counts["unreadable"] == 1
     assert cli("migrate", store, "--to", "2.9", "--in-place").returncode == 0

@@ -8,14 +8,14 @@ from conftest import FIXTURES
 from test_object_store import put, s3  # noqa: F401 (a fixture)
 
 import rlckpt
-from rlckpt.checkpoint import staging
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.layout import RECORD
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.layouts.layout import RECORD
 from rlckpt.cli.verify import print_proof
 from rlckpt.commands.verify import Verifier
 from rlckpt.formats.arrays import as_array, make_array
 from rlckpt.formats.graph import Global, mapping
 from rlckpt.releases import resolve
+from rlckpt.store import staging
 from rlckpt.verify.environments import ensure
 
 pytestmark = pytest.mark.ray

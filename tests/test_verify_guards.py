@@ -12,7 +12,7 @@ from conftest import FIXTURES
 from test_verify import planted
 
 import rlckpt
-from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.commands.verify import Verifier
 from rlckpt.formats.graph import Call, Global
 from rlckpt.verify.trust import code_to_trust

@@ -8,7 +8,7 @@ from conftest import FIXTURES
 from test_verify import POLICY, planted
 
 import rlckpt
-from rlckpt.checkpoint.layout import RECORD
+from rlckpt.agent.layouts.layout import RECORD
 from rlckpt.commands.verify import Verifier
 from rlckpt.formats.graph import Call, Global, mapping
 from rlckpt.releases import resolve

@@ -54,7 +54,7 @@ def check(
     json: options.Json = False,
 ) -> None:
     """Fail unless every stored checkpoint is fit for a Ray release."""
-    from rlckpt.commands.project import read_project
+    from rlckpt.cli.project import read_project
 
     project = read_project(Path.cwd())
     paths = paths or project.paths or ["."]

@@ -71,7 +71,7 @@ def migrate(
 ) -> None:
     """Write a copy of a checkpoint, or of a whole store, that another Ray loads."""
     values = {key: options.literal(text) for key, text in options.pairs("--set", settings).items()}
-    from rlckpt.checkpoint.locate import holds_many
+    from rlckpt.agent.layouts.locate import holds_many
     from rlckpt.commands.migrate import MigrateReport
     from rlckpt.commands.request import Request
 

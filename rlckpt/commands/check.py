@@ -10,12 +10,12 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.locate import Folder, survey, unreachable
-from rlckpt.checkpoint.storage import Location, PathLike, Remote, location
-from rlckpt.commands.parallel import UNREADABLE, Progress, for_each
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.layouts.locate import Folder, survey, unreachable
 from rlckpt.errors import RlckptError, UnsupportedError, explain
 from rlckpt.findings import Finding, Kind
+from rlckpt.store.parallel import UNREADABLE, Progress, for_each
+from rlckpt.store.storage import Location, PathLike, Remote, location
 from rlckpt.upgrade.closing import CALLS
 from rlckpt.upgrade.plan import Options, plan
 from rlckpt.upgrade.target import wanted_release

@@ -7,12 +7,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.missing import missing_files
-from rlckpt.checkpoint.storage import PathLike
-from rlckpt.commands.policy_diff import PolicyDifference, compare_policies
-from rlckpt.commands.settings import (
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.missing import missing_files
+from rlckpt.agent.policy_diff import PolicyDifference, compare_policies
+from rlckpt.errors import RlckptError
+from rlckpt.formats import by_value
+from rlckpt.formats.graph import Global
+from rlckpt.releases import Release, resolve
+from rlckpt.rules import ABSENT, MoveClass, facts_of
+from rlckpt.store.storage import PathLike
+from rlckpt.upgrade.plan import Options, plan
+from rlckpt.upgrade.registry import hops, migration_to, renames
+from rlckpt.upgrade.settings import (
     defaults_of,
     fallbacks,
     in_force,
@@ -21,13 +28,6 @@ from rlckpt.commands.settings import (
     public,
     text,
 )
-from rlckpt.errors import RlckptError
-from rlckpt.formats import by_value
-from rlckpt.formats.graph import Global
-from rlckpt.releases import Release, resolve
-from rlckpt.rules import ABSENT, MoveClass, facts_of
-from rlckpt.upgrade.plan import Options, plan
-from rlckpt.upgrade.registry import hops, migration_to, renames
 from rlckpt.upgrade.source import identify
 
 Status = Literal["changed", "renamed", "added", "removed"]

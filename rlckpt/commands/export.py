@@ -11,15 +11,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rlckpt.checkpoint import agent, staging
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.storage import Location, PathLike, location
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.errors import RlckptError
 from rlckpt.formats.blob import FormatError
 from rlckpt.formats.values import show
 from rlckpt.networks.description import Actor, UnrecognisedError
 from rlckpt.networks.read import read_actor
 from rlckpt.networks.weights import stored_arrays
+from rlckpt.store import staging
+from rlckpt.store.storage import Location, PathLike, location
 from rlckpt.upgrade.source import identify
 
 if TYPE_CHECKING:

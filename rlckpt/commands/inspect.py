@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.missing import missing_files
-from rlckpt.checkpoint.record import read_history
-from rlckpt.checkpoint.storage import Location, PathLike
-from rlckpt.commands.settings import Setting, batch_size, changed_settings
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.missing import missing_files
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import dig, mapping
 from rlckpt.rules import Platform
+from rlckpt.store.record import read_history
+from rlckpt.store.storage import Location, PathLike
 from rlckpt.upgrade.needs import Need, needs
 from rlckpt.upgrade.plan import Options, plan, require_whole
 from rlckpt.upgrade.python import stored_code
+from rlckpt.upgrade.settings import Setting, batch_size, changed_settings
 from rlckpt.upgrade.source import identify, stored_algorithm_name
 
 
@@ -123,7 +123,7 @@ def inspect(
     planned = plan(checkpoint, Options(to or (None if python else source.ray), python), source)
     report = replace(report, target=planned.target, findings=planned.findings)
     if code and not planned.stuck:
-        from rlckpt.commands.script import builder_script
+        from rlckpt.printed.script import builder_script
 
         report = replace(report, script=builder_script(checkpoint, planned, show_secrets))
     return report

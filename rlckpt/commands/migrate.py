@@ -7,17 +7,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.locate import locate, owner
-from rlckpt.checkpoint.staging import taking_turns
-from rlckpt.checkpoint.storage import Location, location
-from rlckpt.checkpoint.watch import Watch
-from rlckpt.commands.loading import loading_code
-from rlckpt.commands.output import Delivery, Outcome
-from rlckpt.commands.parallel import UNREADABLE
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.layouts.locate import locate, owner
 from rlckpt.commands.request import Request, takes
 from rlckpt.findings import Finding
+from rlckpt.printed.loading import loading_code
 from rlckpt.rules import Platform
+from rlckpt.store.parallel import UNREADABLE
+from rlckpt.store.staging import taking_turns
+from rlckpt.store.storage import Location, location
+from rlckpt.store.watch import Watch
+from rlckpt.upgrade.delivery import Delivery, Outcome
 from rlckpt.upgrade.plan import Options, plan
 
 if TYPE_CHECKING:

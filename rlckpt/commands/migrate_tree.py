@@ -6,13 +6,13 @@ import dataclasses
 from functools import partial
 from itertools import groupby
 
-from rlckpt.checkpoint import mirror
-from rlckpt.checkpoint.locate import no_checkpoint, survey, unreachable
-from rlckpt.checkpoint.storage import Location, Remote, location
+from rlckpt.agent.layouts.locate import no_checkpoint, survey, unreachable
 from rlckpt.commands.migrate import MigrateReport, proved, read_and_migrate, sibling
-from rlckpt.commands.parallel import UNREADABLE, Progress, for_each
 from rlckpt.commands.request import Request, takes
 from rlckpt.errors import RlckptError, explain
+from rlckpt.store import mirror
+from rlckpt.store.parallel import UNREADABLE, Progress, for_each
+from rlckpt.store.storage import Location, Remote, location
 from rlckpt.upgrade.plan import Options
 from rlckpt.upgrade.target import wanted_release
 

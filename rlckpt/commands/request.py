@@ -9,9 +9,9 @@ from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
-from rlckpt.checkpoint import staging
-from rlckpt.checkpoint.storage import PathLike, location
 from rlckpt.errors import RlckptError
+from rlckpt.store import staging
+from rlckpt.store.storage import PathLike, location
 from rlckpt.upgrade.plan import Options
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from rlckpt.checkpoint.storage import PathLike
+from rlckpt.store.storage import PathLike
 from rlckpt.verify.report import Level, StepResult, VerifyReport
 from rlckpt.verify.verifier import DEFAULT_TIMEOUT, Trust, Verifier
 

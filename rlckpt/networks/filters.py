@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rlckpt.checkpoint.spaces import decode_array
+from rlckpt.agent.spaces import decode_array
 from rlckpt.formats.arrays import as_array, scalar
 from rlckpt.formats.graph import attributes, mapping
 from rlckpt.networks.description import Filter, Numbers, UnrecognisedError

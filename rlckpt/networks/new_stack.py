@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.layout import CONSTRUCTOR
-from rlckpt.checkpoint.spaces import Space, read_space
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.layouts.layout import CONSTRUCTOR
+from rlckpt.agent.spaces import Space, read_space
 from rlckpt.formats.graph import dig, mapping
 from rlckpt.formats.values import name_of
 from rlckpt.migrations._new_stack import is_multi_agent, keywords, settings_in

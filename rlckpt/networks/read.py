@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.networks import new_stack
 from rlckpt.networks.description import (
     Actor,

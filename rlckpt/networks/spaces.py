@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rlckpt.checkpoint.spaces import Space
+from rlckpt.agent.spaces import Space
 from rlckpt.formats.arrays import scalar
 from rlckpt.networks.description import Numbers, Part, UnrecognisedError
 from rlckpt.networks.weights import to_numpy

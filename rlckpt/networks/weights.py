@@ -8,8 +8,8 @@ from typing import Any, get_args
 
 import numpy as np
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.formats.arrays import Array, payload, scalar
 from rlckpt.formats.blob import FormatError
 from rlckpt.formats.values import show

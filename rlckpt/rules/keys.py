@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.config import Config
-from rlckpt.checkpoint.secrets import display
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.config import Config
+from rlckpt.agent.secrets import display
 from rlckpt.findings import Finding
 from rlckpt.formats.values import fresh, same
 from rlckpt.releases import Algorithm

@@ -5,10 +5,10 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.config import DICT_SPELLINGS
-from rlckpt.checkpoint.layout import is_litter
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.config import DICT_SPELLINGS
+from rlckpt.agent.layouts.layout import is_litter
 from rlckpt.findings import Finding
 from rlckpt.formats.documents import JsonFile
 from rlckpt.formats.graph import mapping

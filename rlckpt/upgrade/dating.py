@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.config import Config
-from rlckpt.checkpoint.layout import CONSTRUCTOR, SINGLE_FILE
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.config import Config
+from rlckpt.agent.layouts.layout import CONSTRUCTOR, SINGLE_FILE
 from rlckpt.formats.graph import dig, mapping
 from rlckpt.formats.values import name_of, same
 from rlckpt.releases import Algorithm, Release, algorithm_name, known, minors

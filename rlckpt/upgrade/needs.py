@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.secrets import mask_text
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.secrets import mask_text
 from rlckpt.formats.graph import Call, Global, dig, mapping
 from rlckpt.formats.values import name_of
 from rlckpt.migrations._stock_environments import is_stock_environment

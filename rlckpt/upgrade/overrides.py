@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.config import DICT_SPELLINGS, Config
-from rlckpt.checkpoint.secrets import display
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.config import DICT_SPELLINGS, Config
+from rlckpt.agent.secrets import display
 from rlckpt.errors import RlckptError
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import Call, Persistent, dig, mapping

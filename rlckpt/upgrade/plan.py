@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.missing import missing_files
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.missing import missing_files
 from rlckpt.errors import RlckptError, UnsupportedError
 from rlckpt.findings import Finding, Kind
 from rlckpt.releases import Release, resolve

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 from packaging.version import InvalidVersion, Version
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.layout import RECORD
-from rlckpt.checkpoint.record import read_history
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.layouts.layout import RECORD
 from rlckpt.errors import UnsupportedError
 from rlckpt.formats.graph import dig
 from rlckpt.formats.values import name_of, same
 from rlckpt.releases import Algorithm, Release, algorithm_name, known, resolve
 from rlckpt.rules import Platform
+from rlckpt.store.record import read_history
 from rlckpt.upgrade.dating import infer_release
 from rlckpt.upgrade.python import infer_python
 

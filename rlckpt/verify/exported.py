@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from rlckpt.checkpoint.storage import Location
 from rlckpt.errors import RlckptError
 from rlckpt.networks.onnx_model import OBSERVATION_PATHS
 from rlckpt.releases import resolve
 from rlckpt.rules import Platform
+from rlckpt.store.storage import Location
 from rlckpt.verify.likeness import Intent, Portrait, judge
 from rlckpt.verify.report import Level, StepResult, VerifyReport
 

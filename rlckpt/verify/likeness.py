@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rlckpt.checkpoint.config import DICT_SPELLINGS
-from rlckpt.checkpoint.secrets import display
+from rlckpt.agent.config import DICT_SPELLINGS
+from rlckpt.agent.secrets import display
 from rlckpt.upgrade.overrides import Set
 from rlckpt.verify.losses import Loss, accepted, findings_of
 from rlckpt.verify.probe.acting_compare import compare

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.releases import Release
 from rlckpt.rules import DEPRECATED, Step, holders

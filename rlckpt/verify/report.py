@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from rlckpt.checkpoint.storage import Location
 from rlckpt.rules import Platform
+from rlckpt.store.storage import Location
 
 Level = Literal["config", "load", "act", "train"]
 Status = Literal["passed", "failed", "not run"]

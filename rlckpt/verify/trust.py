@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.formats.by_value import stored_code
 from rlckpt.formats.graph import dig
 from rlckpt.upgrade.needs import needs

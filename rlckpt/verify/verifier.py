@@ -12,15 +12,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rlckpt.checkpoint import agent, staging
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.config import DICT_SPELLINGS
-from rlckpt.checkpoint.layout import SINGLE_FILE
-from rlckpt.checkpoint.locate import locate
-from rlckpt.checkpoint.record import read_history
-from rlckpt.checkpoint.storage import Location, PathLike
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.config import DICT_SPELLINGS
+from rlckpt.agent.layouts.layout import SINGLE_FILE
+from rlckpt.agent.layouts.locate import locate
 from rlckpt.errors import RlckptError
 from rlckpt.rules import Platform
+from rlckpt.store import staging
+from rlckpt.store.record import read_history
+from rlckpt.store.storage import Location, PathLike
 from rlckpt.upgrade.plan import require_whole
 from rlckpt.upgrade.registry import renames
 from rlckpt.upgrade.source import Source, identify

@@ -8,8 +8,8 @@ from typing import Any
 
 from packaging.version import Version
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.documents import PickleFile
 from rlckpt.formats.graph import Call, Fold, Global, calls, edit_items

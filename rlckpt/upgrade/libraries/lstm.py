@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from rlckpt.checkpoint.config import Config
-from rlckpt.checkpoint.spaces import Space
+from rlckpt.agent.config import Config
+from rlckpt.agent.spaces import Space
 from rlckpt.formats.arrays import scalar
 from rlckpt.formats.graph import attributes, calls, dig, mapping
 from rlckpt.migrations._new_stack import module_ids

@@ -11,7 +11,7 @@ from typing import Any
 
 from packaging.version import Version
 
-from rlckpt.checkpoint.spaces import Space
+from rlckpt.agent.spaces import Space
 from rlckpt.formats.graph import Call, Global, attributes, dig, mapping
 
 # gymnasium is a fork of gym, and kept these packages' modules and classes under the same names.

@@ -10,9 +10,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.layout import CONSTRUCTOR
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.layouts.layout import CONSTRUCTOR
 from rlckpt.findings import Finding
 from rlckpt.formats.blob import FormatError
 from rlckpt.networks.description import UnrecognisedError

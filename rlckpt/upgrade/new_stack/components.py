@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.formats.graph import Call, Global, dig
 from rlckpt.migrations._checkpointable import component_files
 from rlckpt.migrations._counters import SAMPLED, TRAINED

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.config import Config
-from rlckpt.checkpoint.layout import CONSTRUCTOR
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.config import Config
+from rlckpt.agent.layouts.layout import CONSTRUCTOR
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import Global
 from rlckpt.formats.npy import encode_array

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from typing import Any
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.config import Config
-from rlckpt.checkpoint.secrets import display
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.config import Config
+from rlckpt.agent.secrets import display
 from rlckpt.findings import Finding
 from rlckpt.formats.arrays import scalar
 from rlckpt.formats.graph import Call, Global, dig, mapping

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.formats import by_value
 from rlckpt.rules import Rule
 from rlckpt.upgrade.python.inference import infer_python

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.formats.bytecode.code import Code, Python, UntranslatableError, dotted, known_pythons
 from rlckpt.formats.code_objects import is_code, read_code
 from rlckpt.formats.graph import Call

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.formats.by_value import StoredClass, StoredCode, StoredFunction, view
 from rlckpt.formats.bytecode.code import UntranslatableError
 from rlckpt.formats.code_objects import helper_name

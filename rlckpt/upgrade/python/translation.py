@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from rlckpt.checkpoint.checkpoint import Checkpoint
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.by_value import StoredClass, StoredCode, StoredFunction, explore
 from rlckpt.formats.bytecode.code import Code, UntranslatableError

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from rlckpt.checkpoint.agent import Policy
-from rlckpt.checkpoint.spaces import Space
+from rlckpt.agent.agent import Policy
+from rlckpt.agent.spaces import Space
 from rlckpt.formats.arrays import Array, payload, scalar
 from rlckpt.formats.blob import Blob
 from rlckpt.formats.values import same

@@ -7,10 +7,10 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlckpt.checkpoint import layout
-from rlckpt.checkpoint.storage import Location, Remote
+from rlckpt.agent.layouts import layout
 from rlckpt.errors import RlckptError
 from rlckpt.formats.blob import Blob
+from rlckpt.store.storage import Location, Remote
 
 
 @dataclass(frozen=True)

@@ -6,17 +6,17 @@ from typing import Any
 
 from packaging.version import Version
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.commands.literals import Literals, is_name
-from rlckpt.commands.loading import registrations
-from rlckpt.commands.settings import defaults_of, in_force, is_default
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.errors import RlckptError
 from rlckpt.formats.blob import FormatError
 from rlckpt.formats.graph import Global, mapping
+from rlckpt.printed.literals import Literals, is_name
+from rlckpt.printed.loading import registrations
 from rlckpt.releases import Algorithm
 from rlckpt.rules import ABSENT, facts_of
 from rlckpt.upgrade.plan import Plan
+from rlckpt.upgrade.settings import defaults_of, in_force, is_default
 
 _FIRST = ("api_stack", "experimental", "environment", "framework", "rollouts", "env_runners")
 """The stack comes first, since choosing it resets the exploration."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, MutableMapping
 from dataclasses import dataclass
 from typing import Any
 
-from rlckpt.checkpoint.index import Index
+from rlckpt.agent.index import Index
 from rlckpt.formats.graph import Call, dig, mapping
 
 DICT_SPELLINGS = {

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlckpt.checkpoint.layout import BACKUP, COMPONENTS, UNFINISHED, UPLOADING, kind_of
-from rlckpt.checkpoint.storage import Location, PathLike, Remote, location
+from rlckpt.agent.layouts.layout import BACKUP, COMPONENTS, UNFINISHED, UPLOADING, kind_of
 from rlckpt.errors import RlckptError
+from rlckpt.store.storage import Location, PathLike, Remote, location
 
 _TRAIN_FOLDER = re.compile(r"checkpoint_\d{6,}")
 _TRAIN_FILES = frozenset({".is_checkpoint", ".metadata.json", "dict_checkpoint.pkl"})

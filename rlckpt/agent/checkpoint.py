@@ -7,16 +7,16 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, TypeVar
 
-from rlckpt.checkpoint import layout
-from rlckpt.checkpoint.config import Config, find_configs
-from rlckpt.checkpoint.index import Index
-from rlckpt.checkpoint.listing import list_files
-from rlckpt.checkpoint.locate import locate
-from rlckpt.checkpoint.storage import Location, PathLike
+from rlckpt.agent.config import Config, find_configs
+from rlckpt.agent.index import Index
+from rlckpt.agent.layouts import layout
+from rlckpt.agent.layouts.listing import list_files
+from rlckpt.agent.layouts.locate import locate
 from rlckpt.errors import RlckptError
 from rlckpt.formats.blob import Blob, FormatError, LimitError
 from rlckpt.formats.documents import Document, new_document, read_document
 from rlckpt.formats.graph import Call, Global
+from rlckpt.store.storage import Location, PathLike
 
 BULK = frozenset({"_storage", "episodes", "_indices"})
 """Keys under which replay buffers keep their steps. Only the start of such a list is parsed."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from pathlib import Path
 
-from rlckpt.checkpoint.layout import UPLOADING, kind_of
-from rlckpt.checkpoint.storage import Remote
+from rlckpt.agent.layouts.layout import UPLOADING, kind_of
+from rlckpt.store.storage import Remote
 
 
 def upload(folder: Path, names: Iterable[str], destination: Remote, identity: bytes) -> None:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.layout import CONSTRUCTOR, RECORD
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.layouts.layout import CONSTRUCTOR, RECORD
 from rlckpt.formats.arrays import scalar
 from rlckpt.formats.graph import dig, mapping
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.layout import CONSTRUCTOR, SINGLE_FILE
-from rlckpt.checkpoint.spaces import Space, read_space
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.layouts.layout import CONSTRUCTOR, SINGLE_FILE
+from rlckpt.agent.spaces import Space, read_space
 from rlckpt.formats.arrays import Array, as_array, scalar
 from rlckpt.formats.graph import dig, mapping
 from rlckpt.formats.values import name_of

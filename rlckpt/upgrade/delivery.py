@@ -15,18 +15,18 @@ from pathlib import Path
 from typing import Any, Literal
 
 import rlckpt
-from rlckpt.checkpoint import staging
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.layout import RECORD, UPLOADING
-from rlckpt.checkpoint.locate import owner
-from rlckpt.checkpoint.record import encode_history, read_history
-from rlckpt.checkpoint.secrets import display
-from rlckpt.checkpoint.storage import Location, Remote
-from rlckpt.checkpoint.upload import upload
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.layouts.layout import RECORD, UPLOADING
+from rlckpt.agent.layouts.locate import owner
+from rlckpt.agent.secrets import display
 from rlckpt.errors import RlckptError
 from rlckpt.formats.graph import dig, mapping
 from rlckpt.formats.values import same
 from rlckpt.rules.rule import RECORDED_WIDTH
+from rlckpt.store import staging
+from rlckpt.store.record import encode_history, read_history
+from rlckpt.store.storage import Location, Remote
+from rlckpt.store.upload import upload
 from rlckpt.upgrade.plan import Options, Plan
 
 Outcome = Literal["migrated", "already migrated", "already fit", "planned", "blocked"]

@@ -6,9 +6,9 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from rlckpt.checkpoint.layout import SINGLE_FILE, STATE_ENDINGS
-from rlckpt.checkpoint.storage import Location
+from rlckpt.agent.layouts.layout import SINGLE_FILE, STATE_ENDINGS
 from rlckpt.errors import RlckptError
+from rlckpt.store.storage import Location
 
 
 class Watch:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from rlckpt.checkpoint.layout import RECORD
-from rlckpt.checkpoint.storage import Location
+from rlckpt.agent.layouts.layout import RECORD
 from rlckpt.errors import RlckptError
+from rlckpt.store.storage import Location
 
 FORMAT = 1
 

@@ -6,14 +6,14 @@ import keyword
 import math
 from typing import Any
 
-from rlckpt.checkpoint.secrets import is_secret, mask_text
-from rlckpt.checkpoint.spaces import Space, read_space
-from rlckpt.commands.settings import search_space
+from rlckpt.agent.secrets import is_secret, mask_text
+from rlckpt.agent.spaces import Space, read_space
 from rlckpt.formats import by_value
 from rlckpt.formats.arrays import Array, as_array, scalar
 from rlckpt.formats.blob import LimitError
 from rlckpt.formats.graph import Call, Global, attributes, dig
 from rlckpt.formats.values import MASK, show
+from rlckpt.upgrade.settings import search_space
 
 _MAX_VALUES = 1_000_000
 _SPECS = (

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.storage import Location
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.findings import Finding
 from rlckpt.formats.values import show
+from rlckpt.store.storage import Location
 from rlckpt.upgrade.needs import needs
 
 _LOADERS = {

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rlckpt.checkpoint import agent
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.secrets import display, is_secret, mask_text
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.secrets import display, is_secret, mask_text
 from rlckpt.formats import by_value
 from rlckpt.formats.graph import Call, attributes, dig, mapping
 from rlckpt.formats.values import same, show

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
-from rlckpt.checkpoint.layout import UNFINISHED
-from rlckpt.checkpoint.locate import Folder
-from rlckpt.checkpoint.storage import Location, Remote
+from rlckpt.agent.layouts.layout import UNFINISHED
+from rlckpt.agent.layouts.locate import Folder
 from rlckpt.errors import RlckptError
+from rlckpt.store.storage import Location, Remote
 
 MARKER = "rlckpt_mirror.json"
 

@@ -12,12 +12,12 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from rlckpt.checkpoint.checkpoint import Checkpoint
-from rlckpt.checkpoint.layout import BACKUP, RECORD, UNFINISHED
-from rlckpt.checkpoint.storage import Location
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.layouts.layout import BACKUP, RECORD, UNFINISHED
 from rlckpt.errors import RlckptError
 from rlckpt.formats.blob import Blob, FormatError
 from rlckpt.formats.documents import Document
+from rlckpt.store.storage import Location
 
 
 def digest(checkpoint: Checkpoint) -> str:

@@ -1,1 +1,0 @@
-"""Layouts, discovery, configs and staged writing."""

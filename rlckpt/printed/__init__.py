@@ -1,0 +1,1 @@
+"""The programs that rlckpt writes for the user to run."""
