@@ -7,11 +7,12 @@ import json
 import struct
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import IO, Any
 
 from rlckpt.formats.arrays import Array, as_array, make_scalar, payload
 from rlckpt.formats.blob import Blob, FormatError
-from rlckpt.formats.graph import Call, Pickle, mapping
+from rlckpt.formats.graph import Call, Found, Pickle, find, mapping
 from rlckpt.formats.pickle_reader import read_pickle
 from rlckpt.formats.pickle_writer import pickle_chunks, pieces
 from rlckpt.formats.values import same, show
@@ -26,6 +27,11 @@ class Document:
     def graph(self) -> Any:
         """Everything in the file, for `walk`: more than `value`, if calls were discarded."""
         return self.value
+
+    @cached_property
+    def found(self) -> Found:
+        """What it held when it was read. Whoever edits it keeps this true, or sets it anew."""
+        return find(self.graph)
 
     def write(self, file: IO[bytes]) -> None:
         raise NotImplementedError
@@ -47,6 +53,10 @@ class PickleFile(Document):
     @property
     def graph(self) -> Any:
         return self.pickle
+
+    @cached_property
+    def found(self) -> Found:
+        return self.pickle.found if self.pickle.source else find(self.pickle)
 
     def write(self, file: IO[bytes]) -> None:
         file.writelines(pieces(pickle_chunks(self.pickle, self.fold)))

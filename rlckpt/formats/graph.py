@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from rlckpt.formats.blob import Blob
@@ -95,6 +96,25 @@ class Fold:
 
 
 @dataclass(eq=False, slots=True, repr=False)
+class Found:
+    """What a graph holds, in the order of reading: a dict before its values, a call after its
+    arguments. Nested pickles count, and skipped items do not.
+    """
+
+    globals: list[Global] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    dicts: list[dict[Any, Any]] = field(default_factory=list)
+    """Empty ones too, and the `entries` of each call that has some, after their values."""
+    folds: list[Fold] = field(default_factory=list)
+
+    def extend(self, other: Found) -> None:
+        self.globals += other.globals
+        self.calls += other.calls
+        self.dicts += other.dicts
+        self.folds += other.folds
+
+
+@dataclass(eq=False, slots=True, repr=False)
 class Pickle:
     """One pickle: a whole file, or bytes inside another pickle."""
 
@@ -107,6 +127,8 @@ class Pickle:
     """What follows it. torch's older format is five pickles, and then raw bytes."""
     source: Blob | None = None
     """Where it was read from, rest included."""
+    found: Found = field(default_factory=Found)
+    """What the reader met in it, rest included."""
 
 
 def mapping(value: Any) -> dict[Any, Any]:
@@ -196,6 +218,43 @@ def walk(*roots: Any, inside: Callable[[Call], Iterable[Any]] = children) -> lis
             if child and type(child) in walked and (identity := id(child)) not in seen:
                 seen.add(identity)
                 found.append(child)
+    return found
+
+
+def find(*values: Any) -> Found:
+    """What the reader would find in these values as they are now."""
+    found, seen = Found(), set()
+
+    def parts(call: Call) -> Iterator[Any]:
+        yield from (call.func, call.args, call.kwargs)
+        found.calls.append(call)
+        yield from call.items
+        if call.entries:
+            yield from chain.from_iterable(call.entries.items())
+            found.dicts.append(call.entries)
+        yield from (call.state, *call.effects)
+
+    pending: list[Iterator[Any]] = [iter(values)]
+    while pending:
+        for node in pending[-1]:
+            kind = type(node)
+            if kind not in _WALKED or id(node) in seen:
+                continue
+            seen.add(id(node))
+            if kind is Global:
+                found.globals.append(node)
+                continue
+            if kind is dict:
+                found.dicts.append(node)
+                pending.append(chain.from_iterable(node.items()))
+            elif kind is Fold:
+                found.folds.append(node)
+                pending.append(iter(node.shared.values() if node.items is None else node.items))
+            else:
+                pending.append(parts(node) if kind is Call else iter(children(node)))
+            break
+        else:
+            pending.pop()
     return found
 
 

@@ -13,7 +13,7 @@ from itertools import product
 from typing import Any
 
 from rlckpt.formats.blob import Blob, FormatError, LimitError
-from rlckpt.formats.graph import ATOMS, Call, Fold, Global, Persistent, Pickle
+from rlckpt.formats.graph import ATOMS, Call, Fold, Found, Global, Persistent, Pickle
 from rlckpt.formats.pickle_scan import MARGIN, WINDOW, is_inert, scan
 
 MAX_STRUCTURE = 128 << 20
@@ -58,13 +58,14 @@ def read_pickle(source: Blob | bytes, fold: Collection[str] = (), nesting: int =
                 raise FormatError("it is cut off")
             following = _read_one(last.rest, fold, nesting)
             following.source = None  # it is only ever copied as part of the first
+            first.found.extend(following.found)
             last.rest = last = following
     return first
 
 
 def glimpse(fold: Fold) -> list[Any]:
     """Its items, parsed and edited. It keeps only the values that later folds refer to."""
-    items, defined = _parse(fold)
+    items, defined = _parse(fold, Found())
     fold.defined = {index: defined[index] for index in fold.wanted}
     return items
 
@@ -84,18 +85,18 @@ def _read_one(source: Blob, fold: Collection[str], nesting: int) -> Pickle:
     return pickle
 
 
-def _open(fold: Fold) -> None:
+def _open(fold: Fold, found: Found) -> None:
     pending, closed = [fold], {}
     while pending:
         if (each := pending.pop()).items is None and each.memo.start not in closed:
             closed[each.memo.start] = each
             pending += each.earlier
     for _, each in sorted(closed.items()):
-        each.items, each.defined = _parse(each)
+        each.items, each.defined = _parse(each, found)
 
 
-def _parse(fold: Fold) -> tuple[list[Any], dict[int, Any]]:
-    reader = _Reader(fold.source.slice(0, fold.source.size - 1), Pickle(None), (), 0)
+def _parse(fold: Fold, found: Found) -> tuple[list[Any], dict[int, Any]]:
+    reader = _Reader(fold.source.slice(0, fold.source.size - 1), Pickle(None, found=found), (), 0)
     reader.memo.update(fold.shared)
     reader.folds, reader.memo_size = fold.earlier, fold.memo.start
     items, _ = reader.run(reader.source.read(0, WINDOW), 0, to_end=True)
@@ -127,6 +128,8 @@ class _Reader:
     def _run(self, data: bytes, at: int, to_end: bool) -> tuple[list[Any], int]:
         # One flat loop over locals, commonest opcodes first: this is the hot path of every command.
         source, memo, memo_size = self.source, self.memo, self.memo_size
+        found = self.pickle.found
+        calls, dicts = found.calls, found.dicts
         stack: list[Any] = []
         marks: list[list[Any]] = []
         popped: list[Any] = []
@@ -189,9 +192,11 @@ class _Reader:
                 at += 8
             elif opcode == 0x7D:
                 stack.append({})
+                dicts.append(stack[-1])
             elif opcode == 0x52:  # REDUCE
                 args = stack.pop()
                 stack[-1] = Call(stack[-1], args)
+                calls.append(stack[-1])
             elif opcode == 0x85:  # TUPLE1
                 stack[-1] = (stack[-1],)
             elif opcode == 0x86:  # TUPLE2
@@ -207,6 +212,8 @@ class _Reader:
                 else:
                     items = [stack.pop(-2), stack.pop()]
                 target = stack[-1] if type(stack[-1]) is dict else stack[-1].entries
+                if items and not target and target is not stack[-1]:
+                    dicts.append(target)
                 pairs = iter(items)
                 for key in pairs:
                     target[key if type(key) is str else _hashable(key)] = next(pairs)
@@ -235,6 +242,7 @@ class _Reader:
                 if type(name) is not str or type(module) is not str:
                     raise FormatError("it names a global by something that is not text")
                 stack.append(Global(module, name))
+                found.globals.append(stack[-1])
             elif opcode == 0x62:  # BUILD
                 state = stack.pop()
                 if stack[-1].state is not None and stack[-1] not in self.built_twice:
@@ -244,6 +252,7 @@ class _Reader:
                 kwargs = stack.pop() if opcode == 0x92 else None
                 args = stack.pop()
                 stack[-1] = Call(stack[-1], args, True, kwargs)
+                calls.append(stack[-1])
             elif opcode == 0x71 or opcode == 0x72:  # BINPUT, LONG_BINPUT
                 index = data[at] if opcode == 0x71 else _uint32(data, at)[0]
                 at += 1 if opcode == 0x71 else 4
@@ -263,6 +272,7 @@ class _Reader:
             elif opcode == 0x63:  # GLOBAL
                 module, name, _ = source.read(base + at, 2048).split(b"\n", 2)
                 stack.append(Global(module.decode(), name.decode()))
+                found.globals.append(stack[-1])
                 at += len(module) + len(name) + 2
             elif opcode == 0x8F:
                 stack.append(set())
@@ -295,7 +305,9 @@ class _Reader:
         if nested:
             try:
                 inner = data or self.source.slice(position, size, kind)
-                return read_pickle(inner, self.fold_keys, self.nesting + 1)
+                pickle = read_pickle(inner, self.fold_keys, self.nesting + 1)
+                self.pickle.found.extend(pickle.found)
+                return pickle
             except LimitError:
                 raise
             except FormatError:
@@ -311,7 +323,8 @@ class _Reader:
         # To close a cycle, pickle may build a value twice, drop the second and fetch the first.
         if type(then) is type(popped[-1]) is Call and then.func is popped[-1].func:
             self.built_twice.add(then)
-            popped.pop()
+            if self.pickle.found.calls[-1] is popped.pop():
+                self.pickle.found.calls.pop()
         fetched = set(map(id, then)) if type(then) in (tuple, frozenset) else ()
         for value in (value for value in popped if id(value) not in fetched):
             args = value.args if type(value) is Call else None
@@ -347,6 +360,7 @@ class _Reader:
             sorted(earlier, key=_memo_start),
         )
         self.folds.append(fold)
+        self.pickle.found.folds.append(fold)
         return fold
 
     def _fold_of(self, index: int) -> Fold:
@@ -358,7 +372,7 @@ class _Reader:
     def _from_fold(self, index: int) -> Any:
         fold = self._fold_of(index)
         if index not in fold.defined:
-            _open(fold)
+            _open(fold, self.pickle.found)
         return fold.defined[index]
 
 
