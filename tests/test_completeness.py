@@ -3,10 +3,10 @@
 import pytest
 
 from rlckpt.releases import minors, resolve
-from rlckpt.releases.changes import Change
 from rlckpt.rules import DropKey, Harmless, MoveClass, Refuse
-from rlckpt.upgrade.completeness import changes_in, unaccounted
 from rlckpt.upgrade.registry import migration_to
+from tools.facts.changes import Change
+from tools.facts.completeness import changes_in, unaccounted
 
 every_release = pytest.mark.parametrize("release", minors()[1:], ids=str)
 

@@ -2,19 +2,21 @@
 
 import json
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlckpt import RlckptError
-from rlckpt.commands.facts import run_probe
 from rlckpt.releases import algorithm_name, known, minors, resolve, store
-from rlckpt.releases.catalog import Catalog
-from rlckpt.releases.changes import Change, between
 from rlckpt.releases.patches import difference, patched, same
-from rlckpt.releases.sources import Package
 from rlckpt.verify.environments import ensure
+from tools.facts.catalog import Catalog
+from tools.facts.changes import Change, between
+from tools.facts.generate import run_probe
+from tools.facts.sources import Package
 
 
 def test_every_release_has_facts():
@@ -123,11 +125,13 @@ def test_names_are_followed_through_the_source(tmp_path):
     assert not package.offers("ray.rllib.retired.inner", "Spec")
 
 
-def test_the_facts_command_refuses_what_is_no_release(cli):
+def test_the_facts_command_refuses_what_is_no_release():
     for version in ("next", "2.99.1"):
-        refused = cli("facts", version)
+        command = [sys.executable, "-m", "tools.facts", version]
+        refused = subprocess.run(
+            command, cwd=Path(__file__).parents[1], capture_output=True, text=True
+        )
         assert (refused.returncode, "hint:" in refused.stderr) == (2, True)
-    assert "facts" not in cli("--help").stdout
 
 
 @pytest.mark.ray

@@ -17,7 +17,7 @@ import rlckpt
 from rlckpt.cli.output import line
 from rlckpt.errors import RlckptError, explain
 
-_COMMANDS = ("inspect", "diff", "migrate", "verify", "check", "export", "envs", "facts")
+_COMMANDS = ("inspect", "diff", "migrate", "verify", "check", "export", "envs")
 """Each is defined in the module of its name."""
 
 
@@ -33,7 +33,7 @@ def _build(names: Iterable[str]) -> Typer:
         if isinstance(command, Typer):
             app.add_typer(command, name=name)
         else:
-            app.command(hidden=name == "facts")(command)
+            app.command()(command)
     return app
 
 

@@ -1,4 +1,4 @@
-"""What each Ray release holds, as generated from its real wheel by `rlckpt facts`."""
+"""What each Ray release holds, as generated from its real wheel by `tools/facts`."""
 
 from rlckpt.releases.algorithm import Algorithm, algorithm_name
 from rlckpt.releases.release import Release, known, minors, resolve

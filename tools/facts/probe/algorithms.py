@@ -1,4 +1,4 @@
-"""Write the installed Ray's algorithms and their configs as JSON: `python facts.py OUTPUT`."""
+"""Write the installed Ray's algorithms and their configs as JSON: `python algorithms.py OUTPUT`."""
 
 from __future__ import annotations
 
@@ -18,7 +18,8 @@ from typing import TYPE_CHECKING, Any
 from unittest.mock import MagicMock
 
 if TYPE_CHECKING:
-    from rlckpt.verify.probe import config_facts, no_cluster
+    from rlckpt.verify.probe import no_cluster
+    from tools.facts.probe import config_facts
 else:
     import config_facts
     import no_cluster

@@ -1,4 +1,4 @@
-"""For maintainers: generate a release's facts, and list what still lacks a rule."""
+"""Generate a release's facts, and list what still lacks a rule."""
 
 from __future__ import annotations
 
@@ -17,16 +17,17 @@ from packaging.version import Version
 
 from rlckpt.errors import RlckptError
 from rlckpt.releases import Release, known, resolve, store
-from rlckpt.releases.catalog import Catalog
 from rlckpt.releases.patches import Tree
-from rlckpt.releases.sources import Package
-from rlckpt.upgrade.completeness import changes_in, unaccounted
 from rlckpt.upgrade.registry import migration_to
 from rlckpt.verify import environments, probe
 from rlckpt.verify.environments import Progress
 from rlckpt.verify.requirements import dotted
 from rlckpt.verify.uv import Uv, UvError
+from tools.facts.catalog import Catalog
+from tools.facts.completeness import changes_in, unaccounted
+from tools.facts.sources import Package
 
+_PROBE = Path(__file__).with_name("probe") / "algorithms.py"
 _PROBE_SECONDS = 900
 _OLDEST_PYTHON = 7
 _WHEELS_THAT_FAIL = {("2.3", "3.11"), ("2.4", "3.11")}  # They install, and RLlib raises on import.
@@ -74,7 +75,7 @@ def _to_generate(text: str, date: datetime.date | None) -> Release:
     minor = [release for release in known() if release.version.release[:2] == version.release[:2]]
     if version.micro and not minor:
         first = f"{version.major}.{version.minor}.0"
-        raise RlckptError(f"Ray {first} has no facts yet", hint=f"run rlckpt facts {first} first")
+        raise RlckptError(f"Ray {first} has no facts yet", hint=f"generate those of {first} first")
     like = minor[-1] if minor else latest
     day = date or datetime.date.today()
     return Release(version, day, "", like.pythons, {}, like.numpy_majors, {})
@@ -139,10 +140,11 @@ def run_probe(interpreter: Path) -> Tree:
     """What the Ray under `interpreter` says of its algorithms and their configs."""
     with TemporaryDirectory() as scratch:
         output = Path(scratch, "facts.json")
+        helpers = os.path.dirname(probe.__file__)
         result = subprocess.run(
-            [interpreter, Path(probe.__file__).with_name("facts.py"), output],
+            [interpreter, _PROBE, output],
             cwd=scratch,
-            env={**os.environ, "HOME": scratch, "OMP_NUM_THREADS": "1", "PYTHONPATH": ""},
+            env={**os.environ, "HOME": scratch, "OMP_NUM_THREADS": "1", "PYTHONPATH": helpers},
             capture_output=True,
             text=True,
             timeout=_PROBE_SECONDS,
@@ -151,6 +153,6 @@ def run_probe(interpreter: Path) -> Tree:
             last_words = result.stderr.strip().rpartition("\n")[2]
             raise RlckptError(
                 f"the facts probe failed under {interpreter}: {last_words}",
-                hint="run rlckpt/verify/probe/facts.py OUTPUT with that Python for the traceback",
+                hint=f"for the traceback: PYTHONPATH={helpers} {interpreter} {_PROBE} facts.json",
             )
         return dict(json.loads(output.read_bytes()))

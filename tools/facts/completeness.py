@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from rlckpt.releases import Release, known
-from rlckpt.releases.changes import Change, between
 from rlckpt.rules import Refuse, Rule
+from tools.facts.changes import Change, between
 
 NEEDS_NO_RULE = {
     "class added": "no older checkpoint names it",

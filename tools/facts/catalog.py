@@ -15,7 +15,7 @@ from packaging.version import Version
 from rlckpt.releases import store
 from rlckpt.releases.algorithm import algorithm_name
 from rlckpt.releases.patches import Tree, difference
-from rlckpt.releases.sources import Name, Package
+from tools.facts.sources import Name, Package
 
 
 @dataclass

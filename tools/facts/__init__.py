@@ -1,0 +1,1 @@
+"""Generates `rlckpt/releases/data/` from real Ray wheels: `python -m tools.facts`."""

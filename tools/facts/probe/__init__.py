@@ -1,0 +1,1 @@
+"""What runs inside a Ray environment, where rlckpt is not installed."""
