@@ -183,7 +183,7 @@ def test_runs_at_once_all_succeed(copy_of, cli, tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["agent", "agent-ray2.9"]
 
 
-@pytest.mark.parametrize("moment", ["commands.migrate.plan", "checkpoint.staging.write_record"])
+@pytest.mark.parametrize("moment", ["commands.migrate.plan", "store.staging.write_record"])
 def test_the_loser_of_two_runs_in_place_finds_the_job_done(copy_of, cli, monkeypatch, moment):
     root = copy_of(FOUNDING)
     step = pkgutil.resolve_name(f"rlckpt.{moment}")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.layouts.layout import is_state
 from rlckpt.agent.layouts.locate import locate, owner
 from rlckpt.commands.request import Request, takes
 from rlckpt.findings import Finding
@@ -79,14 +80,14 @@ def read_and_migrate(
         checkpoint = Checkpoint(root, without)
         return migrate_one(checkpoint, options, output, in_place, dry_run, watch.confirm)
 
-    watch = Watch(root)
+    watch = Watch(root, is_state)
     try:
         return attempt(watch)
     except UNREADABLE:
         if not watch.changed:
             raise
     with taking_turns(root):
-        watch = Watch(root)
+        watch = Watch(root, is_state)
     return attempt(watch)
 
 

@@ -65,7 +65,7 @@ def migrate_tree(request: TreeRequest) -> TreeReport:
     if in_place and isinstance(root, Remote):
         raise RlckptError(f"{root} cannot be replaced in one step", hint="use -o, not --in-place")
     out = root if in_place else location(output) if output else sibling(root, release.minor)
-    loose = [] if in_place else mirror.loose_files(folders)
+    loose = [] if in_place else mirror.loose_files(folders, found)
     if mirrored := not in_place and not folders[0].is_checkpoint:
         mirror.claim(out, root, dry_run)
     results: list[MigrateReport | Failure] = []

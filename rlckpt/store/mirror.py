@@ -7,33 +7,34 @@ import os
 import shutil
 import tempfile
 from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
-from rlckpt.agent.layouts.layout import UNFINISHED
-from rlckpt.agent.layouts.locate import Folder
 from rlckpt.errors import RlckptError
+from rlckpt.store.names import UNFINISHED
 from rlckpt.store.storage import Location, Remote
+from rlckpt.store.walk import Directory
 
 MARKER = "rlckpt_mirror.json"
 
 
 @dataclass(frozen=True)
 class Nested:
-    folder: Folder
+    folder: Directory
     depth: int
     """How many other checkpoints it lies in."""
     inner: tuple[str, ...]
     """The checkpoints that lie in it."""
 
 
-def nesting(checkpoints: list[Folder]) -> list[Nested]:
+def nesting(checkpoints: Sequence[Directory]) -> list[Nested]:
     """The outermost first."""
     names = sorted(folder.name for folder in checkpoints)
     known = set(names)
 
-    def nested(folder: Folder) -> Nested:
+    def nested(folder: Directory) -> Nested:
         later = map(names.__getitem__, range(bisect_right(names, folder.name), len(names)))
         inner = takewhile(lambda name: name.startswith(folder.name), later)
         depth = len(known & _prefixes(folder.name)) - 1
@@ -42,13 +43,13 @@ def nesting(checkpoints: list[Folder]) -> list[Nested]:
     return sorted(map(nested, checkpoints), key=lambda each: each.depth)
 
 
-def loose_files(folders: list[Folder]) -> list[str]:
+def loose_files(folders: Sequence[Directory], checkpoints: Sequence[Directory]) -> list[str]:
     """Those that lie in no checkpoint."""
-    checkpoints = {folder.name for folder in folders if folder.is_checkpoint}
+    taken = {folder.name for folder in checkpoints}
     return [
         folder.name + name
         for folder in folders
-        if checkpoints.isdisjoint(_prefixes(folder.name))
+        if taken.isdisjoint(_prefixes(folder.name))
         for name in (*folder.files, *folder.links)
         if folder.name + name != MARKER
     ]
@@ -72,7 +73,7 @@ def claim(out: Location, root: Location, dry_run: bool) -> None:
         marker.write_bytes(identity)
 
 
-def finish(out: Location, folders: list[Folder]) -> None:
+def finish(out: Location, folders: Sequence[Directory]) -> None:
     """Make each folder as private as its original. If nothing was written, leave nothing."""
     if isinstance(out, Remote):
         return

@@ -5,20 +5,30 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from rlckpt.agent.layouts.layout import RECORD
 from rlckpt.errors import RlckptError
+from rlckpt.formats.blob import Blob
+from rlckpt.store.contents import Contents
 from rlckpt.store.storage import Location
 
+RECORD = "rlckpt_migration.json"
 FORMAT = 1
 
 
+def history_of(checkpoint: Contents) -> list[dict[str, Any]]:
+    """The migrations that led to it, oldest first."""
+    stored = checkpoint.sources.get(RECORD)
+    return _decode(stored, checkpoint.root / RECORD) if stored else []
+
+
 def read_history(folder: Location) -> list[dict[str, Any]]:
-    """The migrations that led to the checkpoint in `folder`, oldest first."""
+    """The same for a folder that has not been listed."""
     path = folder / RECORD
-    if not path.is_file() or path.is_symlink():
-        return []
+    return _decode(Blob.of(path.read_bytes()), path) if path.is_file() else []
+
+
+def _decode(stored: Blob, path: Location) -> list[dict[str, Any]]:
     try:
-        record = json.loads(path.read_bytes())
+        record = json.loads(stored.read())
         if record["format"] > FORMAT:
             raise RlckptError(f"{path} was written by a newer rlckpt", hint="upgrade rlckpt")
         return [dict(migration) for migration in record["migrations"]]

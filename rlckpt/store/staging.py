@@ -12,15 +12,16 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.agent.layouts.layout import BACKUP, RECORD, UNFINISHED
 from rlckpt.errors import RlckptError
 from rlckpt.formats.blob import Blob, FormatError
 from rlckpt.formats.documents import Document
+from rlckpt.store.contents import Contents
+from rlckpt.store.names import BACKUP, UNFINISHED
+from rlckpt.store.record import RECORD
 from rlckpt.store.storage import Location
 
 
-def digest(checkpoint: Checkpoint) -> str:
+def digest(checkpoint: Contents) -> str:
     """SHA-256 of what `sha256sum` prints for the source's files, sorted by name."""
     listing = hashlib.sha256()
     for name, source in sorted(checkpoint.sources.items()):
@@ -43,7 +44,7 @@ def staging(destination: Path) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def write_files(checkpoint: Checkpoint, folder: Path) -> dict[str, int]:
+def write_files(checkpoint: Contents, folder: Path) -> dict[str, int]:
     """Write all but the record into an existing, empty folder. Returns each file's size."""
     names = [name for name in checkpoint.files if name != RECORD]
     for name in names:

@@ -5,18 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from pathlib import Path
 
-from rlckpt.agent.layouts.layout import UPLOADING, kind_of
+from rlckpt.store.names import UPLOADING
 from rlckpt.store.storage import Remote
 
 
 def upload(folder: Path, names: Iterable[str], destination: Remote, identity: bytes) -> None:
-    """While the marker is there rlckpt sees no checkpoint, and until the state is, nor does Ray."""
+    """In the order of `names`. While the marker is there, rlckpt sees no checkpoint."""
     marker = destination / UPLOADING
     marker.write_bytes(identity)
-
-    def order(name: str) -> tuple[bool, bool, bool]:
-        return "/" not in name, kind_of([name]) is not None, not name.endswith(".json")
-
-    for name in sorted(names, key=order):
+    for name in names:
         (destination / name).upload(folder / name)
     marker.unlink()

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from rlckpt.agent.layouts.layout import SINGLE_FILE, STATE_ENDINGS
 from rlckpt.errors import RlckptError
 from rlckpt.store.storage import Location
 
@@ -14,12 +14,14 @@ from rlckpt.store.storage import Location
 class Watch:
     """Payloads are copied from where the reader saw them, which in another file is anywhere."""
 
-    def __init__(self, root: Location) -> None:
-        self._root, self._stamps = root, _stamps(root)
+    def __init__(self, root: Location, matters: Callable[[str], bool]) -> None:
+        """`matters` picks files by name, since logs beside them may grow all the time."""
+        self._root, self._matters = root, matters
+        self._stamps = _stamps(root, matters)
 
     @property
     def changed(self) -> bool:
-        return _stamps(self._root) != self._stamps
+        return _stamps(self._root, self._matters) != self._stamps
 
     def confirm(self) -> None:
         if self.changed:
@@ -29,11 +31,11 @@ class Watch:
             )
 
 
-def _stamps(root: Location) -> dict[str, tuple[int, int, int]]:
+def _stamps(root: Location, matters: Callable[[str], bool]) -> dict[str, tuple[int, int, int]]:
     stamps = {}
     for parent, _, names in os.walk(root) if isinstance(root, Path) else ():
         for name in names:
-            if name.endswith(STATE_ENDINGS) or SINGLE_FILE.fullmatch(name):
+            if matters(name):
                 with suppress(OSError):
                     status = os.lstat(file := os.path.join(parent, name))
                     stamps[file] = status.st_ino, status.st_size, status.st_mtime_ns

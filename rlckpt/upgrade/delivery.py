@@ -16,7 +16,7 @@ from typing import Any, Literal
 
 import rlckpt
 from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.agent.layouts.layout import RECORD, UPLOADING
+from rlckpt.agent.layouts.layout import arrival_order
 from rlckpt.agent.layouts.locate import owner
 from rlckpt.agent.secrets import display
 from rlckpt.errors import RlckptError
@@ -24,7 +24,8 @@ from rlckpt.formats.graph import dig, mapping
 from rlckpt.formats.values import same
 from rlckpt.rules.rule import RECORDED_WIDTH
 from rlckpt.store import staging
-from rlckpt.store.record import encode_history, read_history
+from rlckpt.store.names import UPLOADING
+from rlckpt.store.record import RECORD, encode_history, history_of, read_history
 from rlckpt.store.storage import Location, Remote
 from rlckpt.store.upload import upload
 from rlckpt.upgrade.plan import Options, Plan
@@ -87,7 +88,7 @@ class Delivery:
                 self._download(Path(scratch))
                 if isinstance(destination, Remote):
                     (folder := Path(scratch, "output")).mkdir()
-                    names = self._fill(folder)
+                    names = sorted(self._fill(folder), key=arrival_order)
                     self.confirm()
                     upload(folder, names, destination, self._marker())
                     return
@@ -121,7 +122,7 @@ class Delivery:
 
     def _fill(self, folder: Path) -> list[str]:
         root = self.checkpoint.root
-        history = read_history(root)
+        history = history_of(self.checkpoint)
         if isinstance(root, Path):
             folder.chmod(root.stat().st_mode & 0o777 | 0o700)
         with ThreadPoolExecutor(1) as pool:  # hashing releases the GIL

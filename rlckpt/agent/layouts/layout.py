@@ -6,17 +6,12 @@ import re
 from collections.abc import Collection
 from typing import Literal
 
+from rlckpt.store.record import RECORD as RECORD
+
 Kind = Literal["algorithm", "policy", "module"]
 
 STATE_ENDINGS = (".pkl", ".pt", ".msgpack", ".msgpck")
 CONSTRUCTOR = "class_and_ctor_args.pkl"
-RECORD = "rlckpt_migration.json"
-UNFINISHED = ".rlckpt-"
-"""In the name of a folder that a migration is still writing, or was when it was killed."""
-UPLOADING = UNFINISHED + "uploading"
-"""Does that job as a file, in an object store."""
-BACKUP = re.compile(r"-backup-ray\d[\d.]*(-\d+)?$")
-"""Ends the name of an original that `--in-place` moved aside."""
 
 SINGLE_FILE = re.compile(r"checkpoint-\d+")
 COMPONENTS = frozenset(
@@ -49,6 +44,16 @@ def kind_of(names: Collection[str]) -> Kind | None:
     ):
         return "module"
     return None
+
+
+def is_state(name: str) -> bool:
+    """Whether a file of this bare name is one that Ray writes anew with each save."""
+    return name.endswith(STATE_ENDINGS) or SINGLE_FILE.fullmatch(name) is not None
+
+
+def arrival_order(name: str) -> tuple[bool, bool, bool]:
+    """Ray knows a checkpoint by the files at its top, so those come last, ending with its state."""
+    return "/" not in name, kind_of([name]) is not None, not name.endswith(".json")
 
 
 def is_litter(name: str) -> bool:

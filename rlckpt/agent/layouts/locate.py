@@ -5,34 +5,30 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from rlckpt.agent.layouts.layout import BACKUP, COMPONENTS, UNFINISHED, UPLOADING, kind_of
+from rlckpt.agent.layouts.layout import COMPONENTS, Kind, kind_of
 from rlckpt.errors import RlckptError
+from rlckpt.store.names import UNFINISHED
 from rlckpt.store.storage import Location, PathLike, Remote, location
+from rlckpt.store.walk import Directory, walk
 
 _TRAIN_FOLDER = re.compile(r"checkpoint_\d{6,}")
 _TRAIN_FILES = frozenset({".is_checkpoint", ".metadata.json", "dict_checkpoint.pkl"})
 
 
-@dataclass(frozen=True)
-class Folder:
-    path: Location
-    name: str
-    """Relative to where the search began: empty there, and else ending in a slash."""
-    files: list[str]
-    folders: list[str]
-    links: list[str]
-    """Symbolic links to folders. They are not followed."""
-    refusal: str | None = None
-    """Why it could not be listed. It may hold checkpoints."""
+class Folder(Directory):
+    """A folder of a store, and what Ray would take it for."""
+
+    @cached_property
+    def kind(self) -> Kind | None:
+        return kind_of(self.files)
 
     @property
     def is_checkpoint(self) -> bool:
-        return kind_of(self.files) is not None
+        return self.kind is not None
 
     @property
     def is_from_ray_train(self) -> bool:
@@ -53,38 +49,27 @@ class Folder:
     def _looks_saved(self) -> bool:
         return bool(_TRAIN_FOLDER.fullmatch(self.path.name) or _TRAIN_FILES & set(self.files))
 
+    def to_enter(self) -> list[str]:
+        """Not a checkpoint's own parts."""
+        if self.kind == "module":
+            return []
+        parts = COMPONENTS if self.kind or self.is_wreck else ()
+        return [name for name in super().to_enter() if name not in parts]
+
 
 def search(top: Location) -> Iterator[Folder]:
     """Each folder at or below `top`, but for a checkpoint's own parts and rlckpt's leavings."""
-    refusals: list[OSError] = []
-    walk = _walk(top, refusals) if isinstance(top, Path) else _walk_remote(top)
-    for name, folders, files in walk:
-        path, kind = top / name.rstrip("/"), kind_of(files)
-        links = [each for each in folders if (path / each).is_symlink()]
-        found = Folder(path, name, files, folders[:], links)
-        folders[:] = sorted(
-            each
-            for each in folders
-            if each != ".git"
-            and UPLOADING not in files
-            and UNFINISHED not in each
-            and not BACKUP.search(each)
-            and not (kind == "module" or ((kind or found.is_wreck) and each in COMPONENTS))
-        )
-        if UPLOADING not in files:
-            yield found
-    for error in refusals:
-        if (closed := Path(error.filename)) == top:
-            raise error
-        name = closed.relative_to(str(top)).as_posix() + "/"
-        yield Folder(closed, name, [], [], [], error.strerror)
+    if isinstance(top, Remote) or top.is_dir():
+        for folder in walk(top, Folder):
+            if isinstance(top, Path) or folder.files or folder.folders:
+                yield folder
 
 
 def unreachable(folders: list[Folder]) -> Iterator[tuple[Location, RlckptError]]:
     """The checkpoints that a search has seen signs of, but cannot give."""
     for folder in folders:
         if folder.refusal:
-            cause = f"{folder.path} cannot be searched: {folder.refusal}"
+            cause = f"{folder.path} cannot be searched: {folder.refusal.strerror}"
             yield folder.path, RlckptError(cause, hint="check its permissions, or exclude it")
         if folder.is_wreck:
             hint = "copy the whole folder again"
@@ -175,28 +160,3 @@ def _enclosing(path: Path) -> Path | None:
 
 def _is_checkpoint(folder: Path) -> bool:
     return kind_of(next(os.walk(folder), ("", [], []))[2]) is not None
-
-
-def _walk(top: Path, refusals: list[OSError]) -> Iterator[tuple[str, list[str], list[str]]]:
-    for parent, folders, files in os.walk(top, onerror=refusals.append) if top.is_dir() else ():
-        name = Path(parent).relative_to(top).as_posix()
-        yield "" if name == "." else name + "/", folders, files
-
-
-def _walk_remote(top: Remote) -> Iterator[tuple[str, list[str], list[str]]]:
-    """As os.walk, from one flat listing."""
-    folders: dict[str, dict[str, None]] = defaultdict(dict)
-    files: dict[str, list[str]] = defaultdict(list)
-    for name in top.files():
-        *parents, base = name.split("/")
-        prefix = ""
-        for parent in parents:
-            folders[prefix][parent] = None
-            prefix += parent + "/"
-        files[prefix].append(base)
-    pending = [""] if files else []
-    while pending:
-        prefix = pending.pop()
-        below = list(folders[prefix])
-        yield prefix, below, files[prefix]
-        pending += (f"{prefix}{name}/" for name in reversed(below))
