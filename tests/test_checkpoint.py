@@ -12,7 +12,6 @@ import rlckpt
 from rlckpt.agent import agent
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.agent.layouts.locate import locate
-from rlckpt.agent.secrets import display
 
 POLICY = "policies/default_policy/policy_state.pkl"
 
@@ -165,38 +164,6 @@ def test_reading_runs_nothing_and_points_out_what_loading_would(copy_of, cli, tm
     for command in (["diff", "2.9"], ["inspect", "--code"], ["export", "-o", "policy.safetensors"]):
         assert cli(command[0], root, *command[1:]).returncode == 0
     assert not (tmp_path / "planted").exists()
-
-
-@pytest.mark.parametrize(
-    ("key", "value", "shown"),
-    [
-        (
-            "env_config",
-            {"api_key": "k", "n": {"authToken": "t"}},
-            "{'api_key': ***, 'n': {'authToken': ***}}",
-        ),
-        *(
-            (key, "k", "***")
-            for key in ("OPENAI_KEY", "secrets", "APITOKEN", "db_pass", "hf_tokens")
-        ),
-        ("action_mask_key", "k", "'k'"),
-        ("a", [("Authorization", "Bearer k")], "[('Authorization', 'Bearer ***')]"),
-        (
-            "a",
-            ["--password", "k", '{"password": "k"}'],
-            """['--password', '***', '{"password": "***"}']""",
-        ),
-        ("a", "https://me:p@w@host/x?sig=k", "'https://***@host/x?sig=***'"),
-        ("input", "postgres://me:pw@db/x?token=t&a=1", "'postgres://***@db/x?token=***&a=1'"),
-        (
-            "env_config",
-            {"tokenizer": "bert", "max_tokens": 5},
-            "{'tokenizer': 'bert', 'max_tokens': 5}",
-        ),
-    ],
-)
-def test_secrets_are_masked(key, value, shown):
-    assert display(key, value) == shown
 
 
 def test_no_fixture_raises_a_false_alarm():

@@ -319,11 +319,11 @@ def test_a_checkpoints_text_stays_text_and_its_secrets_stay_masked(tmp_path, cli
         checkpoint.config["env_config"] = {"\x1b]0;x": "[/bold]", "token": "hunter2"}
 
     root = edited(FOUNDING, tmp_path / "agent", plant)
-    shown = cli("inspect", root).stdout + cli("migrate", root, "--to", "2.9").stdout
-    assert "[/bold]" in shown
-    assert not any(text in shown for text in ("\x1b", "\nimport os", "  import os", "hunter2"))
-    assert "hunter2" not in cli("inspect", root, "--json").stdout
-    assert "hunter2" in cli("inspect", root, "--show-secrets").stdout
+    masked = cli("inspect", root).stdout + cli("migrate", root, "--to", "2.9").stdout
+    shown = cli("inspect", root, "--show-secrets").stdout
+    assert ("[/bold]" in shown, "hunter2" in shown) == (True, True)
+    assert not any(text in masked + shown for text in ("\x1b", "\nimport os", "  import os"))
+    assert "hunter2" not in masked + cli("inspect", root, "--json").stdout
 
 
 def test_no_report_or_record_holds_a_secret(tmp_path, cli):

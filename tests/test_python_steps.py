@@ -128,7 +128,9 @@ def test_what_cannot_be_translated_blocks_with_its_place_and_the_option(carry):
         "second=my_module:my_function",
         "third=my_module:my_function",
     ]
-    assert re.match(r"the class Env \(.*script.py, line 4\)", options["Env=my_module:Env"])
+    assert re.match(
+        r"the class Env \(.*script.py, its first method at line 4\)", options["Env=my_module:Env"]
+    )
 
 
 def test_the_options_that_are_offered_mend_it(carry):

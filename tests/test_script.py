@@ -64,8 +64,8 @@ def test_stored_text_does_not_become_code(tmp_path):
     }
     checkpoint.config["evil()\nz"] = 1
     write_files(checkpoint, tmp_path)
-    script = rlckpt.inspect(tmp_path, code=True).script
+    script = rlckpt.inspect(tmp_path, code=True, show_secrets=True).script
     assert "evil" not in {
         node.id for node in ast.walk(ast.parse(script)) if isinstance(node, ast.Name)
     }
-    assert '"token": "***"' in script
+    assert '"token": MASKED_TOKEN' in rlckpt.inspect(tmp_path, code=True).script

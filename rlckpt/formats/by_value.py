@@ -66,8 +66,13 @@ class StoredCode:
         """Everything that it is made from, or that is set on it."""
         return list(children(self.node))
 
-    def source(self, python: Python | None = None) -> str | None:
-        """Its text, if it is a function of the subset that can be translated."""
+    def source(
+        self, python: Python | None = None, speller: ast.NodeTransformer | None = None
+    ) -> str | None:
+        """Its text, if it is a function of the subset that can be translated.
+
+        `speller` rewrites its constants, among which are its defaults, as stored values.
+        """
         return None
 
     def _first_function(self) -> Call | None:
@@ -109,19 +114,22 @@ class StoredFunction(StoredCode):
 
         return decompile_any(self.code, python)
 
-    def source(self, python: Python | None = None) -> str | None:
+    def source(
+        self, python: Python | None = None, speller: ast.NodeTransformer | None = None
+    ) -> str | None:
         from rlckpt.formats.bytecode.statements import source
 
         try:
             function = self.tree(python)
             parameters, keywords = function.args, mapping(self.attributes.get("__kwdefaults__"))
             count = len(parameters.posonlyargs + parameters.args)
-            parameters.defaults = [_shown(value) for value in self.defaults[-count:] if count]
+            spell = ast.Constant if speller else _shown
+            parameters.defaults = [spell(value) for value in self.defaults[-count:] if count]
             parameters.kw_defaults = [
-                _shown(keywords[each.arg]) if each.arg in keywords else None
+                spell(keywords[each.arg]) if each.arg in keywords else None
                 for each in parameters.kwonlyargs
             ]
-            return source(function)
+            return source(speller.visit(function) if speller else function)
         except UntranslatableError:
             return None
 
@@ -194,6 +202,12 @@ class StoredClass(StoredCode):
         """Its own line from Python 3.13 on; before that, the line of its first method."""
         line = self.attributes.get("__firstlineno__")
         return line if isinstance(line, int) else super().line
+
+    @property
+    def place(self) -> str:
+        if self.file and "__firstlineno__" not in self.attributes:
+            return f"{self.file}, its first method at line {self.line}"
+        return super().place
 
     def _first_function(self) -> Call | None:
         methods = self.methods

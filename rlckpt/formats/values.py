@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, Protocol
 
 from rlckpt.formats.arrays import as_array, dtype_of, scalar
 from rlckpt.formats.blob import Blob
@@ -65,10 +65,23 @@ def fresh(value: Any) -> Any:
     return [fresh(item) for item in value] if isinstance(value, list) else value
 
 
-def show(value: Any, width: int = 200, hide: Callable[[Any], bool] | None = None) -> str:
-    """A value as Python would print it, cut to `width`, and masked under keys that `hide` picks."""
-    first = _part(value)
-    text, pending = (first, []) if isinstance(first, str) else ("", [_parts(value, hide)])
+class Screen(Protocol):
+    """Decides how text is printed, by where in a value it stands."""
+
+    def spell(self, text: str | bytes | bytearray) -> str: ...
+    def below(self, key: Any) -> Screen: ...
+    def among(self, items: Iterable[Any]) -> Screen: ...
+    def of_keys(self) -> Screen: ...
+
+
+_Part = str | tuple[Any, Screen | None]
+"""Text to print, or a value to print in its place."""
+
+
+def show(value: Any, width: int = 200, screen: Screen | None = None) -> str:
+    """A value as Python would print it, cut to `width`. Reports use `secrets.display`."""
+    first = _part(value, screen)
+    text, pending = (first, []) if isinstance(first, str) else ("", [_parts(value, screen)])
     while pending and len(text) <= width:
         part = next(pending[-1], None)
         if part is None:
@@ -76,7 +89,7 @@ def show(value: Any, width: int = 200, hide: Callable[[Any], bool] | None = None
         elif isinstance(part, str):
             text += part
         else:
-            pending.append(_parts(part[0], hide))
+            pending.append(_parts(*part))
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
@@ -93,28 +106,30 @@ def name_of(value: Any) -> str | None:
     return name if isinstance(name, str) else None
 
 
-def _part(value: Any) -> str | tuple[Any]:
+def _part(value: Any, screen: Screen | None) -> _Part:
     """The commonest values are text at once."""
     kind = type(value)
-    plain = value is None or kind is bool or kind is float or (kind is str and len(value) < 1000)
-    return repr(value) if plain or (kind is int and -_HUGE < value < _HUGE) else (value,)
+    if kind is str or kind is bytes or kind is bytearray:
+        return screen.spell(value) if screen else repr(value[:10_000])
+    plain = value is None or kind is bool or kind is float
+    return repr(value) if plain or (kind is int and -_HUGE < value < _HUGE) else (value, screen)
 
 
-def _parts(value: Any, hide: Callable[[Any], bool] | None) -> Iterator[str | tuple[Any]]:
-    """Text to print, and in a 1-tuple each value to print in its place."""
+def _parts(value: Any, screen: Screen | None) -> Iterator[_Part]:
     value = scalar(value)
     if type(value) is int:
         yield repr(value) if abs(value) < _HUGE else f"<integer of {value.bit_length()} bits>"
     elif brackets := _BRACKETS.get(type(value)):
         yield brackets[0]
         unordered = isinstance(value, set | frozenset)
+        inside = screen and (screen.of_keys() if type(value) is dict else screen.among(value))
         for index, item in enumerate(sorted(value, key=show) if unordered else value):
             if index:
                 yield ", "
-            yield _part(item)
+            yield _part(item, inside)
             if type(value) is dict:
                 yield ": "
-                yield MASK if hide and value[item] and hide(item) else _part(value[item])
+                yield _part(value[item], screen and screen.below(scalar(item)))
         yield ("," if type(value) is tuple and len(value) == 1 else "") + brackets[1]
     elif name := name_of(value) or dtype_of(value):
         yield name
@@ -124,12 +139,14 @@ def _parts(value: Any, hide: Callable[[Any], bool] | None) -> Iterator[str | tup
         yield (name_of(value.func) or "object").rpartition(".")[2]
         content = value.entries or value.items or value.args or value.state or ()
         if type(content) is tuple and len(content) != 1:
-            yield (content,)
+            yield content, screen
         else:
-            yield from ("(", (content[0] if type(content) is tuple else content,), ")")
+            yield from ("(", (content[0] if type(content) is tuple else content, screen), ")")
     elif isinstance(value, Pickle):
-        yield from ("pickled(", (value.value,), ")")
-    elif type(value) in ATOMS or isinstance(value, bytearray | Blob):
-        yield repr(value[:10_000] if isinstance(value, str | bytes | bytearray) else value)
+        yield from ("pickled(", (value.value, screen), ")")
+    elif type(value) in ATOMS or type(value) is bytearray:
+        yield _part(value, screen)
+    elif isinstance(value, Blob):
+        yield repr(value)
     else:
         yield f"<{type(value).__name__.lower()}>"

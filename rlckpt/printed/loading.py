@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from rlckpt.agent import agent
 from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.secrets import display
 from rlckpt.findings import Finding
-from rlckpt.formats.values import show
 from rlckpt.store.storage import Location
 from rlckpt.upgrade.needs import needs
 
@@ -44,7 +44,7 @@ def loading_code(checkpoint: Checkpoint, folder: Location, findings: list[Findin
 
 def registrations(checkpoint: Checkpoint) -> list[str]:
     return [
-        f"# First register your {need.kind} {show(need.name, 60)}, as you did for training."
+        f"# First register your {need.kind} {display('', need.name, 60)}, as you did for training."
         for need in needs(checkpoint)
         if need.registered
     ]

@@ -43,12 +43,12 @@ def builder_script(checkpoint: Checkpoint, planned: Plan, show_secrets: bool) ->
             f"{checkpoint.root} holds no config that Ray {release.minor} has builder calls for",
             hint="give the Algorithm's checkpoint, and --to 2.4 or later",
         )
-    literals = Literals(show_secrets)
+    literals = Literals(show_secrets, {policy.id for policy in agent.policies(checkpoint)})
     calls: dict[str, list[str]] = {}
     assignments = []
     for key, value in _needed(checkpoint, planned, facts).items():
         try:
-            source = literals.source(value, key)
+            source = literals.setting(key, value)
         except (RecursionError, FormatError) as error:
             raise RlckptError(
                 f"{checkpoint.root}: {key} is too deep or too large to be written as code",
