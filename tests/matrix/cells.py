@@ -23,6 +23,7 @@ OWN_ERAS = {
     **dict.fromkeys(["cql-new", "iql-new", "dreamerv3-new"], ("2.49.0",)),
     "ppo-msgpack-new": ("2.41.0", "2.54.0"),
     "ppo-no-connectors": ("2.5.1", "2.12.0"),
+    **dict.fromkeys(["ppo-pretrained-new", "ppo-totals-new"], ("2.40.0",)),
     "sac-new": ("2.37.0", "2.40.0", "2.49.0"),
     "tqc-new": ("2.54.0",),
 }
