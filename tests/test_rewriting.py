@@ -42,7 +42,7 @@ def test_its_own_ray_loads_it_rewritten(name, verifier, tmp_path):
     assert any(
         (tmp_path / file).read_bytes() != checkpoint.sources[file].read() for file in pickles
     )
-    original, rewritten = (verifier.portrait(path) for path in (checkpoint.root, tmp_path))
+    original, rewritten = (verifier.examine(path) for path in (checkpoint.root, tmp_path))
     if "answers" not in original:
         pytest.skip("its own Ray cannot restore the original either")
     assert [each for each in compare(original["answers"], rewritten["answers"]) if each.size] == []

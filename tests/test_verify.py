@@ -348,10 +348,10 @@ def test_the_users_own_way_of_building_is_tried(verifier, tmp_path, name, builde
 
 def test_an_original_is_drawn_anew_once_it_changes(verifier, copy_of):
     original = copy_of("2.9.0/dqn")
-    before = verifier.portrait(original)
-    assert verifier.portrait(original) is before
+    before = verifier.examine(original)
+    assert verifier.examine(original) is before
     shutil.copytree(planted(original, change_one_weight), original, dirs_exist_ok=True)
-    assert verifier.portrait(original)["state"] != before["state"]
+    assert verifier.examine(original)["state"] != before["state"]
 
 
 def test_accepted_critics_are_named_in_the_verdict_and_hide_nothing_else(

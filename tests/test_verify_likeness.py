@@ -2,49 +2,70 @@
 
 import pytest
 
-from rlckpt.upgrade.overrides import Set
-from rlckpt.verify.likeness import Intent, judge
+from rlckpt.verify.declared import Declared
+from rlckpt.verify.likeness import judge
 
 FILTER = {"filter/p/connector/0/count": [128], "filter/p/connector/0/mean": [0.5]}
 
 
-def portrait(settings=None, state=None, action=1.0):
+def agent(settings=None, state=None, action=1.0):
     answers = {"policies": {"p": {"answers": {"actions": [[action]]}}}, "agents": []}
     inner = {"settings": {"": settings or {}}, "state": state or {}, "moments": {}, "orders": {}}
     return {"answers": answers, "stack": "old", **inner}
 
 
 def record(**finding):
-    return [{"findings": [{"kind": "change", "name": "", "summary": "", **finding}]}]
+    return [{"findings": [{"kind": "change", "name": "", "summary": "", "edits": [], **finding}]}]
+
+
+def edit(key, old="4", new="20", subject="settings"):
+    return {"edits": [{"subject": subject, "key": key, "old": old, "new": new}]}
 
 
 @pytest.mark.parametrize(
     ("finding", "status"),
     [
-        ({"name": "model.max_seq_len", "old": "4", "new": "20"}, "passed"),
-        ({"summary": "set model.max_seq_len to 20"}, "passed"),
-        ({"summary": "add model.use_lstm to the model"}, "failed"),
-        ({"name": "model.max_seq_len", "kind": "note"}, "failed"),
-        ({"name": "model.max_seq_len", "old": "4", "new": "4"}, "failed"),
+        (edit("model.max_seq_len"), "passed"),
+        (edit("model"), "passed"),
+        (edit("model.max_seq"), "failed"),
+        (edit("max_seq_len"), "failed"),
+        (edit("model.max_seq_len", new="4"), "failed"),
+        (edit("model.max_seq_len", subject="weights"), "failed"),
+        ({"name": "model.max_seq_len", "summary": "set model.max_seq_len to 20"}, "failed"),
     ],
 )
-def test_only_a_finding_about_that_very_setting_excuses_it(finding, status):
-    before, after = (portrait({"model": {"max_seq_len": length}}) for length in (4, 20))
-    assert judge(before, after, Intent.of(record(**finding), {})).status == status
+def test_only_an_edit_of_that_very_setting_excuses_it(finding, status):
+    before, after = (agent({"model": {"max_seq_len": length}}) for length in (4, 20))
+    assert judge(before, after, Declared.by(record(**finding))).status == status
+
+
+@pytest.mark.parametrize(
+    ("finding", "settings"),
+    [
+        ({"name": "gamma", "old": "0.95", "new": "0.9"}, {"gamma"}),
+        ({"name": "gamma", "old": "0.9", "new": "0.9"}, set()),
+        ({"name": "gamma", "kind": "note"}, set()),
+        ({"name": "lstm", "summary": "set model.max_seq_len to 20"}, {"lstm", "model.max_seq_len"}),
+        ({"name": "labels", "summary": "label each optimizer with its module"}, {"labels"}),
+    ],
+)
+def test_a_finding_of_record_format_1_is_read_as_edits(finding, settings):
+    history = [{"findings": [{"kind": "change", "summary": "", **finding}]}]
+    assert Declared.by(history).settings == settings
 
 
 @pytest.mark.parametrize(("epochs", "status"), [(2, "passed"), (30, "failed")])
 def test_a_renamed_setting_keeps_its_value(epochs, status):
-    before = portrait({"num_sgd_iter": 2})
-    after = portrait({"num_sgd_iter": -1, "num_epochs": epochs})
-    assert judge(before, after, Intent({"num_sgd_iter": "num_epochs"})).status == status
+    before = agent({"num_sgd_iter": 2})
+    after = agent({"num_sgd_iter": -1, "num_epochs": epochs})
+    assert judge(before, after, Declared(), {"num_sgd_iter": "num_epochs"}).status == status
 
 
 def test_an_accepted_loss_excuses_its_state_but_never_other_answers():
-    intent = Intent.of(record(kind="loss", name="filter-statistics", accepted=True), {})
-    assert judge(portrait(state=FILTER), portrait(), Intent({})).status == "failed"
-    assert judge(portrait(state=FILTER), portrait(), intent).status == "passed"
-    assert judge(portrait(state=FILTER), portrait(action=0.0), intent).status == "failed"
+    declared = Declared.by(record(kind="loss", name="filter-statistics", accepted=True))
+    assert judge(agent(state=FILTER), agent(), Declared()).status == "failed"
+    assert judge(agent(state=FILTER), agent(), declared).status == "passed"
+    assert judge(agent(state=FILTER), agent(action=0.0), declared).status == "failed"
 
 
 @pytest.mark.parametrize(
@@ -56,13 +77,13 @@ def test_an_accepted_loss_excuses_its_state_but_never_other_answers():
     ],
 )
 def test_a_loss_excuses_only_its_own_part_of_its_own_policy(name, place, status):
-    intent = Intent.of(record(kind="loss", name=name, places=[place], accepted=True), {})
-    assert judge(portrait(state=FILTER), portrait(), intent).status == status
+    declared = Declared.by(record(kind="loss", name=name, places=[place], accepted=True))
+    assert judge(agent(state=FILTER), agent(), declared).status == status
 
 
 def test_a_secret_that_differs_is_not_shown():
-    before, after = (portrait({"env_config": {"api_token": token}}) for token in ("one", "two"))
-    summary = judge(before, after, Intent({})).summary
+    before, after = (agent({"env_config": {"api_token": token}}) for token in ("one", "two"))
+    summary = judge(before, after, Declared()).summary
     assert "env_config.api_token" in summary
     assert "one" not in summary
 
@@ -70,31 +91,80 @@ def test_a_secret_that_differs_is_not_shown():
 @pytest.mark.parametrize(("layer", "status"), [("af.net.0", "passed"), ("vf.net.0", "failed")])
 def test_a_finding_excuses_only_the_weights_that_it_recomputes(layer, status):
     name = f"weights/p/{layer}.weight"
-    before, after = (portrait(state={name: f"<4 values, {it}/{it}>"}) for it in "ab")
-    assert judge(before, after, Intent({})).status == "failed"
-    assert judge(before, after, Intent.of(record(name="dueling-atoms"), {})).status == status
+    before, after = (agent(state={name: f"<4 values, {it}/{it}>"}) for it in "ab")
+    assert judge(before, after, Declared()).status == "failed"
+    assert judge(before, after, Declared.by(record(name="dueling-atoms"))).status == status
 
 
-@pytest.mark.parametrize(("why", "status"), [(Set.WHY, "passed"), ("it was renamed", "failed")])
-def test_only_the_user_may_change_the_total_batch(why, status):
-    before, after = (portrait({"total_train_batch_size": size}) for size in (4000, 512))
-    intent = Intent.of(record(name="train_batch_size", why=why), {})
-    assert judge(before, after, intent).status == status
+@pytest.mark.parametrize(
+    ("asked", "status"), [({"train_batch_size": "512"}, "passed"), ({}, "failed")]
+)
+def test_only_the_user_may_change_the_total_batch(asked, status):
+    before, after = (agent({"total_train_batch_size": size}) for size in (4000, 512))
+    history = [{**record(**edit("train_batch_size"))[0], "options": {"set": asked}}]
+    assert judge(before, after, Declared.by(history)).status == status
+
+
+def test_a_lifetime_sum_of_the_users_is_owed_unless_its_loss_was_accepted():
+    before, after = agent(state={"sum/env_runners/goals": 192}), agent()
+    accepted = Declared.by(record(kind="loss", name="lifetime-sums", accepted=True))
+    summary = judge(before, after, Declared()).summary
+    assert summary == "the lifetime sum env_runners/goals was 192, and is 0"
+    assert judge(before, after, accepted).status == "passed"
+
+
+@pytest.mark.parametrize(
+    ("name", "status"),
+    [
+        ("counter/num_steps_trained", "passed"),
+        ("counter/num_target_updates", "failed"),
+        ("counter/environment steps", "failed"),
+    ],
+)
+def test_only_the_first_releases_names_for_steps_may_go(name, status):
+    assert judge(agent(state={name: 64}), agent(), Declared()).status == status
+
+
+def with_rival(examined, **played):
+    examined["answers"]["policies"]["rival"] = {"answers": {}, **played}
+    return examined
+
+
+def test_a_policy_that_cannot_be_asked_spares_the_others_and_proves_nothing():
+    failure = {"error": "KeyError: 'infos'"}
+    original = with_rival(agent(), failure=failure)
+    same, other = (with_rival(agent(action=action), failure=failure) for action in (1.0, 0.0))
+    result = judge(original, same, Declared())
+    assert result.status == "not run"
+    assert result.summary == "verify cannot make the original's policy rival act: KeyError: 'infos'"
+    assert judge(original, other, Declared()).problems == ["policy p: actions differ by 1"]
+
+
+def test_a_policy_that_raises_only_once_migrated_fails():
+    original = with_rival(agent(), answers={"actions": [[1]]})
+    migrated = with_rival(agent(), failure={"error": "KeyError: 'infos'"})
+    assert judge(original, migrated, Declared()).problems == ["policy rival: KeyError: 'infos'"]
+
+
+def test_what_only_the_new_ray_cannot_do_fails():
+    sound, lame = ({**agent(), "defects": defects} for defects in ([], ["it cannot be greedy"]))
+    assert judge(lame, lame, Declared()).status == "passed"
+    assert judge(sound, lame, Declared()).summary == "it cannot be greedy, and the original's could"
 
 
 def test_weights_that_took_in_a_slope_are_judged_by_the_answers_alone():
-    original, folded = (portrait(state={"weights/p/w": value}) for value in (1.0, 2.0))
-    intent = Intent.of(record(name="swish-slope"), {})
-    assert judge(original, folded, Intent({})).status == "failed"
-    assert judge(original, folded, intent).status == "passed"
-    assert judge(original, portrait(state=folded["state"], action=2.0), intent).status == "failed"
+    original, folded = (agent(state={"weights/p/w": value}) for value in (1.0, 2.0))
+    declared = Declared.by(record(name="swish-slope"))
+    assert judge(original, folded, Declared()).status == "failed"
+    assert judge(original, folded, declared).status == "passed"
+    assert judge(original, agent(state=folded["state"], action=2.0), declared).status == "failed"
 
 
 @pytest.mark.parametrize(("kept", "status"), [("ab", "passed"), ("a", "failed"), ("cd", "failed")])
 def test_only_the_second_half_of_the_weights_is_a_target_network(kept, status):
     before, after = (
-        portrait(state={f"weights/p/{it}": f"<4 values, {it}/{it}>" for it in names})
+        agent(state={f"weights/p/{it}": f"<4 values, {it}/{it}>" for it in names})
         for names in ("abcd", kept)
     )
-    assert judge(before, after, Intent({})).status == "failed"
-    assert judge(before, after, Intent.of(record(name="tf-target-network"), {})).status == status
+    assert judge(before, after, Declared()).status == "failed"
+    assert judge(before, after, Declared.by(record(name="tf-target-network"))).status == status

@@ -12,7 +12,7 @@ from rlckpt.agent.layouts.layout import RECORD
 from rlckpt.commands.verify import Verifier
 from rlckpt.formats.graph import Call, Global, mapping
 from rlckpt.releases import resolve
-from rlckpt.verify.losses import gives_up_training
+from rlckpt.verify.declared import Declared
 from rlckpt.verify.probe.differences import is_unsaved_optimizer
 from rlckpt.verify.probe.settings import entries
 
@@ -128,8 +128,8 @@ def test_a_module_answers_without_its_dropout(verifier, copy_of, tmp_path, monke
     (tmp_path / "with_dropout.py").write_text(DROPOUT)
     monkeypatch.chdir(tmp_path)
     plain = copy_of(f"2.40.0/ppo-filter-new/{part}")
-    answers = verifier.portrait(planted(plain, add_dropout), python="3.11")["answers"]
-    assert answers == verifier.portrait(plain, python="3.11")["answers"]
+    answers = verifier.examine(planted(plain, add_dropout), python="3.11")["answers"]
+    assert answers == verifier.examine(plain, python="3.11")["answers"]
 
 
 @ray
@@ -161,7 +161,7 @@ def test_ray_does_reject_several_gpus_for_a_runner(verifier, copy_of, tmp_path):
 def test_a_loss_of_training_holds_only_in_the_release_that_caused_it(to, excused):
     loss = {"kind": "loss", "name": "recurrent-training", "accepted": True}
     history = [{"target": {"ray": "2.37.0"}, "findings": [loss]}]
-    assert gives_up_training(history, resolve(to)) == excused
+    assert Declared.for_release(history, resolve(to)).gives_up("training") == excused
 
 
 @ray

@@ -14,6 +14,7 @@ from rlckpt.cli import options
 from rlckpt.cli.findings import print_findings
 from rlckpt.cli.migrate_tree import print_tree
 from rlckpt.cli.output import heading, line, print_json, progress_bar, table
+from rlckpt.cli.project import read_project
 from rlckpt.cli.verify import interaction, print_proof
 
 if TYPE_CHECKING:
@@ -64,6 +65,9 @@ def migrate(
     verify: Annotated[
         bool, Option("--verify", help="Then prove it under real Ray. This runs its code.")
     ] = False,
+    source: options.Source = None,
+    against_source: options.AgainstSource = None,
+    against_python: options.AgainstPython = None,
     imports: options.Imports = None,
     trust: options.Trust = False,
     verbose: options.Verbose = False,
@@ -89,6 +93,9 @@ def migrate(
             "in_place": in_place,
             "dry_run": dry_run,
             "verify": verify,
+            "source": source or read_project(Path.cwd()).source,
+            "against_source": against_source,
+            "against_python": against_python,
             "imports": imports or (),
             **(stack.enter_context(interaction(trust)) if verify else {}),
         }

@@ -53,6 +53,18 @@ Imports = Annotated[
     list[str] | None,
     Option("--import", metavar="MODULE", help="Your code, to import before Ray loads. Repeatable."),
 ]
+Source = Annotated[
+    str | None, Option("--source", metavar="DIR", help="Your project's folder, with its code.")
+]
+AgainstSource = Annotated[
+    str | None,
+    Option(
+        metavar="DIR|REVISION", help="Your code as it was for the original: a folder, or in git."
+    ),
+]
+AgainstPython = Annotated[
+    str | None, Option(metavar="VERSION|PATH", help="The Python that runs the original.")
+]
 Trust = Annotated[bool, Option("--trust", help="Run the checkpoint's code without asking.")]
 Json = Annotated[bool, Option("--json", help="Print the report as JSON.")]
 Verbose = Annotated[bool, Option("--verbose", "-v", help="List every edit, with its files.")]

@@ -23,6 +23,8 @@ class Project:
     exclude: list[str] = field(default_factory=list)
     accept: list[str] = field(default_factory=list)
     fail_on: str | None = None
+    source: str | None = None
+    """Given relative to the file."""
 
 
 def read_project(folder: Path) -> Project:
@@ -55,8 +57,10 @@ def _project(file: Path, table: object) -> Project:
                 f"{file}: {key} must be text", hint=f'put it in quotes: {key} = "..."'
             )
         setattr(project, names[key], items if is_list else value)
-    project.paths = [
-        path if "://" in path else str(file.parent / Path(path.replace("\\", "/")).expanduser())
-        for path in project.paths
-    ]
+    project.paths = [_beside(file, path) for path in project.paths]
+    project.source = project.source and _beside(file, project.source)
     return project
+
+
+def _beside(file: Path, path: str) -> str:
+    return path if "://" in path else str(file.parent / Path(path.replace("\\", "/")).expanduser())

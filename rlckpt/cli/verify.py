@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Exit, Option, confirm
@@ -12,9 +13,10 @@ from typer import Exit, Option, confirm
 import rlckpt
 from rlckpt.cli import options
 from rlckpt.cli.output import line, paragraph, print_json, progress, table
+from rlckpt.cli.project import read_project
 
 if TYPE_CHECKING:
-    from rlckpt.commands.verify import VerifyReport
+    from rlckpt.commands.verify import Episode, EpisodesResult, Score, StepResult, VerifyReport
     from rlckpt.verify.report import Level
 
 _STYLES = {"passed": "green", "failed": "bold red", "not run": "yellow"}
@@ -30,15 +32,24 @@ def verify(
         str, Option(metavar="STEP", help="The last step to run: config, load, act or train.")
     ] = "train",
     python: options.Python = None,
-    against_python: Annotated[
-        str | None, Option(metavar="VERSION|PATH", help="The Python that runs the original.")
-    ] = None,
+    against_python: options.AgainstPython = None,
     from_release: options.From = None,
+    source: options.Source = None,
+    against_source: options.AgainstSource = None,
     imports: options.Imports = None,
     config: Annotated[
         str | None,
         Option(metavar="MODULE:FUNCTION", help="Also restore into the algorithm that this builds."),
     ] = None,
+    episodes: Annotated[
+        int,
+        Option(
+            metavar="N",
+            min=0,
+            show_default=False,
+            help="Also play this many seeded episodes in your environment.",
+        ),
+    ] = 0,
     trust: options.Trust = False,
     timeout: Annotated[
         float, Option(metavar="SECONDS", min=1, max=1e6, help="The time limit of each step.")
@@ -55,9 +66,12 @@ def verify(
             level=cast("Level", level),
             python=python,
             against_python=against_python,
+            source=source or read_project(Path.cwd()).source,
+            against_source=against_source,
             imports=imports or (),
             config=config,
             from_release=from_release,
+            episodes=episodes,
             timeout=timeout,
             **callbacks,
         )
@@ -91,34 +105,74 @@ def interaction(trusted: bool) -> Iterator[dict[str, Any]]:
 
 
 def print_proof(report: VerifyReport, verbose: bool = False) -> None:
-    """The four steps and the verdict."""
+    """The four steps, any episodes, and the verdict."""
     line()
-    indent = " " * 19
     for step in report.steps:
-        paragraph((f"  {step.name:6}  {step.status:7}  ", _STYLES[step.status]), step.summary)
-        for problem in step.problems[1:]:
-            paragraph(indent, problem)
-        for note in step.notes:
-            paragraph(f"{indent}note: ", note, "dim")
-        if step.hint:
-            paragraph((f"{indent}hint: ", "bold"), step.hint)
-        for row in (step.traceback or "").splitlines() if verbose else ():
-            line(indent, (row, "dim"))
+        _print_result(step.name, step, step.problems[1:], verbose)
+    if report.episodes:
+        _print_result("play", report.episodes, [], verbose)
+        _print_episodes(report.episodes.played)
     line()
     for note in report.notes:
         paragraph("note: ", note, "dim")
     line(_verdict(report))
+    if report.needs and report.passed:
+        paragraph(("Your own load also needs: ", "bold yellow"), f"{'; '.join(report.needs)}.")
+
+
+def _print_result(
+    name: str, result: StepResult | EpisodesResult, more_problems: list[str], verbose: bool
+) -> None:
+    indent = " " * 19
+    paragraph((f"  {name:6}  {result.status:7}  ", _STYLES[result.status]), result.summary)
+    for problem in more_problems:
+        paragraph(indent, problem)
+    for note in result.notes:
+        paragraph(f"{indent}note: ", note, "dim")
+    if result.hint:
+        paragraph((f"{indent}hint: ", "bold"), result.hint)
+    if verbose and result.traceback:
+        for row in result.traceback.splitlines():
+            line(indent, (row, "dim"))
+
+
+def _print_episodes(episodes: list[Episode]) -> None:
+    if not episodes:
+        return
+    labels = [f"seed {episode.seed}" for episode in episodes]
+    scores = [_score(episode.verified) for episode in episodes]
+    if originals := [_score(episode.original) for episode in episodes if episode.original]:
+        labels, originals, scores = ["", *labels], ["original", *originals], ["this one", *scores]
+        width = max(map(len, originals))
+        scores = [f"{old:{width}}   {new}" for old, new in zip(originals, scores, strict=True)]
+    line()
+    width = max(map(len, labels))
+    for label, row in zip(labels, scores, strict=True):
+        line((f"  {label:{width}}  ", "cyan"), row)
+
+
+def _score(score: Score) -> str:
+    text = f"{score.total:g} in {score.length} steps"
+    if len(score.by_policy) == 1:
+        return text
+    shares = (f"{policy} {total:g}" for policy, total in sorted(score.by_policy.items()))
+    return f"{text} ({', '.join(shares)})"
 
 
 def _verdict(report: VerifyReport) -> tuple[str, str]:
     losses = ", ".join(report.losses)
+    verified = "Verified with help" if report.needs else "Verified"
     if report.complete and losses:
-        return f"Verified, except for the losses that you accepted: {losses}.", "bold yellow"
+        return f"{verified}, except for the losses that you accepted: {losses}.", "bold yellow"
     if report.complete:
-        return "Verified: it is the same agent, and it trains on.", "bold green"
+        style = "bold yellow" if report.needs else "bold green"
+        return f"{verified}: it is the same agent, and it trains on.", style
     accepted = f" Losses that you accepted: {losses}." if losses else ""
+    statuses: dict[str, str] = {step.name: step.status for step in report.steps}
+    if report.episodes:
+        statuses["play"] = report.episodes.status
     failed, passed, skipped = (
-        ", ".join(step.name for step in report.steps if step.status == status)
+        ", ".join(name for name in statuses if statuses[name] == status)
         for status in ("failed", "passed", "not run")
     )
     if failed:

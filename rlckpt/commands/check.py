@@ -165,6 +165,7 @@ def _judge(options: Options, root: Location) -> Checked:
 def _confirm(verifier: Verifier, options: Options, root: Location, checked: Checked) -> Checked:
     """A ready checkpoint is proved as it is, and any other as `migrate` would leave it."""
     from rlckpt.commands.migrate import migrate_one, prove
+    from rlckpt.commands.request import Request
 
     try:
         if checked.verdict == "ready":
@@ -174,7 +175,7 @@ def _confirm(verifier: Verifier, options: Options, root: Location, checked: Chec
                 migrated = migrate_one(
                     Checkpoint(root), options, Path(scratch, "out"), False, False
                 )
-                proof = prove(migrated, verifier, None)
+                proof = prove(migrated, verifier, Request())
         else:
             return checked
         steps = [step for step in proof.steps if step.status != "passed" and not proof.passed]

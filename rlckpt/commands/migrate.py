@@ -53,8 +53,8 @@ class MigrateReport:
 def migrate(request: Request) -> MigrateReport:
     """Write a copy of the checkpoint that Ray `to` loads. A blocked one is reported, not raised.
 
-    `verify` then proves the output against the original; `imports`, `trust` and `progress` are as
-    for `rlckpt.verify`.
+    `verify` then proves the output against the original; `against_source`, `against_python`,
+    `imports`, `trust` and `progress` are as for `rlckpt.verify`.
     """
     request.resume()
     output = None if request.output is None else location(request.output)
@@ -63,7 +63,7 @@ def migrate(request: Request) -> MigrateReport:
     if not request.verify:
         return report
     with request.verifier() as verifier:
-        return proved(report, verifier, request.from_release)
+        return proved(report, verifier, request)
 
 
 def read_and_migrate(
@@ -123,16 +123,18 @@ def sibling(place: Location, release: str) -> Location:
     return location(f"{stem}-ray{release}")
 
 
-def proved(report: MigrateReport, verifier: Verifier, from_release: str | None) -> MigrateReport:
-    proof = None if report.blocked else prove(report, verifier, from_release)
+def proved(report: MigrateReport, verifier: Verifier, request: Request) -> MigrateReport:
+    proof = None if report.blocked else prove(report, verifier, request)
     return dataclasses.replace(report, proof=proof)
 
 
-def prove(report: MigrateReport, verifier: Verifier, from_release: str | None) -> VerifyReport:
+def prove(report: MigrateReport, verifier: Verifier, request: Request) -> VerifyReport:
     return verifier.verify(
         report.output or report.path,
         to=str(report.target.release),
         python=str(report.target.interpreter or report.target.python_name),
         against=report.backup or report.path,
-        from_release=from_release,
+        against_python=request.against_python,
+        against_source=request.against_source,
+        from_release=request.from_release,
     )

@@ -114,7 +114,7 @@ def _prove(
 ) -> list[MigrateReport | Failure]:
     def prove(report: MigrateReport) -> MigrateReport | Failure:
         try:
-            return proved(report, verifier, request.from_release)
+            return proved(report, verifier, request)
         except UNREADABLE as error:
             return Failure.of(report.path, error)
 

@@ -38,6 +38,9 @@ class Request:
     in_place: bool = False
     dry_run: bool = False
     verify: bool = False
+    source: str | Path | None = None
+    against_source: str | Path | None = None
+    against_python: str | None = None
     imports: Iterable[str] = ()
     trust: Trust = False
     progress: Callable[[str], None] = lambda message: None
@@ -47,6 +50,8 @@ class Request:
             raise RlckptError("--in-place and --output contradict each other", "give one of them")
         if self.dry_run and self.verify:
             raise RlckptError("--dry-run writes nothing for --verify to load", "give one of them")
+        if (self.against_source or self.against_python) and not self.verify:
+            raise RlckptError("only --verify runs the original", "add --verify")
 
     @property
     def options(self) -> Options:
@@ -57,7 +62,9 @@ class Request:
     def verifier(self) -> Verifier:
         from rlckpt.verify.verifier import Verifier
 
-        return Verifier(imports=self.imports, trust=self.trust, progress=self.progress)
+        return Verifier(
+            source=self.source, imports=self.imports, trust=self.trust, progress=self.progress
+        )
 
     def resume(self) -> None:
         """Finish what an interrupted `--in-place` left, before anything is looked for."""

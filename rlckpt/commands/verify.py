@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
 from rlckpt.store.storage import PathLike
-from rlckpt.verify.report import Level, StepResult, VerifyReport
+from rlckpt.verify.report import Episode, EpisodesResult, Level, Score, StepResult, VerifyReport
 from rlckpt.verify.verifier import DEFAULT_TIMEOUT, Trust, Verifier
 
-__all__ = ["StepResult", "Verifier", "VerifyReport", "verify"]
+__all__ = ["Episode", "EpisodesResult", "Score", "StepResult", "Verifier", "VerifyReport", "verify"]
 
 
 def verify(
@@ -19,9 +20,12 @@ def verify(
     level: Level = "train",
     python: str | None = None,
     against_python: str | None = None,
+    source: str | Path | None = None,
+    against_source: str | Path | None = None,
     imports: Iterable[str] = (),
     config: str | None = None,
     from_release: str | None = None,
+    episodes: int = 0,
     trust: Trust = False,
     timeout: float = DEFAULT_TIMEOUT,
     progress: Callable[[str], None] = lambda message: None,
@@ -30,7 +34,9 @@ def verify(
 
     For many checkpoints use a `Verifier`, which starts each Ray only once.
     """
-    with Verifier(imports=imports, trust=trust, timeout=timeout, progress=progress) as verifier:
+    with Verifier(
+        source=source, imports=imports, trust=trust, timeout=timeout, progress=progress
+    ) as verifier:
         return verifier.verify(
             path,
             to=to,
@@ -38,6 +44,8 @@ def verify(
             level=level,
             python=python,
             against_python=against_python,
+            against_source=against_source,
             config=config,
             from_release=from_release,
+            episodes=episodes,
         )

@@ -1,14 +1,15 @@
-"""A per-user cache of virtual environments, each with one Ray release."""
+"""A per-user cache of virtual environments, each with one Ray release or with onnxruntime."""
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import shutil
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -24,7 +25,10 @@ from rlckpt.verify.uv import Uv, UvError
 Progress = Callable[[str], object]
 
 _DONE = "rlckpt-environment.json"  # Written last: a folder without it is a build that was cut off.
-_NAME = re.compile(r"ray(?P<ray>\d+\.\d+\.\d+)-py(?P<python>3\.\d+)-(?P<framework>torch|tf)(-.+)?")
+_NAME = re.compile(
+    r"(ray(?P<ray>\d+\.\d+\.\d+)|onnxruntime)-py(?P<python>3\.\d+)(-(?P<framework>torch|tf)(-.+)?)?"
+)
+_ONNXRUNTIME = "onnxruntime"
 _OFFLINE = re.compile(r"Failed to (fetch|download)|error sending request")
 
 
@@ -32,6 +36,7 @@ _OFFLINE = re.compile(r"Failed to (fetch|download)|error sending request")
 class Environment:
     name: str
     ray: str
+    """Empty for the one that runs ONNX files."""
     python: str
     framework: str
     folder: Path
@@ -54,11 +59,33 @@ def ensure(
     needs = Requirements.choose(
         release, python or usual_python(release), framework, libraries or {}
     )
-    folder = cache_folder() / needs.name
+    try:
+        return _built_once(needs.name, partial(_install, needs, progress), progress)
+    except UvError as error:
+        wanted = f"Ray {release} on Python {dotted(needs.python)}"
+        raise _explained(error, wanted, f"Ray {release}") from error
+
+
+def ensure_onnxruntime(progress: Progress = lambda message: None) -> Path:
+    """The interpreter of an environment that runs ONNX files, built on first use."""
+
+    def install(uv: Uv) -> None:
+        progress("Installing onnxruntime")
+        uv.create(sys.executable)
+        uv.install(["onnxruntime>=1.16"])
+
+    try:
+        return _built_once(f"{_ONNXRUNTIME}-py{dotted(sys.version_info[:2])}", install, progress)
+    except UvError as error:
+        raise _explained(error, _ONNXRUNTIME, _ONNXRUNTIME) from error
+
+
+def _built_once(name: str, install: Callable[[Uv], None], progress: Progress) -> Path:
+    folder = cache_folder() / name
     if not _is_ready(folder):
         with _locked(folder, progress):
             if not _is_ready(folder):
-                _build(folder, needs, progress)
+                _build(folder, install)
     return _interpreter(folder)
 
 
@@ -73,16 +100,16 @@ def installed() -> list[Environment]:
     found = [
         Environment(
             folder.name,
-            match["ray"],
+            match["ray"] or "",
             match["python"],
-            match["framework"],
+            match["framework"] or _ONNXRUNTIME,
             folder,
             _is_ready(folder),
         )
-        for folder in cache_folder().glob("ray*")
+        for folder in cache_folder().glob("*")
         if folder.is_dir() and (match := _NAME.fullmatch(folder.name))
     ]
-    return sorted(found, key=lambda environment: (Version(environment.ray), environment.name))
+    return sorted(found, key=lambda each: (Version(each.ray or "0"), each.name))
 
 
 def remove(environment: Environment, progress: Progress = lambda message: None) -> None:
@@ -125,22 +152,25 @@ def _locked(folder: Path, progress: Progress) -> Iterator[None]:
         lock.release()
 
 
-def _build(folder: Path, needs: Requirements, progress: Progress) -> None:
+def _build(folder: Path, install: Callable[[Uv], None]) -> None:
     _delete(folder)
-    uv = Uv(folder)
     try:
-        progress(f"Creating a Python {dotted(needs.python)} environment for Ray {needs.release}")
-        uv.create(str(find_interpreter(needs.python) or dotted(needs.python)))
-        progress(f"Installing Ray {needs.release}")
-        _install_ray(uv, needs)
-        progress(f"Installing {needs.framework}, a large download the first time")
-        with suppress(UvError):  # A build in find-links beats a download: it is often CPU-only.
-            uv.install(needs.frameworks, "--no-index", "--no-deps")
-        uv.install([*needs.ray, *needs.frameworks], overrides=needs.overrides)
-    except UvError as error:
+        install(Uv(folder))
+    except UvError:
         _delete(folder)
-        raise _explained(error, needs) from error
-    (folder / _DONE).write_text(json.dumps({"requirements": needs.ray + needs.frameworks}))
+        raise
+    (folder / _DONE).write_text("{}")
+
+
+def _install(needs: Requirements, progress: Progress, uv: Uv) -> None:
+    progress(f"Creating a Python {dotted(needs.python)} environment for Ray {needs.release}")
+    uv.create(str(find_interpreter(needs.python) or dotted(needs.python)))
+    progress(f"Installing Ray {needs.release}")
+    _install_ray(uv, needs)
+    progress(f"Installing {needs.framework}, a large download the first time")
+    with suppress(UvError):  # A build in find-links beats a download: it is often CPU-only.
+        uv.install(needs.frameworks, "--no-index", "--no-deps")
+    uv.install([*needs.ray, *needs.frameworks], overrides=needs.overrides)
 
 
 def _install_ray(uv: Uv, needs: Requirements) -> None:
@@ -157,13 +187,12 @@ def _install_ray(uv: Uv, needs: Requirements) -> None:
         uv.install(needs.ray, overrides=needs.overrides)
 
 
-def _explained(error: UvError, needs: Requirements) -> RlckptError:
+def _explained(error: UvError, wanted: str, package: str) -> RlckptError:
     if _OFFLINE.search(str(error)):
         cause = "none is cached, and the packages cannot be downloaded"
     else:
         cause = "uv could not build one"
     return RlckptError(
-        f"no environment with Ray {needs.release} on Python {dotted(needs.python)}: "
-        f"{cause} ({error.summary})",
-        hint=f"pass --python with the path of an interpreter that has Ray {needs.release}",
+        f"no environment with {wanted}: {cause} ({error.summary})",
+        hint=f"pass --python with the path of an interpreter that has {package}",
     )

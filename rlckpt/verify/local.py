@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from rlckpt.agent import agent
 from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.config import DICT_SPELLINGS
 from rlckpt.findings import Finding
 from rlckpt.releases import Release
-from rlckpt.rules import DEPRECATED, Step, holders
+from rlckpt.rules import DEPRECATED, Rule, Step, holders
 from rlckpt.upgrade.overrides import Cpu, Set
 from rlckpt.upgrade.plan import run
 from rlckpt.upgrade.source import Source
@@ -19,7 +23,7 @@ _ACTOR_COUNTS = (
     *("num_aggregation_workers", "num_aggregator_actors_per_learner"),
 )
 _ASYNCHRONOUS = ("APPO", "IMPALA")
-LOCAL_SETTINGS: dict[str, Any] = {
+_LOCAL_SETTINGS: dict[str, Any] = {
     **dict.fromkeys(_ACTOR_COUNTS, 0),
     "remote_worker_envs": False,
     "evaluation_parallel_to_training": False,
@@ -27,22 +31,50 @@ LOCAL_SETTINGS: dict[str, Any] = {
     "output": None,
     "logger_config": None,
 }
+FORCED_SETTINGS = {
+    **_LOCAL_SETTINGS,
+    **{DICT_SPELLINGS.get(key, key): value for key, value in _LOCAL_SETTINGS.items()},
+    "num_gpus": 0,
+    "num_gpus_per_learner": 0,
+}
+"""For the algorithm that --config builds, which no scratch copy reaches."""
+_SEES_A_GPU = {
+    "torch": "import torch; assert torch.cuda.is_available()",
+    "tf": "import tensorflow as tf; assert tf.config.list_physical_devices('GPU')",
+}
 
 
-def localize(checkpoint: Checkpoint, source: Source, target: Release) -> list[Finding]:
-    """Edit the checkpoint in memory, if it needs that to run here."""
-    needed = [
-        Set(key, value, checked=False)
-        for key, value in LOCAL_SETTINGS.items()
+def leave_gpus(checkpoint: Checkpoint, source: Source) -> list[Finding]:
+    """Edit the checkpoint in memory, if it needs a GPU."""
+    return _apply([Cpu()], checkpoint, source)
+
+
+def leave_cluster(checkpoint: Checkpoint, source: Source, target: Release) -> list[Finding]:
+    """Edit the checkpoint in memory, if it needs other processes."""
+    needed = {
+        key: value
+        for key, value in _LOCAL_SETTINGS.items()
         if any(each[key] and each[key] != DEPRECATED for each in holders(checkpoint, key))
-    ]
+    }
     refuses_local_learner = target.minor in ("2.41", "2.42") and source.algorithm in _ASYNCHRONOUS
-    if refuses_local_learner and agent.stack(checkpoint) == "new":
-        needed.append(Set("_validate_config", False, checked=False))
-    if any(rule.name == "num_env_runners" for rule in needed):
+    if refuses_local_learner and "num_learners" in needed and agent.stack(checkpoint) == "new":
+        needed["_validate_config"] = False
+    if "num_env_runners" in needed:
         _give_connectors_to_the_local_runner(checkpoint)
+    rules = [Set(key, value, checked=False) for key, value in needed.items()]
+    return _apply(rules, checkpoint, source)
+
+
+def sees_a_gpu(interpreter: Path, framework: str) -> bool:
+    """The probe hides them from itself, so another process has to look."""
+    command = [str(interpreter), "-c", _SEES_A_GPU["torch" if framework == "torch" else "tf"]]
+    # With -c, Python imports from the current folder, which may be a stranger's checkpoint.
+    return not subprocess.run(command, capture_output=True, cwd=interpreter.parent).returncode
+
+
+def _apply(rules: Iterable[Rule], checkpoint: Checkpoint, source: Source) -> list[Finding]:
     own = source.platform
-    return run([Cpu(), *needed], checkpoint, Step(own.release, own.release, own, own, None))
+    return run(rules, checkpoint, Step(own.release, own.release, own, own, None))
 
 
 def _give_connectors_to_the_local_runner(checkpoint: Checkpoint) -> None:

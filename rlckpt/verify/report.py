@@ -30,6 +30,34 @@ class StepResult:
 
 
 @dataclass(frozen=True)
+class Score:
+    """How one agent did in one episode."""
+
+    total: float
+    """The return: the sum of all rewards."""
+    by_policy: dict[str, float]
+    length: int
+
+
+@dataclass(frozen=True)
+class Episode:
+    seed: int
+    original: Score | None
+    """None if there is none to compare with."""
+    verified: Score
+
+
+@dataclass(frozen=True)
+class EpisodesResult:
+    status: Status
+    summary: str
+    played: list[Episode] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    hint: str | None = None
+    traceback: str | None = None
+
+
+@dataclass(frozen=True)
 class VerifyReport:
     path: Location
     target: Platform
@@ -41,19 +69,24 @@ class VerifyReport:
     """How the run differed from the user's own: a scratch copy, and stand-ins."""
     losses: list[str] = field(default_factory=list)
     """The names of those that were accepted on the way from the original."""
+    needs: list[str] = field(default_factory=list)
+    """What a plain load in this interpreter lacks, and verify supplied or stood in for."""
+    episodes: EpisodesResult | None = None
+    """None unless they were asked for."""
 
     def __getitem__(self, name: Level) -> StepResult:
         return self.steps[LEVELS.index(name)]
 
     @property
     def passed(self) -> bool:
-        """No step failed, and the comparison with an original was made if it was asked for."""
+        """No step failed, and the comparison and the episodes passed if they were asked for."""
         owed = self.against is not None and self.level in ("act", "train")
         statuses = [step.status for step in self.steps]
         compared = not owed or self["act"].status == "passed"
-        return "failed" not in statuses and "passed" in statuses and compared
+        played = self.episodes is None or self.episodes.status == "passed"
+        return "failed" not in statuses and "passed" in statuses and compared and played
 
     @property
     def complete(self) -> bool:
-        """All four steps ran and passed."""
-        return all(step.status == "passed" for step in self.steps)
+        """It passed, and all four steps ran."""
+        return self.passed and all(step.status == "passed" for step in self.steps)

@@ -13,6 +13,11 @@ from rlckpt.releases import Release
 
 # gym 0.18 to 0.21 have metadata that installers now refuse. This one reads their spaces.
 _OLDEST_GYM = Version("0.22.0")
+# Environment markers, which have no `not`.
+_INTEL_MAC = "sys_platform == 'darwin' and platform_machine == 'x86_64'"
+_NO_INTEL_MAC = "sys_platform != 'darwin' or platform_machine != 'x86_64'"
+_APPLE_SILICON = "sys_platform == 'darwin' and platform_machine == 'arm64'"
+_OTHER_ARM = "sys_platform != 'darwin' and platform_machine != 'x86_64'"
 
 
 @dataclass(frozen=True)
@@ -102,22 +107,36 @@ class Requirements:
     @property
     def frameworks(self) -> list[str]:
         """These are large, so as few versions as possible serve all releases."""
-        torch = "torch>=2.3,<2.14"
-        if self._before("2.0"):
-            torch = "torch==1.11.0"  # Ray 1.13 cannot restore the optimizers of a later one.
-        elif self.python <= (3, 10) and self._before("2.11"):
-            torch = "torch==1.13.1"
         if self.framework == "torch":
-            return [torch]
+            return self._torch
         # Up to 2.40 a module of RLlib's fails to import without torch, and more and more use it.
-        also = [torch] if self._before("2.41") and not self._before("2.10") else []
-        old = self.python <= (3, 8) or self._before("2.4")
-        version, probability = ("2.10.1", "0.18.0") if old else ("2.15.1", "0.23.0")
+        needs_torch = self._before("2.41") and not self._before("2.10")
+        return [*self._tensorflow, *self._torch] if needs_torch else self._tensorflow
+
+    @property
+    def _torch(self) -> list[str]:
+        if self._before("2.0"):
+            return ["torch==1.11.0"]  # Ray 1.13 cannot restore the optimizers of a later one.
+        if self.python <= (3, 10) and self._before("2.11"):
+            return ["torch==1.13.1"]
+        # The last torch for Intel Macs works only with numpy 1.
+        return [
+            f"torch>=2.3,<2.14; {_NO_INTEL_MAC}",
+            f"torch==2.2.2; {_INTEL_MAC}",
+            f"numpy<2; {_INTEL_MAC}",
+        ]
+
+    @property
+    def _tensorflow(self) -> list[str]:
+        if self.python <= (3, 8) or self._before("2.4"):
+            version, for_apple, probability = "2.10.1", "tensorflow-macos==2.10.0", "0.18.0"
+        else:
+            version, for_apple, probability = "2.15.1", "tensorflow==2.15.1", "0.23.0"
         return [
             f"tensorflow-cpu=={version}; platform_machine == 'x86_64'",
-            f"tensorflow=={version}; platform_machine != 'x86_64'",
+            f"{for_apple}; {_APPLE_SILICON}",
+            f"tensorflow=={version}; {_OTHER_ARM}",
             f"tensorflow-probability=={probability}",
-            *also,
         ]
 
     def _before(self, version: str) -> bool:

@@ -1,4 +1,4 @@
-"""Climb the steps of a proof, with one start-up of Ray for each environment."""
+"""Prove checkpoints, with one start-up of Ray for each environment."""
 
 from __future__ import annotations
 
@@ -6,35 +6,33 @@ import json
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from functools import partial
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rlckpt.agent import agent
 from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.agent.config import DICT_SPELLINGS
-from rlckpt.agent.layouts.layout import SINGLE_FILE
 from rlckpt.agent.layouts.locate import locate
 from rlckpt.errors import RlckptError
+from rlckpt.releases import resolve
 from rlckpt.rules import Platform
 from rlckpt.store import staging
-from rlckpt.store.record import read_history
-from rlckpt.store.storage import Location, PathLike
+from rlckpt.store.record import history_of
+from rlckpt.store.storage import Location, PathLike, location
 from rlckpt.upgrade.plan import require_whole
-from rlckpt.upgrade.registry import renames
 from rlckpt.upgrade.source import Source, identify
 from rlckpt.upgrade.target import resolve_target
-from rlckpt.verify import environments
+from rlckpt.verify import environments, exported
 from rlckpt.verify.child import Probe, Reply
-from rlckpt.verify.likeness import Intent, Portrait, judge
-from rlckpt.verify.local import LOCAL_SETTINGS, localize
-from rlckpt.verify.losses import accepted, declared, gives_up_training
+from rlckpt.verify.episodes import side_by_side
+from rlckpt.verify.likeness import Examination
 from rlckpt.verify.probe.acting_compare import compare
 from rlckpt.verify.probe.differences import some
-from rlckpt.verify.report import LEVELS, Level, StepResult, VerifyReport
-from rlckpt.verify.stale_keys import with_stale_keys
+from rlckpt.verify.project_code import ProjectCode, absolute
+from rlckpt.verify.report import LEVELS, EpisodesResult, Level, StepResult, VerifyReport
+from rlckpt.verify.steps import NO_ORIGINAL, Steps
+from rlckpt.verify.subject import Subject, prepared
 from rlckpt.verify.trust import code_to_trust
 
 Trust = bool | Callable[[Location, list[str]], bool]
@@ -42,19 +40,19 @@ Trust = bool | Callable[[Location, list[str]], bool]
 
 DEFAULT_TIMEOUT = 600.0
 _OPEN_PROBES = 3  # Each holds Ray and torch in memory.
+_PLAY = "episodes.play"
 
 
-@dataclass
-class _Subject:
-    """A checkpoint, ready for the probe."""
+@dataclass(frozen=True)
+class _Original:
+    path: Location
+    from_release: str | None
+    python: str | None
+    source: PathLike | None
 
-    root: Location
-    source: Source
-    target: Platform
-    framework: str
-    probe: Probe
-    loaded_from: Path
-    notes: list[str] = field(default_factory=list)
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"from_release": self.from_release, "python": self.python, "source": self.source}
 
 
 class Verifier:
@@ -63,16 +61,20 @@ class Verifier:
     def __init__(
         self,
         *,
+        source: str | os.PathLike[str] | None = None,
         imports: Iterable[str] = (),
         trust: Trust = False,
         timeout: float = DEFAULT_TIMEOUT,
         progress: Callable[[str], None] = lambda message: None,
     ) -> None:
-        self._imports = [_absolute(name) for name in imports]
+        self._source, self._imports = source, list(map(absolute, imports))
         self._trust, self._progress = trust, progress
         self.timeout = timeout
         self._probes: dict[Path, Probe] = {}
-        self._portraits: dict[tuple[object, ...], Portrait] = {}
+        self._examined: dict[tuple[object, ...], Examination] = {}
+        self._revisions: dict[str, Path] = {}
+        self._trusted: set[tuple[object, ...]] = set()
+        self._scratch = ExitStack()
 
     def __enter__(self) -> Verifier:
         return self
@@ -80,6 +82,8 @@ class Verifier:
     def __exit__(self, *error: object) -> None:
         while self._probes:
             self._probes.popitem()[1].close()
+        self._revisions.clear()
+        self._scratch.close()
 
     def verify(
         self,
@@ -90,145 +94,192 @@ class Verifier:
         level: Level = "train",
         python: str | None = None,
         against_python: str | None = None,
+        against_source: PathLike | None = None,
         config: str | None = None,
         from_release: str | None = None,
+        episodes: int = 0,
     ) -> VerifyReport:
         """`from_release` names the release that wrote the original, or else `path` itself."""
         if level not in LEVELS:
             raise RlckptError(f"there is no level {level}", hint=f"use {', '.join(LEVELS)}")
         if config and ":" not in config:
             raise RlckptError(f"--config {config} names no function", hint="write module:function")
-        builder = config and _absolute(config)
-        wanted = LEVELS[: LEVELS.index(level) + 1]
+        if episodes < 0:
+            raise RlckptError(f"{episodes} episodes cannot be played", hint="--episodes 10")
+        if against_source is not None and against is None:
+            raise RlckptError("--against-source is for the original", hint="add --against ORIGINAL")
+        self._code(against_source)  # Refuse a wrong folder or revision before any Ray starts.
         original = None
         if against is not None:
-            original = Path(str(against)) if _is_answers(against) else locate(against)
+            place = location(against) if _is_answers(against) else locate(against)
+            original = _Original(place, from_release, against_python, against_source)
+        if episodes and original and _is_answers(original.path):
+            raise RlckptError("recorded answers play no episodes", hint="give the original itself")
         if str(path).endswith(".onnx"):
-            from rlckpt.verify.exported import verify_export
+            return self._verify_export(location(path), original, level, python, episodes)
 
-            draw = partial(self.portrait, from_release=from_release, python=against_python)
-            return verify_export(Path(str(path)), original, level, draw)
-        checkpoint = Checkpoint.open(path)
+        checkpoint, builder = Checkpoint.open(path), config and absolute(config)
         source = identify(checkpoint, None if original else from_release)
-        steps: list[StepResult] = []
-        with self._subject(checkpoint, source, _target(source, to, python)) as subject:
+        with self._prepared(checkpoint, source, _target(source, to, python)) as subject:
             # The two releases start up side by side.
-            drawn = None
-            if original and "act" in wanted:
-                with _advising_against_python():
-                    drawn = self.portrait(original, from_release, against_python)
-            history = read_history(subject.root)
-            since = history[(drawn or {}).get("migrations", 0) :]
-            stopped = None
-            for name in LEVELS:
-                if stopped or name not in wanted:
-                    steps.append(StepResult(name, "not run", stopped or f"the level is {level}"))
-                    continue
-                self._progress(f"{name}: {subject.root.name} under Ray {subject.target.release}")
-                if name == "act":
-                    steps.append(self._act(subject, drawn, since))
-                    continue
-                reply = self._ask(subject, name, drawn, builder=builder, declared=declared(history))
-                reply = with_stale_keys(reply, source.algorithm, subject.target.release)
-                if name == "train" and gives_up_training(history, subject.target.release):
-                    reply = _as_accepted_loss(reply)
-                steps.append(_result(name, reply))
-                if "error" in reply:
-                    stopped = f"{name} failed"
-        notes = list(dict.fromkeys(subject.notes))
-        losses = list(dict.fromkeys(loss.name for loss in accepted(since)))
-        return VerifyReport(subject.root, subject.target, original, level, steps, notes, losses)
+            examined = self._examine(original) if original and _reaches(level, "act") else None
+            steps = Steps(subject, examined, [*history_of(checkpoint)], builder)
+            results = [self._step(steps, name, level) for name in LEVELS]
+            played = self._episodes(steps, original, episodes) if episodes else None
+        losses = [loss.name for loss in steps.since_the_original.losses]
+        notes, losses, needs = map(_once_each, (subject.notes, losses, subject.needs))
+        facts = (subject.root, subject.target, original.path if original else None, level)
+        return VerifyReport(*facts, results, notes, losses, needs, played)
 
-    def portrait(
-        self, path: PathLike, from_release: str | None = None, python: str | None = None
-    ) -> Portrait:
+    def examine(
+        self,
+        path: PathLike,
+        from_release: str | None = None,
+        python: str | None = None,
+        source: PathLike | None = None,
+    ) -> Examination:
         """An agent's `answers`, state and settings under the Ray and Python that wrote it.
 
-        If that Ray cannot load it, there is an `error` instead. Each is drawn only once.
+        If that Ray cannot load it, there is an `error` instead. Each is examined only once.
         """
         if _is_answers(path):
-            return _recorded(Path(str(path)))
+            return _recorded(location(path))
         checkpoint = Checkpoint.open(path)
-        key = (staging.digest(checkpoint), from_release, python)
-        if key not in self._portraits:
-            source = identify(checkpoint, from_release)
-            own = resolve_target(source.platform, str(source.platform.release), python)
-            with self._subject(checkpoint, source, own) as subject:
-                self._progress(f"the original: {checkpoint.root.name} under Ray {own.release}")
-                self._portraits[key] = {
-                    **self._ask(subject, "portrait"),
-                    "release": own.release,
-                    "migrations": len(read_history(checkpoint.root)),
-                }
-        return self._portraits[key]
+        key = (staging.digest(checkpoint), from_release, python, source)
+        if key not in self._examined:
+            options: dict[str, Any] = {"from_release": from_release, "python": python}
+            reply = self.ask_own_ray(checkpoint, "examine", source=source, **options)
+            self._examined[key] = {**reply, "migrations": len(history_of(checkpoint))}
+        return self._examined[key]
 
-    def _act(
-        self, subject: _Subject, original: Portrait | None, history: list[dict[str, Any]]
-    ) -> StepResult:
-        if original is None:
-            return StepResult("act", "not run", "nothing to compare with: give --against ORIGINAL")
-        if "answers" not in original:
-            failure = _result("act", original)
-            why = f"the original fails under its own Ray {original['release']}: {failure.summary}"
-            return replace(failure, status="not run", summary=why, problems=[])
-        subject.notes += original.get("stand_ins", [])
-        migrated = self._ask(subject, "portrait", original)
-        if "answers" not in migrated:
-            return _result("act", migrated)
-        if "state" not in original:
-            return judge(original, migrated, Intent({}))
-        intent = Intent.of(history, renames(original["release"], subject.target.release))
-        return judge(original, migrated, intent)
-
-    def _ask(
-        self, subject: _Subject, job: str, original: Portrait | None = None, **request: Any
+    def ask_own_ray(
+        self,
+        checkpoint: Checkpoint,
+        job: str,
+        *,
+        from_release: str | None = None,
+        python: str | None = None,
+        source: PathLike | None = None,
+        **request: Any,
     ) -> Reply:
-        search_path = [os.getcwd(), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
-        spelled = {DICT_SPELLINGS.get(key, key): value for key, value in LOCAL_SETTINGS.items()}
-        reply = subject.probe.ask(
-            job,
-            timeout=self.timeout,
-            path=str(subject.loaded_from),
-            algorithm=subject.source.algorithm,
-            framework=subject.framework,
-            imports=self._imports,
-            search_path=[os.path.abspath(entry) for entry in search_path if entry],
-            # For the algorithm that --config builds, which no scratch copy reaches.
-            local={**LOCAL_SETTINGS, **spelled, "num_gpus": 0, "num_gpus_per_learner": 0},
-            questions=original and original.get("answers"),
-            **request,
-        )
-        subject.notes += reply.get("stand_ins", [])
-        return reply
+        """Do a job of the probe's under the Ray that wrote `checkpoint`, which it edits in memory.
+
+        `source` is a folder or git revision with the user's code as it was then.
+        """
+        origin = identify(checkpoint, from_release)
+        own = resolve_target(origin.platform, str(origin.platform.release), python)
+        with self._prepared(checkpoint, origin, own, source) as subject:
+            self._progress(f"the original: {checkpoint.root.name} under Ray {own.release}")
+            return {**subject.ask(job, is_reference=True, **request), "release": own.release}
+
+    def ask_target(self, target: Platform, job: str, **request: Any) -> Reply:
+        """Do a job of the probe's that needs the user's code, but no checkpoint."""
+        probe, code = self._probe(target, "torch"), self._code()
+        return probe.ask(job, timeout=self.timeout, **code.for_the_probe, **request)
+
+    def _step(self, steps: Steps, name: Level, level: Level) -> StepResult:
+        if steps.raised_in:
+            return StepResult(name, "not run", f"{steps.raised_in} failed")
+        if not _reaches(level, name):
+            return StepResult(name, "not run", f"the level is {level}")
+        subject = steps.subject
+        self._progress(f"{name}: {subject.root.name} under Ray {subject.target.release}")
+        result: StepResult = getattr(steps, name)()
+        return result
+
+    def _episodes(self, steps: Steps, original: _Original | None, count: int) -> EpisodesResult:
+        if steps.raised_in in ("config", "load"):
+            return EpisodesResult("not run", f"{steps.raised_in} failed")
+        reference = self._play(original, count) if original else None
+        subject = steps.subject
+        self._progress(f"episodes: {subject.root.name} under Ray {subject.target.release}")
+        return side_by_side(reference, subject.ask(_PLAY, episodes=count))
+
+    def _verify_export(
+        self,
+        file: Location,
+        original: _Original | None,
+        level: Level,
+        python: str | None,
+        count: int,
+    ) -> VerifyReport:
+        if not isinstance(file, Path):
+            raise RlckptError(f"{file} is no local file", hint="download it first")
+        if count and original is None:
+            raise RlckptError("an ONNX file has no environment", hint="add --against ORIGINAL")
+        interpreter = exported.runtime(python, self._progress)
+        act, notes, played = NO_ORIGINAL, [], None
+        with exported.opened(interpreter, file) as session:
+            if not _reaches(level, "act"):
+                act = StepResult("act", "not run", f"the level is {level}")
+            elif original:
+                examined = self._examine(original)
+                act, notes = exported.compare(session, examined), examined.get("stand_ins", [])
+        if count and original:
+            onnx = [str(interpreter), str(file.absolute())]
+            played = side_by_side(self._play(original, count), self._play(original, count, onnx))
+        steps = [
+            StepResult("config", "not run", "an ONNX file has none"),
+            StepResult("load", "passed", f"under onnxruntime {session.version}"),
+            act,
+            StepResult("train", "not run", "an ONNX file only acts"),
+        ]
+        under = Platform(resolve(session.metadata["ray"]), None, {"onnxruntime": session.version})
+        against = original.path if original else None
+        return VerifyReport(file, under, against, level, steps, notes, episodes=played)
+
+    def _examine(self, original: _Original) -> Examination:
+        with _advising_against_python():
+            return self.examine(original.path, **original.options)
+
+    def _play(self, original: _Original, count: int, onnx: list[str] | None = None) -> Reply:
+        checkpoint = Checkpoint.open(original.path)
+        with _advising_against_python():
+            return self.ask_own_ray(
+                checkpoint, _PLAY, episodes=count, onnx=onnx, **original.options
+            )
 
     @contextmanager
-    def _subject(
-        self, checkpoint: Checkpoint, source: Source, target: Platform
-    ) -> Iterator[_Subject]:
+    def _prepared(
+        self,
+        checkpoint: Checkpoint,
+        source: Source,
+        target: Platform,
+        earlier: PathLike | None = None,
+    ) -> Iterator[Subject]:
         require_whole(checkpoint)
         self._require_trust(checkpoint)
-        root, framework = checkpoint.root, agent.framework(checkpoint)
-        probe = self._probe(target, framework)
-        with tempfile.TemporaryDirectory(dir=probe.scratch, ignore_cleanup_errors=True) as scratch:
-            subject = _Subject(root, source, target, framework, probe, Path(scratch))
-            edits = localize(checkpoint, source, target.release)
-            if done := "; ".join(dict.fromkeys(edit.summary for edit in edits)):
-                subject.notes.append(f"verified in one process, on a scratch copy: {done}")
-            # The config of a single-file checkpoint may lie outside its folder.
-            whole = not any(map(SINGLE_FILE.fullmatch, checkpoint.files))
-            if isinstance(root, Path) and whole and not edits:
-                subject.loaded_from = root
-            else:
-                staging.write_files(checkpoint, subject.loaded_from)
+        probe, code = self._probe(target, agent.framework(checkpoint)), self._code(earlier)
+        with prepared(checkpoint, source, target, probe, code, self.timeout) as subject:
             yield subject
+
+    def _code(self, earlier: PathLike | None = None) -> ProjectCode:
+        """The user's code, as it is now or in an `earlier` folder or git revision."""
+        code = ProjectCode.here(self._source, self._imports)
+        if earlier is None:
+            return code
+        name = str(earlier)
+        if (folder := Path(name).expanduser()).is_dir():
+            return code.as_in(folder.resolve())
+        if name not in self._revisions:
+            folder = Path(
+                self._scratch.enter_context(tempfile.TemporaryDirectory(prefix="rlckpt-"))
+            )
+            code.check_out(name, folder)
+            self._revisions[name] = folder
+        return code.as_in(self._revisions[name])
 
     def _require_trust(self, checkpoint: Checkpoint) -> None:
         code = [] if self._trust is True else code_to_trust(checkpoint)
-        if code and not (callable(self._trust) and self._trust(checkpoint.root, code)):
+        question = (checkpoint.root, *code)
+        if not code or question in self._trusted:
+            return
+        if not (callable(self._trust) and self._trust(checkpoint.root, code)):
             raise RlckptError(
                 f"loading {checkpoint.root} would run its code: {'; '.join(some(code, 2))}",
                 hint="if you trust its author, add --trust",
             )
+        self._trusted.add(question)
 
     def _probe(self, target: Platform, framework: str) -> Probe:
         interpreter = target.interpreter or environments.ensure(
@@ -251,11 +302,19 @@ def _advising_against_python() -> Iterator[None]:
         raise
 
 
+def _reaches(level: Level, step: Level) -> bool:
+    return LEVELS.index(step) <= LEVELS.index(level)
+
+
+def _once_each(texts: list[str]) -> list[str]:
+    return list(dict.fromkeys(texts))
+
+
 def _is_answers(path: PathLike) -> bool:
-    return str(path).endswith(".answers.json") and os.path.isfile(str(path))
+    return str(path).endswith(".answers.json") and location(path).is_file()
 
 
-def _recorded(file: Path) -> Portrait:
+def _recorded(file: Location) -> Examination:
     try:
         answers = json.loads(file.read_bytes())
         compare(answers, answers)
@@ -266,16 +325,6 @@ def _recorded(file: Path) -> Portrait:
     return {"answers": answers}
 
 
-def _absolute(name: str) -> str:
-    """`module` or `file.py`, with any `:function`, for a child that runs in another folder."""
-    module = name if name.endswith(".py") else name.rpartition(":")[0]
-    if not module.endswith(".py"):
-        return name
-    if not os.path.isfile(module):
-        raise RlckptError(f"{module} does not exist", hint="give a source file, or a module's name")
-    return os.path.abspath(name)
-
-
 def _target(source: Source, to: str | None, python: str | None) -> Platform:
     """As for every command; but with no target to be found, the checkpoint's own release."""
     try:
@@ -284,20 +333,3 @@ def _target(source: Source, to: str | None, python: str | None) -> Platform:
         if to is not None:
             raise
         return resolve_target(source.platform, str(source.platform.release), python)
-
-
-def _as_accepted_loss(reply: Reply) -> Reply:
-    if "error" not in reply:
-        return reply
-    return {"not_run": f"an accepted loss: this Ray cannot train it: {reply['error']}"}
-
-
-def _result(name: Level, reply: Reply) -> StepResult:
-    problems = [*filter(None, [reply.get("error")]), *reply.get("problems", [])]
-    notes = reply.get("notes", [])
-    if problems:
-        hint, traceback = reply.get("hint"), reply.get("traceback")
-        return StepResult(name, "failed", problems[0], problems, notes, hint, traceback)
-    if "not_run" in reply:
-        return StepResult(name, "not run", reply["not_run"], notes=notes)
-    return StepResult(name, "passed", reply["summary"], notes=notes)

@@ -105,10 +105,10 @@ def stored_answers(original):
 
 def differences_from_stored(original, migrated, verifier):
     """How the migrated agent's answers differ from those of the agent that was saved."""
-    portrait = verifier.portrait(migrated)
-    if "answers" not in portrait:
-        return [str(portrait.get("error") or portrait.get("not_run"))]
-    found = compare(stored_answers(original), portrait["answers"])
+    examined = verifier.examine(migrated)
+    if "answers" not in examined:
+        return [str(examined.get("error") or examined.get("not_run"))]
+    found = compare(stored_answers(original), examined["answers"])
     return [str(difference) for difference in found if difference.matters]
 
 

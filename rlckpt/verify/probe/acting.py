@@ -7,7 +7,8 @@ The answers are JSON:
      "agents": [[agent, [its policy in each of a few episodes]]]}
 
 The quantities are `actions` (greedy, as the environment gets them), and those of
-`distribution_inputs`, `values` and `q_values` that the agent has.
+`distribution_inputs`, `values` and `q_values` that the agent has. A policy that answers at random
+has none. One that raised has a `failure` as well.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ import numpy as np
 
 from . import acting_modules, acting_policies
 from .acting_spaces import RELEASE, Player, draw, for_space, numbers, reseed
+from .failures import describe
 
 STEPS = 16
 EPISODES = 6
@@ -27,10 +29,13 @@ EPISODES = 6
 USUAL_AGENTS = (0, 1, 2, "agent_0", "agent_1", "player_0", "player_1")
 
 
-def answers(subject: Any, questions: dict[str, Any] | None = None) -> dict[str, Any]:
+def answers(
+    subject: Any, questions: dict[str, Any] | None = None, *, go_on: bool = False
+) -> dict[str, Any]:
     """Play one episode with each policy of an Algorithm, a Policy or an RLModule.
 
     `questions` are the answers of another agent, whose observations are then used again.
+    With `go_on`, a policy that raises does not keep the others from playing.
     """
     runner = local_runner(subject)
     agents: list[Any] = []
@@ -38,25 +43,29 @@ def answers(subject: Any, questions: dict[str, Any] | None = None) -> dict[str, 
         asked = [agent for agent, _ in questions["agents"]] if questions else _agents_of(runner)
         agents = [[agent, policies_of(agent, subject, runner)] for agent in map(_agent_id, asked)]
     earlier = questions["policies"] if questions else {}
-    return {
-        "policies": {
-            str(name): _play(player, earlier.get(str(name)) or _episode(str(name), player))
-            for name, player in _players(subject, runner, agents).items()
-        },
-        "agents": agents,
-    }
+    played = {}
+    for name, player in players(subject, runner, agents).items():
+        try:
+            played[str(name)] = _play(player, str(name), earlier.get(str(name)))
+        except Exception as error:
+            if not go_on:
+                raise
+            played[str(name)] = {"answers": {}, "failure": describe(error)}
+    return {"policies": played, "agents": agents}
 
 
-def local_runner(subject: Any) -> Any:
+def local_runner(subject: Any, *, evaluation: bool = False) -> Any:
+    name, former = "env_runner_group", "workers"
+    if evaluation:
+        name, former = "eval_env_runner_group", "evaluation_workers"
     # The former name still exists in later releases, but raises.
-    attributes = vars(subject)
-    group = attributes.get("env_runner_group") or attributes.get("workers")
+    group = vars(subject).get(name) or vars(subject).get(former)
     if group is None:
         return None
     return group.local_env_runner if hasattr(group, "local_env_runner") else group.local_worker()
 
 
-def _players(subject: Any, runner: Any, agents: list[Any]) -> dict[Any, Player]:
+def players(subject: Any, runner: Any, agents: list[Any]) -> dict[Any, Player]:
     if hasattr(subject, "forward_inference"):
         return acting_modules.bare_players(subject)
     if hasattr(subject, "compute_actions_from_input_dict"):
@@ -78,19 +87,28 @@ def _episode(name: str, player: Player) -> dict[str, Any]:
     }
 
 
-def _play(player: Player, episode: dict[str, Any]) -> dict[str, Any]:
-    reseed(0)
-    observations = [for_space(player.space, drawn) for drawn in episode["observations"]]
-    given: dict[str, list[list[float]]] = {}
-    for step in player.play(observations, episode["rewards"]):
-        for quantity, value in step.items():
-            if value is not None:
-                given.setdefault(quantity, []).append(numbers(value))
+def _play(player: Player, name: str, earlier: dict[str, Any] | None) -> dict[str, Any]:
+    episode = earlier if earlier and "observations" in earlier else _episode(name, player)
+    given = _answers_to(player, episode)
+    # With no network, it may draw from a generator of its own, which no seed of ours reaches.
+    if given.keys() == {"actions"} and given != _answers_to(player, episode):
+        given = {}
     return {
         "observations": episode["observations"],
         "rewards": episode["rewards"],
         "answers": given,
     }
+
+
+def _answers_to(player: Player, episode: dict[str, Any]) -> dict[str, list[list[float]]]:
+    reseed(0)
+    observations = [for_space(player.space, drawn) for drawn in episode["observations"]]
+    given: dict[str, list[list[float]]] = {}
+    for step in player.play(zip(observations, episode["rewards"])):
+        for quantity, value in step.items():
+            if value is not None:
+                given.setdefault(quantity, []).append(numbers(value))
+    return given
 
 
 def _is_multi_agent(subject: Any) -> bool:
@@ -122,25 +140,30 @@ class _EpisodeId(str):
 
 
 def policies_of(agent: Any, algorithm: Any, runner: Any) -> list[str]:
-    """Call the mapping function with the arguments that this stack gives it."""
-    old_stack = hasattr(runner, "policy_map")
-    # League play changes the runners' mapping, and not the algorithm's.
-    mapping = (runner if old_stack else (runner or algorithm).config).policy_mapping_fn
-    keywords = {"worker": runner} if old_stack else {}
+    """The agent's policy in each of a few episodes."""
     policies = []
     for number in range(EPISODES):
         reseed(number)
-        episode = SimpleNamespace(
-            episode_id=number, id_=_EpisodeId(number), env_id=0, user_data={}, custom_data={}
-        )
         try:
-            policies.append(str(_call_mapping(mapping, agent, episode, keywords)))
+            policies.append(str(policy_of(agent, blank_episode(number), algorithm, runner)))
         except Exception as error:
             policies.append(f"raises {type(error).__name__}")
     return policies
 
 
-def _call_mapping(mapping: Any, agent: Any, episode: Any, keywords: dict[str, Any]) -> Any:
+def blank_episode(number: int) -> Any:
+    """As much of an episode as mapping functions look at."""
+    return SimpleNamespace(
+        episode_id=number, id_=_EpisodeId(number), env_id=0, user_data={}, custom_data={}
+    )
+
+
+def policy_of(agent: Any, episode: Any, algorithm: Any, runner: Any) -> Any:
+    """Call the mapping function with the arguments that this stack gives it."""
+    old_stack = hasattr(runner, "policy_map")
+    # League play changes the runners' mapping, and not the algorithm's.
+    mapping = (runner if old_stack else (runner or algorithm).config).policy_mapping_fn
+    keywords = {"worker": runner} if old_stack else {}
     try:
         return mapping(agent, episode, **keywords)
     except TypeError:

@@ -33,7 +33,7 @@ def compare(expected: dict[str, Any], actual: dict[str, Any]) -> list[Difference
         before, after = (side["answers"] for side in sides)
         for quantity in sorted({*before, *after}):
             both = quantity in before and quantity in after
-            size = _largest(before[quantity], after[quantity]) if both else None
+            size = largest_difference(before[quantity], after[quantity]) if both else None
             found.append(Difference(f"policy {name}", quantity, size))
     mapped = {str(agent): policies for agent, policies in actual["agents"]}
     for agent, policies in expected["agents"]:
@@ -42,11 +42,12 @@ def compare(expected: dict[str, Any], actual: dict[str, Any]) -> list[Difference
     return found
 
 
-def _largest(before: Any, after: Any) -> float:
+def largest_difference(before: Any, after: Any) -> float:
+    """Between two numbers, or two nests of lists of them."""
     if isinstance(before, list):
         if len(before) != len(after):
             return math.inf
-        return max(map(_largest, before, after), default=0.0)
+        return max(map(largest_difference, before, after), default=0.0)
     if not (math.isfinite(before) and math.isfinite(after)):
         # Masked actions have infinite logits.
         return 0.0 if before == after else math.inf

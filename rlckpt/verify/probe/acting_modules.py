@@ -12,9 +12,20 @@ from typing import Any, Iterator
 import numpy as np
 import tree
 
-from .acting_spaces import PROBED_ACTION, RELEASE, Player, Steps, action_for_env, kind_of, reseed
+from . import aids
+from .acting_spaces import (
+    PROBED_ACTION,
+    RELEASE,
+    Player,
+    Steps,
+    Turns,
+    action_for_env,
+    kind_of,
+    reseed,
+)
 
 _ONLY = "default_policy"
+_NO_GREEDY_ACTION = "this Ray cannot choose a MultiDiscrete action with explore=False"
 
 
 def players(algorithm: Any, runner: Any, agents: list[Any]) -> dict[Any, Player]:
@@ -36,8 +47,7 @@ def players(algorithm: Any, runner: Any, agents: list[Any]) -> dict[Any, Player]
         solo = _Solo(runner)
         return {_ONLY: Player(solo.space, partial(play, solo, trained[_ONLY]))}
     found = {}
-    for name, part in _by_name(runner.module).items():
-        _space(part, "action_space").seed(0)  # A random opponent draws from it.
+    for name in _by_name(runner.module):
         # Connectors work by agent. A module that no agent maps to borrows the first one.
         agent = next((agent for agent, policies in agents if name in policies), None)
         seat = _Seat(env, _first_agent(env) if agent is None else agent, name)
@@ -86,6 +96,8 @@ def _first_agent(env: Any) -> Any:
 
 class _Solo:
     """The episode of a single agent."""
+
+    module = _ONLY
 
     def __init__(self, runner: Any) -> None:
         self.space = runner.env.single_observation_space
@@ -146,22 +158,17 @@ class _Seat:
         return column[0][self.agent]
 
 
-def _play(
-    runner: Any,
-    module: Any,
-    seat: _Solo | _Seat,
-    trained: Any,
-    observations: list[Any],
-    rewards: list[float],
-) -> Steps:
-    episode = seat.begin(observations[0])
-    shared: dict[str, Any] = defaultdict(dict)
-    connect = partial(_connect, module, episode, shared)
+def _play(runner: Any, module: Any, seat: _Solo | _Seat, trained: Any, turns: Turns) -> Steps:
+    acting = _by_name(module)[seat.module]
+    _space(acting, "action_space").seed(0)  # A random opponent draws from it.
     chosen: dict[str, Any] = {}
     memory: dict[str, Any] = {}
     with _frozen(runner._env_to_module):
-        for step, (observation, reward) in enumerate(zip(observations, rewards)):
-            if chosen:
+        for step, (observation, reward) in enumerate(turns):
+            if step == 0:
+                episode = seat.begin(observation)
+                connect = partial(_connect, module, episode, defaultdict(dict))
+            else:
                 seat.advance(episode, observation, reward, chosen)
             batch = connect(runner._env_to_module, {})
             reseed(step)  # Only now: some connectors draw numbers on their first call alone.
@@ -169,22 +176,36 @@ def _play(
             critique = _ask_critic(trained, seen)
             if "state_in" in seen and "values" in critique:
                 # A runner may never get the critic's weights, so its state would be untrained.
-                memory = {"state_in": trained.forward_inference(seen)["state_out"]}
+                memory = {"state_in": trained.forward_inference(_copy(seen))["state_out"]}
             output = module.forward_inference(batch)
             inputs = seat.module_part(output).get("action_dist_inputs")
-            _mend_multi_discrete(seat.module_part(output), seat.actions)
+            _mend_multi_discrete(acting, seat.module_part(output), seat.actions)
             to_env = connect(runner._module_to_env, output)
             chosen = {name: seat.env_part(column) for name, column in to_env.items()}
             action = chosen.pop("actions_for_env", chosen["actions"])
             yield {"actions": action, "distribution_inputs": inputs, **critique}
 
 
-def _mend_multi_discrete(output: Any, space: Any) -> None:
-    """Some releases choose this greedy action as a list, which their own connectors reject."""
+def _copy(batch: Any) -> Any:
+    """A module may take its batch apart, as those that mask actions do."""
+    if isinstance(batch, dict):
+        return {key: _copy(part) for key, part in batch.items()}
+    return batch
+
+
+def _mend_multi_discrete(module: Any, output: Any, space: Any) -> None:
+    """Some releases choose this greedy action in a shape that their own connectors reject."""
     logits = output.get("action_dist_inputs")
-    if hasattr(space, "nvec") and hasattr(logits, "argmax") and "actions" not in output:
-        parts = logits.split(space.nvec.tolist(), dim=-1)
-        output["actions"] = sys.modules["torch"].stack([part.argmax(-1) for part in parts], -1)
+    if not (hasattr(space, "nvec") and hasattr(logits, "detach")) or "actions" in output:
+        return
+    distribution = module.get_inference_action_dist_cls().from_logits(logits)
+    if not type(distribution).__module__.startswith("ray."):
+        return
+    parts = logits.split(space.nvec.tolist(), dim=-1)
+    greedy = sys.modules["torch"].stack([part.argmax(-1) for part in parts], -1)
+    if getattr(distribution.to_deterministic().sample(), "shape", None) != greedy.shape:
+        output["actions"] = greedy
+        aids.defects.append(_NO_GREEDY_ACTION)
 
 
 def _connect(module: Any, episode: Any, shared: Any, pipeline: Any, batch: Any) -> Any:
@@ -207,13 +228,13 @@ def _frozen(pipeline: Any) -> Iterator[None]:
             part._update_stats = True
 
 
-def _play_bare(module: Any, config: Any, observations: list[Any], rewards: list[float]) -> Steps:
+def _play_bare(module: Any, config: Any, turns: Turns) -> Steps:
     from ray.rllib.utils.numpy import convert_to_numpy
 
     state = tree.map_structure(lambda leaf: _tensor(module, leaf)[None], module.get_initial_state())
     # A recurrent module takes a time axis after the batch axis.
     axes = (None, None) if state else (None,)
-    for observation in observations:
+    for observation, _ in turns:
         batch = {"obs": tree.map_structure(lambda leaf: _tensor(module, leaf)[axes], observation)}
         if state:
             batch["state_in"] = state
@@ -249,10 +270,11 @@ def _ask_critic(module: Any, batch: Any) -> dict[str, Any]:
     # DQN acts by its critic, and so always has it.
     if module is None or (is_inference_only(module) and not hasattr(module, "af")):
         return {}
+    batch = _copy(batch)
     found = {}
     values = getattr(module, "compute_values", None) or getattr(module, "_compute_values", None)
     if values:
-        found["values"] = values(dict(batch))
+        found["values"] = values(_copy(batch))
     if hasattr(module, "qf"):  # An actor with critics
         space = _space(module, "action_space")
         actions = np.full((1, *space.shape), PROBED_ACTION, "f")
@@ -260,11 +282,17 @@ def _ask_critic(module: Any, batch: Any) -> dict[str, Any]:
         found["q_values"] = _lowest_critic(module, asked)
     elif hasattr(module, "af"):  # DQN
         q_values = getattr(module, "compute_q_values", None) or module._qf
-        found["q_values"] = q_values(dict(batch))["qf_preds"]
+        found["q_values"] = q_values(_copy(batch))["qf_preds"]
     elif hasattr(module, "compute_q_values") and hasattr(module, "qf_heads"):  # TQC
         actions = np.full((1, *_space(module, "action_space").shape), PROBED_ACTION, "f")
         found["q_values"] = module.compute_q_values({**batch, "actions": _tensor(module, actions)})
+    elif _has_q_net_api(module):  # A DQN module of the user's own
+        found["q_values"] = module.compute_q_values(_copy(batch))["qf_preds"]
     return found
+
+
+def _has_q_net_api(module: Any) -> bool:
+    return hasattr(module, "compute_q_values") and hasattr(_space(module, "action_space"), "n")
 
 
 def _lowest_critic(module: Any, batch: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -9,14 +10,14 @@ from typing import Any
 import numpy as np
 import tree
 
-from .acting_spaces import PROBED_ACTION, Player, Steps, action_for_env, kind_of
+from .acting_spaces import PROBED_ACTION, Player, Steps, Turns, action_for_env, kind_of
 
-_ENV, _AGENT = "rlckpt", "0"
+_AGENT = "0"
+_episodes = itertools.count()
 _ENDINGS = {"dones", "terminateds", "truncateds"}
 
 
 def player(policy: Any, worker: Any = None, name: Any = None) -> Player:
-    policy.action_space.seed(0)  # A random opponent draws from it.
     space = getattr(policy.observation_space, "original_space", policy.observation_space)
     if getattr(policy, "agent_connectors", None):
         return Player(space, partial(_play_with_connectors, policy))
@@ -35,41 +36,40 @@ def player(policy: Any, worker: Any = None, name: Any = None) -> Player:
     return Player(space, play)
 
 
-def _play_with_connectors(policy: Any, observations: list[Any], rewards: list[float]) -> Steps:
+def _play_with_connectors(policy: Any, turns: Turns) -> Steps:
     # `Algorithm.compute_single_action` would skip the filter in most releases.
     from ray.rllib.utils.typing import ActionConnectorDataType, AgentConnectorDataType
 
-    incoming = policy.agent_connectors
+    policy.action_space.seed(0)  # A random opponent draws from it.
+    # Connectors keep a history for each environment, and several agents may share this policy.
+    incoming, env = policy.agent_connectors, f"rlckpt-{next(_episodes)}"
     incoming.in_eval()
     try:
-        for step, (observation, reward) in enumerate(zip(observations, rewards)):
+        for step, (observation, reward) in enumerate(turns):
             data = {"new_obs": observation, "rewards": reward, "t": step - 1, "infos": {}}
             data.update(dict.fromkeys(("agent_index", "env_id", "eps_id"), 0))
             data.update(dict.fromkeys(_ENDINGS & policy.view_requirements.keys(), False))
-            (seen,) = incoming([AgentConnectorDataType(_ENV, _AGENT, data)])
+            (seen,) = incoming([AgentConnectorDataType(env, _AGENT, data)])
             output, answer = _forward(policy, seen.data.sample_batch)
-            chosen = ActionConnectorDataType(_ENV, _AGENT, seen.data.raw_dict, output)
+            chosen = ActionConnectorDataType(env, _AGENT, seen.data.raw_dict, output)
             incoming.on_policy_output(chosen)
             yield {"actions": policy.action_connectors(chosen).output[0], **answer}
     finally:
-        incoming.reset(_ENV)
+        incoming.reset(env)
         incoming.in_training()
 
 
 def _play_without_connectors(
-    policy: Any,
-    config: Any,
-    preprocessor: Any,
-    normalizer: Any,
-    observations: list[Any],
-    rewards: list[float],
+    policy: Any, config: Any, preprocessor: Any, normalizer: Any, turns: Turns
 ) -> Steps:
     from ray.rllib.policy.sample_batch import SampleBatch
 
     blanks = _blank_step(policy)
     history: dict[str, list[Any]] = {column: [] for column in blanks}
-    history["rewards"] = [np.float32(reward) for reward in rewards[1:]]
-    for step, observation in enumerate(observations):
+    policy.action_space.seed(0)  # A random opponent draws from it.
+    for step, (observation, reward) in enumerate(turns):
+        if step:
+            history["rewards"].append(np.float32(reward))
         if preprocessor is not None:
             observation = preprocessor.transform(observation)
         if normalizer is not None:
@@ -128,11 +128,8 @@ def _view_of(view: Any, column: list[Any], blank: Any, step: int) -> Any:
 
 def _forward(policy: Any, batch: Any) -> tuple[Any, dict[str, Any]]:
     """The policy's output for one step, and the quantities in it besides the action."""
-    from ray.rllib.utils.numpy import convert_to_numpy
-
     observation = batch["obs"]
-    output = policy.compute_actions_from_input_dict(batch, explore=False)
-    extras = output[2]
+    actions, states, extras = policy.compute_actions_from_input_dict(batch, explore=False)
     answer = {
         "distribution_inputs": extras.get("action_dist_inputs"),
         "values": extras.get("vf_preds"),
@@ -140,7 +137,18 @@ def _forward(policy: Any, batch: Any) -> tuple[Any, dict[str, Any]]:
     }
     if answer["values"] is None and answer["q_values"] is None:
         answer.update(_ask_critic(policy, batch, observation))
-    return tree.map_structure(lambda leaf: convert_to_numpy(leaf)[0], output), answer
+    states = [_first_row(state) for state in states]
+    extras = {name: _first_row(column) for name, column in extras.items()}
+    return (_first_row(actions), states, extras), answer
+
+
+def _first_row(column: Any) -> Any:
+    """A hand-written policy may give a list of rows, where a network gives arrays."""
+    from ray.rllib.utils.numpy import convert_to_numpy
+
+    if isinstance(column, list):
+        return tree.map_structure(lambda leaf: np.asarray(leaf)[()], convert_to_numpy(column[0]))
+    return tree.map_structure(lambda leaf: convert_to_numpy(leaf)[0], column)
 
 
 def _ask_critic(policy: Any, batch: Any, observation: Any) -> dict[str, Any]:

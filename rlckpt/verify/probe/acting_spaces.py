@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 import random
+import re
 import sys
 from collections import OrderedDict
-from typing import Any, Callable, Dict, Iterator, NamedTuple
+from typing import Any, Callable, Dict, Generator, Iterable, NamedTuple, Tuple
 
 import numpy as np
 import ray
 import tree
 
-Steps = Iterator[Dict[str, Any]]
+Turns = Iterable[Tuple[Any, float]]
+"""Each observation of an episode, with the reward that came with it. Read one at a time."""
+Steps = Generator[Dict[str, Any], None, None]
 
 RELEASE = tuple(int(part) for part in ray.__version__.split(".")[:2])
 
@@ -21,13 +24,14 @@ _WIDE = 1e4
 _REACH = 2.0
 # Q-functions of continuous actions are asked about this action, in every dimension.
 PROBED_ACTION = 0.25
+_MASK = re.compile(r"mask|legal|avail|valid", re.IGNORECASE)
 
 
 class Player(NamedTuple):
-    """One policy: the raw space that it observes, and how it plays (observations, rewards)."""
+    """One policy: the raw space that it observes, and how it answers each turn of an episode."""
 
     space: Any
-    play: Callable[[list[Any], list[float]], Steps]
+    play: Callable[[Turns], Steps]
 
 
 def kind_of(space: Any) -> str:
@@ -49,6 +53,10 @@ def draw(space: Any, seed: str, wide: float = _WIDE) -> Any:
     if kind == "Repeated":
         count = 1 + int(uniform() * space.max_len)
         return [draw(space.child_space, f"{seed}/{index}", wide) for index in range(count)]
+    if _is_action_mask(space, seed.rpartition("/")[2]):
+        allowed = [int(uniform() * 2) for _ in range(math.prod(space.shape))]
+        allowed[int(uniform() * len(allowed))] = 1
+        return allowed
     if kind == "Box":
         whole = space.dtype.kind != "f"
         bounds = zip(space.low.ravel().tolist(), space.high.ravel().tolist())
@@ -58,6 +66,15 @@ def draw(space: Any, seed: str, wide: float = _WIDE) -> Any:
     counts = np.ravel(space.n if kind == "Discrete" else space.nvec)
     drawn = np.array([int(uniform() * count) for count in counts.tolist()])
     return (drawn + np.ravel(getattr(space, "start", 0))).tolist()
+
+
+def _is_action_mask(space: Any, key: str) -> bool:
+    """A model may count on a mask holding only 0 and 1, and on some action being allowed."""
+    if not _MASK.search(key):
+        return False
+    if kind_of(space) == "Box":
+        return bool(np.all(space.low == 0) and np.all(space.high == 1))
+    return kind_of(space) == "MultiBinary"
 
 
 def _between(low: float, high: float, fraction: float, whole: bool, wide: float) -> float:

@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from typing import Any, Iterator
 
-from . import routes, snapshot
+from . import aids, routes, snapshot
 from .differences import ABSENT, brief, is_unsaved_optimizer, same
 from .snapshot import Snapshot
 from .stored import DEFAULT, Stored
@@ -31,6 +31,11 @@ def mismatches(route: str, stored: Stored, held: Snapshot, loaded: Any) -> dict[
         if stored.single_file and loaded.train_exec_impl is None:
             # Ray 2.0 restores only an execution plan's counters, even from its own checkpoints.
             held = {name: held[name] for name in held if not _PLAN_COUNTER.fullmatch(name)}
+    for name in live.keys() - held.keys():
+        # Where none is stored, Ray builds a filter's connector around the worker's filter.
+        of_the_worker = name.replace("/connector/", "/worker/")
+        if name.startswith("filter/") and of_the_worker in held:
+            held = {**held, name: held[of_the_worker]}
     pairs = {name: (held.get(name, ABSENT), live.get(name, ABSENT)) for name in {**held, **live}}
     optional = tuple(_only_for_training(stored, route, loaded))
     is_alone = stored.kind == "module"  # An algorithm may lack them, but never drop them.
@@ -91,7 +96,11 @@ def load_fully(stored: Stored, held: Snapshot) -> Any:
         return routes.load_modules(stored)
     errors = []
     modern = routes.FROM_CHECKPOINT in routes.routes_for(stored) and not stored.single_file
-    for route in (*[routes.from_checkpoint] * modern, routes.restore, routes.restore_by_hand):
+    ways: list[routes.Route] = [routes.from_checkpoint] if modern else []
+    ways.append(routes.restore)
+    if aids.is_reference:
+        ways.append(routes.restore_by_hand)
+    for route in ways:
         try:
             algorithm = route(stored)
             break
@@ -101,11 +110,15 @@ def load_fully(stored: Stored, held: Snapshot) -> Any:
         raise errors[0]
     # A single file's first restore only creates the policies that were added during training.
     may_gain = (modern or stored.single_file) and not errors
-    if may_gain and mismatches(routes.RESTORE, stored, held, algorithm):
+    lost = mismatches(routes.RESTORE, stored, held, algorithm) if may_gain else {}
+    if lost:
         with suppress(Exception):
             routes.restore(stored, algorithm)
+        if lost.keys() - mismatches(routes.RESTORE, stored, held, algorithm).keys():
+            aids.needed.append("algorithm.restore(path) once it has loaded")
     if not acts_with_trained_weights(algorithm):
         sync_runners(algorithm)
+        aids.needed.append("sync_weights() from the learner group once it has loaded")
     return algorithm
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Iterator, NamedTuple
 
-from . import routes, settings, snapshot
+from . import acting, aids, routes, settings, snapshot
 from .arrival import mismatches
 from .differences import some
 from .failures import NotRunError, describe
@@ -45,6 +45,8 @@ class _Survey:
                 lost = settings.not_arrived(wanted, loaded.config, forced, validated=True)
                 if _BUFFER in lost and _is_cut_to_the_stacks(wanted[_BUFFER], loaded.config):
                     self.notes.append(f"{lost.pop(_BUFFER)}: Ray cuts it to {_STACKS}")
+                if _trains_the_stored_policies(stored, loaded):
+                    lost.pop("policies_to_train", None)
                 found.update((f"setting/{key}", text) for key, text in lost.items())
 
     def _built_otherwise(self, route: str, loaded: Any) -> Iterator[tuple[str, str]]:
@@ -63,6 +65,13 @@ def _is_cut_to_the_stacks(stored_size: int, config: Any) -> bool:
     return bool(config[_BUFFER] == config[_STACKS] < stored_size)
 
 
+def _trains_the_stored_policies(stored: Stored, algorithm: Any) -> bool:
+    """`from_checkpoint` clears the setting, but with no learner the worker's own state decides."""
+    is_stored = stored.worker.get("is_policy_to_train") is not None
+    is_restored = getattr(acting.local_runner(algorithm), "is_policy_to_train", None) is not None
+    return is_stored and is_restored and snapshot.learner_of(algorithm) is None
+
+
 def _layers(part: Any) -> Iterator[str]:
     for layer in getattr(getattr(part, "model", part), "modules", list)():
         if type(layer).__module__.startswith("torch.nn") and not list(layer.children()):
@@ -78,7 +87,7 @@ def key_orders(space: Any) -> Iterator[str]:
         yield from key_orders(part)
 
 
-class Declared(NamedTuple):
+class Lacking(NamedTuple):
     """What a migration has told the user that the files lack."""
 
     fresh_critics: list[str]  # By policy. An empty name stands for any.
@@ -97,7 +106,7 @@ class Declared(NamedTuple):
 
 
 def check(
-    stored: Stored, builder: str | None, forced: dict[str, Any], declared: Declared
+    stored: Stored, builder: str | None, forced: dict[str, Any], lacking: Lacking
 ) -> dict[str, Any]:
     survey = _Survey(stored, routes.routes_for(stored, builder), forced)
     faults = survey.faults
@@ -110,7 +119,7 @@ def check(
         if stored.kind == "algorithm"
     ]
     for name, found in faults.items():
-        excuses = {key: declared.excuse(name, key, survey.held) for key in found}
+        excuses = {key: lacking.excuse(name, key, survey.held) for key in found}
         faults[name] = {key: text for key, text in found.items() if not excuses[key]}
         notes += {excuse for excuse in excuses.values() if excuse and excuse not in notes}
     restores_weights = stored.kind != "algorithm" or any(
@@ -142,6 +151,7 @@ def _faults_of_rays_own(
         return {}
     keys = (key for found in suspects.values() for key in found if key != snapshot.ITERATION)
     needs_training = not all(key.startswith(("build", "setting")) for key in keys)
+    aids.treat_as_reference()
     try:
         own = Stored(_save_afresh(stored, needs_training))
         own.algorithm_class = stored.algorithm_class
@@ -181,7 +191,12 @@ def _is_among(key: str, text: str, own: dict[str, str]) -> bool:
 
 
 def _sections(names: list[str]) -> str:
-    words = {"filter": "filters", "counter": "counters", "replay": "replay buffer"}
+    words = {
+        "filter": "filters",
+        "counter": "counters",
+        "sum": "lifetime sums",
+        "replay": "replay buffer",
+    }
     if len(names) <= 2:
         return ", ".join(name.partition("/")[2] for name in names)
     sections = dict.fromkeys(name.partition("/")[0] for name in names)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import Any, Callable
 
-from . import settings, user_code
+from . import aids, settings, user_code
 from .snapshot import local_runner
 from .stored import DEFAULT, Stored, folders, read
 
@@ -52,6 +52,7 @@ def _lost_functions(stored: Stored) -> dict[str, Any]:
     if not (stored.is_msgpack and stored.policies):
         return {}
     names = list(stored.policies)
+    aids.needed.append("a policy_mapping_fn for from_checkpoint")
     return {"policy_mapping_fn": lambda agent, *_, **__: agent if agent in names else names[0]}
 
 

@@ -49,10 +49,6 @@ def serve(reply_descriptor: int, scratch: str) -> NoReturn:
 def _start_ray() -> dict[str, Any]:
     gc.disable()
     disable_cluster()
-    version = sys.modules["ray"].__version__
-    if tuple(map(int, version.split(".")[:2])) < (2, 33):
-        # These releases read their own files with the default that torch.load had in their day.
-        os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"
     importlib.import_module("ray.rllib")
     importlib.import_module(f"{__package__}.steps")
     for name in _PRELOADED:
@@ -60,7 +56,7 @@ def _start_ray() -> dict[str, Any]:
             importlib.import_module(name)
     gc.freeze()
     gc.enable()
-    return {"ray": version, "python": platform.python_version()}
+    return {"ray": sys.modules["ray"].__version__, "python": platform.python_version()}
 
 
 def _in_a_fork(request: dict[str, Any], reply_descriptor: int) -> dict[str, Any]:

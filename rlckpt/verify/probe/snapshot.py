@@ -1,6 +1,6 @@
 """An agent's state as a flat dict of plain values, alike for stored files and live objects.
 
-A name starts with its section: weights, optimizer, filter, counter or replay.
+A name starts with its section: weights, optimizer, filter, counter, sum or replay.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ import ray
 
 from .acting import local_runner as local_runner
 from .stored import Stored, folders, read
+from .sums import own_sums
 
 Snapshot = Dict[str, Any]
 
@@ -20,6 +21,7 @@ RELEASE = tuple(map(int, ray.__version__.split(".")[:2]))
 NAN = "<values that include NaN>"
 ITERATION = "counter/iteration"
 STEPS = "counter/environment steps"
+_RUNNER_STEPS = "counter/the runner's steps"
 _LIFETIME_STEPS = "num_env_steps_sampled_lifetime"
 _TUNED = ("lr", "betas", "eps", "weight_decay", "momentum")
 
@@ -213,14 +215,19 @@ def _of_progress(iteration: Any, counters: Any, metrics: Any, runner: Any) -> Sn
     found = {f"counter/{name}": count for name, count in counters.items()}
     found[ITERATION] = iteration
     found[STEPS] = counters.get("num_env_steps_sampled") or counters.get("num_steps_sampled")
-    found["counter/the runner's steps"] = runner.get(_LIFETIME_STEPS)
+    found[_RUNNER_STEPS] = runner.get(_LIFETIME_STEPS)
     if metrics is not None:
         for name, statistic in leaves(metrics.stats, "counter"):
             if "lifetime" in name and "throughput" not in name:
                 found[name] = statistic.peek()
+        for path, total in own_sums(metrics).items():
+            found.pop(f"counter/{path}", None)
+            found[f"sum/{path}"] = total
         places = [f"counter/env_runners/{_LIFETIME_STEPS}", f"counter/{_LIFETIME_STEPS}"]
         # Before 2.40 the first of these counts steps twice, and Ray goes by the other.
         places = places[:: 1 if RELEASE >= (2, 40) else -1]
+        # A total that the local runner alone holds reaches the algorithm with its first sample.
+        places.append(_RUNNER_STEPS)
         found[STEPS] = next(filter(None, map(found.get, places)), found[STEPS])
     # Ray makes a counter when it first reads it, so zero and absent are alike.
     counts = {name: fingerprint(count) for name, count in found.items() if count is not None}

@@ -7,7 +7,7 @@ import functools
 import sys
 from typing import Any, Iterator
 
-from . import stand_in_data, user_code
+from . import aids, stand_in_data, user_code
 from .failures import MissingCodeError, one_line
 from .routes import algorithm_base
 from .settings import entries
@@ -49,6 +49,8 @@ def arrange(stored: Stored, agents: list[Any]) -> tuple[list[str], dict[str, Any
 
         register_env(_ENV_NAME, make_stand_in(stored, agents))
         forced["env"] = _ENV_NAME
+        if isinstance(settings["env"], str):
+            aids.needed.append(f"the environment {settings['env']!r}")
         notes.append(f"random steps from the stored spaces stand in for the environment: {problem}")
     return list(dict.fromkeys(notes)), forced
 

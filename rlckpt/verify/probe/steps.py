@@ -5,23 +5,31 @@ A reply holds `summary`, `problems` and `notes`; or `error` or `not_run`, if the
 
 from __future__ import annotations
 
+import importlib
 import sys
-from typing import Any
+from typing import Any, Callable, Dict
 
-from . import acting, loading, routes, settings, snapshot, stand_ins, training, user_code
+from . import acting, aids, loading, routes, settings, snapshot, stand_ins, training, user_code
 from .acting_modules import is_inference_only
 from .arrival import load_fully
 from .differences import changed, is_opaque, some
 from .failures import MissingCodeError, NotRunError, describe, one_line
 from .stored import DEFAULT, Stored, constructor_arguments
 
+Job = Callable[..., Dict[str, Any]]
+"""It takes the checkpoint, if the request has a `path`, and the request."""
+
 
 def run(request: dict[str, Any]) -> dict[str, Any]:
     notes: list[str] = []
     try:
+        if request.get("is_reference"):
+            aids.treat_as_reference()
         if request.get("framework") in ("tf2", "tfe"):
             _enable_eager_execution()
         _import_user_code(request)
+        if "path" not in request:
+            return _job_named(request["job"])(request)
         stored = Stored(request["path"], request.get("algorithm"))
         agents = [agent for agent, _ in (request.get("questions") or {}).get("agents", [])]
         notes, forced = stand_ins.arrange(stored, agents)
@@ -29,13 +37,22 @@ def run(request: dict[str, Any]) -> dict[str, Any]:
             stored = Stored(request["path"], request.get("algorithm"))
         stand_ins.force({**request.get("local", {}), **forced}, stored.algorithm_class)
         request = {**request, "forced": forced, "synthetic": stand_ins.SYNTHETIC_DATA in notes}
-        reply = _JOBS[request["job"]](stored, request)
+        reply = _job_named(request["job"])(stored, request)
     except (Exception, SystemExit) as error:
         reply = describe(error)
     if "error" in reply and user_code.missing:
         lacking = ", ".join(user_code.missing[:3])
-        reply.setdefault("hint", f"{lacking} could not be imported: try --import MODULE")
-    return {**reply, "stand_ins": notes}
+        reply.setdefault("hint", f"{lacking} could not be imported: try --source or --import")
+    return {**reply, "stand_ins": notes, "needs": [*user_code.missing, *aids.needed]}
+
+
+def _job_named(name: str) -> Job:
+    """One of the steps, or any `module.function` of this package."""
+    module, _, function = name.rpartition(".")
+    if not module:
+        return _JOBS[name]
+    job: Job = getattr(importlib.import_module(f"{__package__}.{module}"), function)
+    return job
 
 
 def _enable_eager_execution() -> None:
@@ -43,9 +60,11 @@ def _enable_eager_execution() -> None:
     from ray.rllib.utils.framework import try_import_tf
 
     try_import_tf(error=True)[0].enable_eager_execution()
+    aids.needed.append("tf.compat.v1.enable_eager_execution() before it loads")
 
 
 def _import_user_code(request: dict[str, Any]) -> None:
+    sys.path[:0] = request.get("source_path", [])
     sys.path += request.get("search_path", [])
     for name in request.get("imports", []):
         try:
@@ -99,11 +118,11 @@ def _model_settings(module: Any) -> Any:
 
 def _load(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
     return loading.check(
-        stored, request.get("builder"), request["forced"], loading.Declared(**request["declared"])
+        stored, request.get("builder"), request["forced"], loading.Lacking(**request["lacking"])
     )
 
 
-def _portrait(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
+def _examine(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
     """All that makes this agent what it is: its state, its settings and its answers."""
     held = snapshot.of_stored(stored)
     subject = load_fully(stored, held)
@@ -115,7 +134,7 @@ def _portrait(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
         live, parts, configs = {}, subject if stored.kind == "policy" else {}, {}
     configs.update((name, settings.effective(policy.config)) for name, policy in parts.items())
     spaces = stored.policy_spaces()
-    portrait: dict[str, Any] = {
+    found: dict[str, Any] = {
         # What Ray does not bring back of its own files still counts as the agent's.
         "state": {**live, **held},
         "moments": {} if stored.kind == "module" else snapshot.moments(subject),
@@ -124,15 +143,22 @@ def _portrait(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
         "stack": "new" if not parts else "hybrid" if stored.modules else "old",
     }
     if stored.kind == "module":
-        portrait["inference_only"] = [name for name in subject if is_inference_only(subject[name])]
-    questions = request.get("questions")
+        found["inference_only"] = [name for name in subject if is_inference_only(subject[name])]
+    try:
+        found["answers"] = _answers(stored, subject, request.get("questions"))
+    except Exception as error:
+        return {**describe(error), "loads": True}
+    return {**found, "defects": list(dict.fromkeys(aids.defects))}
+
+
+def _answers(stored: Stored, subject: Any, questions: Any) -> dict[str, Any]:
     if stored.kind == "algorithm":
-        return {**portrait, "answers": acting.answers(subject, questions)}
+        return acting.answers(subject, questions, go_on=True)
     answers = {}
     for name, part in subject.items():
         asked = questions and {"policies": {DEFAULT: questions["policies"].get(name)}}
-        answers[name] = acting.answers(part, asked)["policies"][DEFAULT]
-    return {**portrait, "answers": {"policies": answers, "agents": []}}
+        answers[name] = acting.answers(part, asked, go_on=True)["policies"][DEFAULT]
+    return {"policies": answers, "agents": []}
 
 
 def _being_trained(algorithm: Any, config: dict[str, Any]) -> Any:
@@ -164,4 +190,4 @@ def _train(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
         raise NotRunError(reason) from error
 
 
-_JOBS = {"config": _config, "load": _load, "portrait": _portrait, "train": _train}
+_JOBS = {"config": _config, "load": _load, "examine": _examine, "train": _train}

@@ -9,7 +9,7 @@ from typing import Any, Iterator
 
 import numpy as np
 
-from . import snapshot
+from . import snapshot, sums
 from .arrival import sync_runners
 from .differences import some
 from .failures import NotRunError
@@ -63,9 +63,10 @@ def _losses(result: Any) -> dict[str, float]:
 
 
 def check_algorithm(algorithm: Any) -> dict[str, Any]:
+    """`miscounts` are kept apart from `problems`, by part, as an accepted loss may excuse them."""
     before = snapshot.of_algorithm(algorithm)
     attached = snapshot.moments(algorithm)
-    results = train_until_updated(algorithm)
+    results, logged = train_watching_sums(algorithm, before)
     after = snapshot.of_algorithm(algorithm)
     notes = []
     if snapshot.RELEASE < (2, 5) and not attached and any("/step" in name for name in before):
@@ -82,7 +83,53 @@ def check_algorithm(algorithm: Any) -> dict[str, Any]:
         if name in after
     ]
     summary = f"{', '.join(spans)}; losses finite"
-    return {"problems": some(problems), "notes": notes, "summary": summary}
+    miscounts = find_miscounts(algorithm, before, results, logged)
+    return {"problems": some(problems), "miscounts": miscounts, "notes": notes, "summary": summary}
+
+
+def train_watching_sums(algorithm: Any, before: Snapshot) -> tuple[list[Any], dict[str, float]]:
+    """Returns each iteration's result, and what was added to the user's lifetime sums."""
+    if not _sums(before):
+        return train_until_updated(algorithm), {}
+    with sums.watching(algorithm.metrics) as logged:
+        return train_until_updated(algorithm), logged
+
+
+def find_miscounts(
+    algorithm: Any, before: Snapshot, results: list[Any], logged: dict[str, float]
+) -> dict[str, list[str]]:
+    """The totals that did not go on from where they stood. It may train once more to be sure."""
+    after = snapshot.of_algorithm(algorithm)
+    return {
+        "steps": [*_miscounted_steps(algorithm, before, after, results), *_fallen(before, after)],
+        "sum": list(sums.not_carried_on(_sums(before), _sums(after), logged)),
+    }
+
+
+def _sums(state: Snapshot) -> Snapshot:
+    return {name: total for name, total in state.items() if name.startswith("sum/")}
+
+
+def _miscounted_steps(
+    algorithm: Any, before: Snapshot, after: Snapshot, results: list[Any]
+) -> Iterator[str]:
+    start, sampled, end = before.get(STEPS, 0), sum(map(_sampled, results)), after.get(STEPS, 0)
+    is_counted_again = start and end - start - sampled >= start / 2
+    if end < start + sampled or (is_counted_again and _reports_every_step(algorithm, end)):
+        yield f"{start} environment steps and {sampled} more are counted as {end}"
+
+
+def _fallen(before: Snapshot, after: Snapshot) -> Iterator[str]:
+    """Ray's other lifetime counters. Before 2.40 it kept copies of them that mean nothing."""
+    for name, count in before.items() if snapshot.RELEASE >= (2, 40) else ():
+        if name.startswith("counter/") and "_lifetime" in name and after.get(name, 0) < count:
+            yield f"{name} falls from {count:g} to {after.get(name, 0):g}"
+
+
+def _reports_every_step(algorithm: Any, count: float) -> bool:
+    """Some algorithms report only a part of what an iteration sampled. One more tells."""
+    sampled = _sampled(algorithm.train())
+    return bool(sampled and snapshot.of_algorithm(algorithm).get(STEPS) == count + sampled)
 
 
 def _unsound(losses: dict[str, float], before: Snapshot, after: Snapshot) -> list[str]:
@@ -99,12 +146,9 @@ def _restarted(before: Snapshot, after: Snapshot, results: list[Any]) -> Iterato
     if following != iteration + 1:
         yield f"iteration {iteration} is followed by {following}"
     for name, count in before.items():
-        rising = name == STEPS or name.endswith(("/step", "_sampled", "_trained"))
+        rising = name.endswith(("/step", "_sampled", "_trained")) and not name.startswith("sum/")
         if rising and after.get(name, 0) < count:
             yield f"{name} falls from {count} to {after.get(name, 0)}"
-    start, sampled, end = before.get(STEPS, 0), sum(map(_sampled, results)), after.get(STEPS, 0)
-    if end < start + sampled:
-        yield f"{start} environment steps and {sampled} more are counted as {end}"
 
 
 def _sampled(result: dict[str, Any]) -> int:

@@ -1,0 +1,20 @@
+"""What the probe does for a checkpoint that a plain load would not. None of it goes unreported."""
+
+from __future__ import annotations
+
+import os
+
+# What the user's own load has to bring, since this job brought it. A fork does one job.
+needed: list[str] = []
+# What this Ray cannot do with the agent, and the probe did in its place.
+defects: list[str] = []
+# A reference is an original or a control. It may be helped in ways that are denied to the
+# checkpoint on trial.
+is_reference = False
+
+
+def treat_as_reference() -> None:
+    global is_reference
+    is_reference = True
+    # Ray 2.11 to 2.32 put numpy arrays in torch's files, which `torch.load` refuses from 2.6 on.
+    os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"

@@ -1,0 +1,222 @@
+"""Play seeded episodes greedily in the agent's own environment."""
+
+from __future__ import annotations
+
+import copy
+import math
+import random
+import zlib
+from collections import defaultdict, deque
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from typing import Any, Callable, Iterator
+
+import numpy as np
+import tree
+
+from . import acting, snapshot
+from .acting_spaces import RELEASE, Player, Steps, Turns, kind_of, numbers, reseed
+from .arrival import load_fully
+from .failures import NotRunError
+from .onnx_session import OnnxSession
+from .stored import DEFAULT, Stored
+
+# A greedy agent may never end an episode that has no time limit.
+LONGEST = 10_000
+_SOLO = "agent"
+
+
+def play(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
+    """With `onnx`, an interpreter and a file, that file plays in the place of its policy."""
+    if stored.kind != "algorithm":
+        raise NotRunError(f"a {stored.kind} alone has no environment")
+    if "env" in request["forced"]:
+        raise NotRunError("its environment cannot be made here: give --source or --import")
+    algorithm = load_fully(stored, snapshot.of_stored(stored))
+    runner = acting.local_runner(algorithm)
+    arena = _Arena(_runner_with_env(algorithm))
+    with ExitStack() as stack:
+        onnx = request.get("onnx") and stack.enter_context(OnnxSession(*request["onnx"]))
+
+        def player_for(agent: Any, policy: Any) -> Player:
+            player = acting.players(algorithm, runner, [[agent, [policy]]])[policy]
+            if onnx and onnx.metadata["policy"] == str(policy):
+                space = _action_space(algorithm, policy)
+                return Player(player.space, partial(_play_exported, onnx, space))
+            return player
+
+        def policy_for(agent: Any, episode: Any) -> Any:
+            if not arena.is_multi_agent:
+                return DEFAULT
+            with arena.own_randomness():
+                return acting.policy_of(agent, episode, algorithm, runner)
+
+        seeds = range(request["episodes"])
+        return {"episodes": [_episode(arena, seed, policy_for, player_for) for seed in seeds]}
+
+
+def _episode(
+    arena: _Arena,
+    seed: int,
+    policy_for: Callable[[Any, Any], Any],
+    player_for: Callable[[Any, Any], Player],
+) -> dict[str, Any]:
+    """Each policy's return, and at each step a digest of the observations, and the actions."""
+    episode = acting.blank_episode(seed)
+    seats: dict[Any, _Seat] = {}
+    returns: dict[str, float] = defaultdict(float)
+    digests: list[int] = []
+    chosen: list[list[float]] = []
+    observations, ended = arena.reset(seed), False
+    with ExitStack() as stack:
+
+        def seat_of(agent: Any) -> _Seat:
+            if agent not in seats:
+                policy = policy_for(agent, episode)
+                seat = _Seat(str(policy), player_for(agent, policy))
+                seats[agent] = stack.enter_context(closing(seat))
+            return seats[agent]
+
+        while not ended and len(chosen) < LONGEST:
+            agents = sorted(observations, key=str)
+            digests.append(_digest([observations[agent] for agent in agents]))
+            actions = {agent: seat_of(agent).act(observations[agent]) for agent in agents}
+            chosen.append(numbers(list(actions.values())))
+            observations, rewards, ended = arena.step(actions)
+            for agent, reward in rewards.items():
+                seat_of(agent).reward += float(reward)
+                returns[seat_of(agent).policy] += float(reward)
+    return {"returns": returns, "ended": ended, "observations": digests, "actions": chosen}
+
+
+class _Seat:
+    """One agent in one episode. Its player is handed each turn as it comes."""
+
+    def __init__(self, policy: str, player: Player) -> None:
+        self.policy = policy
+        self.reward = 0.0  # since its last turn
+        self._turns: deque[tuple[Any, float]] = deque()
+        self._steps = player.play(iter(self._turns.popleft, None))
+
+    def act(self, observation: Any) -> Any:
+        # An environment may write its next observation into the same array.
+        self._turns.append((copy.deepcopy(observation), self.reward))
+        self.reward = 0.0
+        return next(self._steps)["actions"]
+
+    def close(self) -> None:
+        self._steps.close()
+
+
+class _Arena:
+    """A fresh environment of any API, which takes and gives everything by agent."""
+
+    def __init__(self, runner: Any) -> None:
+        from ray.rllib.env.multi_agent_env import MultiAgentEnv
+
+        reseed(0)
+        self._env = _fresh_env(runner)
+        if not (hasattr(self._env, "step") and hasattr(self._env, "reset")):
+            raise NotRunError(f"a {type(self._env).__name__} cannot be played step by step")
+        self.is_multi_agent = isinstance(getattr(self._env, "unwrapped", self._env), MultiAgentEnv)
+
+    @contextmanager
+    def own_randomness(self) -> Iterator[None]:
+        """Keep the environment's draws from the global generators apart from the agents'."""
+        of_agents = _random_state()
+        _set_random_state(self._randomness)
+        yield
+        self._randomness: Any = _random_state()
+        _set_random_state(of_agents)
+
+    def reset(self, seed: int) -> dict[Any, Any]:
+        reseed(seed)
+        self._randomness = _random_state()
+        with self.own_randomness():
+            if RELEASE >= (2, 3):
+                return self._by_agent(self._env.reset(seed=seed)[0])
+            if hasattr(self._env, "seed"):
+                self._env.seed(seed)
+            return self._by_agent(self._env.reset())
+
+    def step(self, actions: dict[Any, Any]) -> tuple[dict[Any, Any], dict[Any, Any], bool]:
+        """The observations of the agents that act next, the rewards, and whether it is over."""
+        with self.own_randomness():
+            step = self._env.step(actions if self.is_multi_agent else actions[_SOLO])
+        # gym tells of one kind of ending, and gymnasium of two.
+        observations, rewards, *endings = map(self._by_agent, step[:-1])
+        done = {agent for ending in endings for agent in ending if ending[agent]}
+        acting_next = {agent: seen for agent, seen in observations.items() if agent not in done}
+        return acting_next, rewards, ("__all__" if self.is_multi_agent else _SOLO) in done
+
+    def _by_agent(self, value: Any) -> dict[Any, Any]:
+        return dict(value) if self.is_multi_agent else {_SOLO: value}
+
+
+def _random_state() -> Any:
+    return random.getstate(), np.random.get_state()
+
+
+def _set_random_state(state: Any) -> None:
+    random.setstate(state[0])
+    np.random.set_state(state[1])
+
+
+def _runner_with_env(algorithm: Any) -> Any:
+    """An agent that learns offline meets its environment only in evaluation."""
+    runners = [acting.local_runner(algorithm), acting.local_runner(algorithm, evaluation=True)]
+    if algorithm.config["input"] != "sampler":
+        runners.reverse()
+    for runner in runners:
+        if getattr(runner, "env", None) is not None:
+            return runner
+    raise NotRunError("it has no environment")
+
+
+def _fresh_env(runner: Any) -> Any:
+    """One copy, wrapped as for training, and made anew now that the generators are seeded."""
+    if hasattr(runner, "policy_map"):
+        if hasattr(runner.env, "close"):
+            runner.env.close()
+        return runner.make_sub_env_fn(0)
+    if hasattr(runner, "make_env"):
+        runner.make_env()
+    if not hasattr(runner.env, "num_envs"):
+        return runner.env
+    copies = getattr(getattr(runner.env, "unwrapped", runner.env), "envs", None)
+    if not copies:
+        raise NotRunError("its environments are vectorized, so none can be played alone")
+    return copies[0]
+
+
+def _digest(observations: Any) -> int:
+    arrays = (np.ascontiguousarray(leaf, np.float32) for leaf in tree.flatten(observations))
+    return zlib.crc32(b"".join(array.tobytes() for array in arrays))
+
+
+def _action_space(algorithm: Any, policy: Any) -> Any:
+    holder = snapshot.policies_of(algorithm).get(policy) or snapshot.modules_of(algorithm)[policy]
+    return holder.action_space if hasattr(holder, "action_space") else holder.config.action_space
+
+
+def _play_exported(session: OnnxSession, space: Any, turns: Turns) -> Steps:
+    for step in session.play((_as_json(observation), reward) for observation, reward in turns):
+        yield {"actions": _as_action(space, iter(step["actions"]))}
+
+
+def _as_json(observation: Any) -> Any:
+    if isinstance(observation, dict):
+        return {str(key): _as_json(part) for key, part in observation.items()}
+    if isinstance(observation, (tuple, list)):
+        return [_as_json(part) for part in observation]
+    return np.asarray(observation).tolist()
+
+
+def _as_action(space: Any, flat: Iterator[float]) -> Any:
+    kind = kind_of(space)
+    if kind == "Dict":
+        return {key: _as_action(space[key], flat) for key in sorted(space.spaces)}
+    if kind == "Tuple":
+        return tuple(_as_action(part, flat) for part in space.spaces)
+    values = [next(flat) for _ in range(math.prod(space.shape))]
+    return np.array(values, space.dtype).reshape(space.shape)[()]

@@ -1,0 +1,81 @@
+"""A checkpoint as the probe is given it."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rlckpt.agent import agent
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.layouts.layout import SINGLE_FILE
+from rlckpt.rules import Platform
+from rlckpt.store import staging
+from rlckpt.store.storage import Location
+from rlckpt.upgrade.source import Source
+from rlckpt.verify import local
+from rlckpt.verify.child import Probe, Reply
+from rlckpt.verify.project_code import ProjectCode
+
+
+@dataclass
+class Subject:
+    root: Location
+    source: Source
+    target: Platform
+    framework: str
+    probe: Probe
+    code: ProjectCode
+    timeout: float
+    folder: Path
+    """What Ray loads: `root`, or a scratch copy."""
+    uses_gpu: bool = False
+    notes: list[str] = field(default_factory=list)
+    needs: list[str] = field(default_factory=list)
+
+    def ask(self, job: str, **request: Any) -> Reply:
+        reply = self.probe.ask(
+            job,
+            timeout=self.timeout,
+            **{
+                "path": str(self.folder),
+                "algorithm": self.source.algorithm,
+                "framework": self.framework,
+                "local": local.FORCED_SETTINGS,
+                **self.code.for_the_probe,
+                **request,
+            },
+        )
+        self.notes += reply.get("stand_ins", [])
+        self.needs += reply.get("needs", [])
+        return reply
+
+
+@contextmanager
+def prepared(
+    checkpoint: Checkpoint,
+    source: Source,
+    target: Platform,
+    probe: Probe,
+    code: ProjectCode,
+    timeout: float,
+) -> Iterator[Subject]:
+    """The checkpoint where it lies, or else a scratch copy that one process can run."""
+    root, framework = checkpoint.root, agent.framework(checkpoint)
+    with tempfile.TemporaryDirectory(dir=probe.scratch, ignore_cleanup_errors=True) as scratch:
+        subject = Subject(root, source, target, framework, probe, code, timeout, Path(scratch))
+        off_the_gpu = local.leave_gpus(checkpoint, source)
+        edits = off_the_gpu + local.leave_cluster(checkpoint, source, target.release)
+        subject.uses_gpu = bool(off_the_gpu)
+        if done := "; ".join(dict.fromkeys(edit.summary for edit in edits)):
+            subject.notes.append(f"verified in one process, on a scratch copy: {done}")
+        # The config of a single-file checkpoint may lie outside its folder.
+        is_whole = not any(map(SINGLE_FILE.fullmatch, checkpoint.files))
+        if isinstance(root, Path) and is_whole and not edits:
+            subject.folder = root
+        else:
+            staging.write_files(checkpoint, subject.folder)
+        yield subject
