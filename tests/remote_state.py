@@ -19,7 +19,7 @@ def held(algorithm):
         "runners": _ask(runners),
         "evaluators": _ask(evaluators) if evaluators else [],
     }
-    if learners := names.get("learner_group"):
+    if (learners := names.get("learner_group")) is not None:
         local = runners.local_env_runner
         pipeline = local._env_to_module if local else algorithm.env_to_module_connector
         return found | {
