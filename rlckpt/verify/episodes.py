@@ -41,10 +41,8 @@ def side_by_side(original: Reply | None, played: Reply) -> EpisodesResult:
             )
             return EpisodesResult("failed", summary, episodes, some(notes))
         if not same(before["returns"], after["returns"], TOLERANCE):
-            notes.append(
-                f"episode {seed}: the actions agree until the environment goes another way, "
-                f"at step {step}"
-            )
+            cause = f"the actions agree until the environment goes another way at step {step}"
+            notes.append(f"episode {seed}: {cause if step else 'the environment ignores its seed'}")
     return EpisodesResult("passed", means, episodes, some(notes))
 
 
@@ -54,7 +52,8 @@ def _parting(before: _Played, after: _Played) -> tuple[int, bool]:
     for step in range(shared):
         if before["observations"][step] != after["observations"][step]:
             return step, False
-        if largest_difference(before["actions"][step], after["actions"][step]) > TOLERANCE:
+        old, new = before["actions"][step], after["actions"][step]
+        if any(largest_difference(old[seat], new[seat]) > TOLERANCE for seat in old if seat in new):
             return step, True
     return shared, False
 

@@ -66,7 +66,7 @@ def _episode(
     seats: dict[Any, _Seat] = {}
     returns: dict[str, float] = defaultdict(float)
     digests: list[int] = []
-    chosen: list[list[float]] = []
+    chosen: list[dict[str, list[float]]] = []
     observations, ended = arena.reset(seed), False
     with ExitStack() as stack:
 
@@ -81,7 +81,9 @@ def _episode(
             agents = sorted(observations, key=str)
             digests.append(_digest([observations[agent] for agent in agents]))
             actions = {agent: seat_of(agent).act(observations[agent]) for agent in agents}
-            chosen.append(numbers(list(actions.values())))
+            # A hand-written opponent may draw at random, and so counts as part of the environment.
+            learned = (agent for agent in agents if seats[agent].has_network)
+            chosen.append({f"{it}/{seats[it].policy}": numbers(actions[it]) for it in learned})
             observations, rewards, ended = arena.step(actions)
             for agent, reward in rewards.items():
                 seat_of(agent).reward += float(reward)
@@ -95,6 +97,7 @@ class _Seat:
     def __init__(self, policy: str, player: Player) -> None:
         self.policy = policy
         self.reward = 0.0  # since its last turn
+        self.has_network = False
         self._turns: deque[tuple[Any, float]] = deque()
         self._steps = player.play(iter(self._turns.popleft, None))
 
@@ -102,7 +105,10 @@ class _Seat:
         # An environment may write its next observation into the same array.
         self._turns.append((copy.deepcopy(observation), self.reward))
         self.reward = 0.0
-        return next(self._steps)["actions"]
+        answers = next(self._steps)
+        action = answers.pop("actions")
+        self.has_network = any(answer is not None for answer in answers.values())
+        return action
 
     def close(self) -> None:
         self._steps.close()
@@ -118,7 +124,8 @@ class _Arena:
         self._env = _fresh_env(runner)
         if not (hasattr(self._env, "step") and hasattr(self._env, "reset")):
             raise NotRunError(f"a {type(self._env).__name__} cannot be played step by step")
-        self.is_multi_agent = isinstance(getattr(self._env, "unwrapped", self._env), MultiAgentEnv)
+        self._bare = getattr(self._env, "unwrapped", self._env)
+        self.is_multi_agent = isinstance(self._bare, MultiAgentEnv)
 
     @contextmanager
     def own_randomness(self) -> Iterator[None]:
@@ -132,6 +139,9 @@ class _Arena:
     def reset(self, seed: int) -> dict[Any, Any]:
         reseed(seed)
         self._randomness = _random_state()
+        space = getattr(self._bare, "observation_space", None)
+        if hasattr(space, "seed"):  # Some environments draw from it, and no reset seeds it.
+            space.seed(seed)
         with self.own_randomness():
             if RELEASE >= (2, 3):
                 return self._by_agent(self._env.reset(seed=seed)[0])
@@ -201,7 +211,7 @@ def _action_space(algorithm: Any, policy: Any) -> Any:
 
 def _play_exported(session: OnnxSession, space: Any, turns: Turns) -> Steps:
     for step in session.play((_as_json(observation), reward) for observation, reward in turns):
-        yield {"actions": _as_action(space, iter(step["actions"]))}
+        yield {**step, "actions": _as_action(space, iter(step["actions"]))}
 
 
 def _as_json(observation: Any) -> Any:

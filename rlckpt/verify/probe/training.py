@@ -114,9 +114,9 @@ def _miscounted_steps(
     algorithm: Any, before: Snapshot, after: Snapshot, results: list[Any]
 ) -> Iterator[str]:
     start, sampled, end = before.get(STEPS, 0), sum(map(_sampled, results)), after.get(STEPS, 0)
-    is_counted_again = start and end - start - sampled >= start / 2
-    if end < start + sampled or (is_counted_again and _reports_every_step(algorithm, end)):
-        yield f"{start} environment steps and {sampled} more are counted as {end}"
+    is_too_high = start and sampled and end > start + sampled
+    if end < start + sampled or (is_too_high and _reports_every_step(algorithm, end)):
+        yield f"{start:.0f} environment steps and {sampled} more are counted as {end:.0f}"
 
 
 def _fallen(before: Snapshot, after: Snapshot) -> Iterator[str]:
