@@ -153,7 +153,9 @@ def test_a_kill_at_any_write_harms_nothing_and_a_rerun_finishes(copy_of, in_plac
         root = copy_of("2.5.1/dqn", f"{survived}/agent")
         command = [sys.executable, "-c", KILLED, root, str(survived), str(in_place)]
         run = subprocess.run(command, cwd=root.parent)
-        found = [contents(folder) for folder in {*find_all(root.parent), *root.parent.glob("a*")}]
+        found = [
+            contents(folder) for folder in {*find_all(root.parent), *root.parent.glob("*agent*")}
+        ]
         assert original in found
         assert all(each in (original, expected) for each in found)
         assert contents(rlckpt.migrate(root, to="2.6", in_place=in_place).output) == expected
@@ -196,7 +198,7 @@ def test_the_loser_of_two_runs_in_place_finds_the_job_done(copy_of, cli, monkeyp
 
     monkeypatch.setattr(f"rlckpt.{moment}", overtaken)
     assert rlckpt.migrate(root, to="2.61", in_place=True).outcome == "already fit"
-    assert sorted(os.listdir(root.parent)) == ["agent", "agent-backup-ray2.5.1"]
+    assert sorted(os.listdir(root.parent)) == [".agent-backup-ray2.5.1", "agent"]
     assert rlckpt.diff(root, FIXTURES / FOUNDING).policies[0].same_weights
 
 

@@ -132,7 +132,7 @@ def test_one_cause_of_many_failures_is_told_once(store, cli):
 def test_a_store_in_place_passes_despite_its_backups(store):
     assert rlckpt.migrate_tree(store, to="2.9", in_place=True).succeeded
     assert rlckpt.check(store, to="2.9").counts["ready"] == 4
-    assert Checkpoint.open(store / "renamed-backup-ray2.5.1").config["is_atari"] in (None, False)
+    assert Checkpoint.open(store / ".renamed-backup-ray2.5.1").config["is_atari"] in (None, False)
 
 
 def test_a_mirror_goes_into_no_folder_that_holds_something_else(store, tmp_path):
@@ -202,7 +202,7 @@ def test_the_gate_passes_over_nothing_in_silence(store, tmp_path):
 
 def test_a_rerun_finishes_a_swap_that_was_cut_in_a_store(store, cli, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("rlckpt.store.staging.resume_swap", lambda original: None)
+        patch.setattr("rlckpt.store.swap._settle", lambda original, backups: None)
         rlckpt.migrate(store / TRIAL, to="2.9", in_place=True)
     assert rlckpt.check(store, to="2.9").counts["unreadable"] == 1
     assert cli("migrate", store, "--to", "2.9", "--in-place").returncode == 0

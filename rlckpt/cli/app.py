@@ -16,6 +16,7 @@ from typer import Exit, Option, Typer
 import rlckpt
 from rlckpt.cli.output import line
 from rlckpt.errors import RlckptError, explain
+from rlckpt.store.stopping import stop_on_signals
 
 _COMMANDS = ("inspect", "diff", "migrate", "verify", "check", "export", "envs")
 """Each is defined in the module of its name."""
@@ -58,6 +59,7 @@ def main() -> None:
     # A graph is many small objects that live to the end, so frequent collection only costs time.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    stop_on_signals()
     try:
         # Typer prepares every command that it is given, whichever is run.
         asked = [name for name in sys.argv[1:2] if name in _COMMANDS]

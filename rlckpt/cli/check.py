@@ -14,6 +14,7 @@ import rlckpt
 from rlckpt.cli import check_files, options
 from rlckpt.cli.output import heading, line, paragraph, print_json, print_paths, progress_bar
 from rlckpt.cli.verify import interaction
+from rlckpt.errors import RlckptError
 from rlckpt.findings import Kind
 
 if TYPE_CHECKING:
@@ -29,9 +30,7 @@ def check(
     ] = None,
     to: options.To = None,
     python: options.Python = None,
-    exclude: Annotated[
-        list[str] | None, Option(metavar="PATTERN", help="Folders to pass over. Repeatable.")
-    ] = None,
+    exclude: options.Exclude = None,
     accept: options.Accept = None,
     fail_on: Annotated[
         str | None,
@@ -59,13 +58,14 @@ def check(
     project = read_project(Path.cwd())
     paths = paths or project.paths or ["."]
     to, python, accept = to or project.to, python or project.python, project.accept + (accept or [])
+    exclude = [*project.exclude, *(exclude or ())]
     threshold: Any = fail_on or project.fail_on or "migration"
     with ExitStack() as stack:
         report = rlckpt.check(
             *paths,
             to=to,
             python=python,
-            exclude=[*project.exclude, *(exclude or ())],
+            exclude=exclude,
             accept=accept,
             fail_on=threshold,
             verify=verify,
@@ -75,6 +75,7 @@ def check(
         )
     for file, render in ((junit, check_files.junit), (markdown, check_files.markdown)):
         if file:
+            file = file.expanduser()  # which a shell does not do after --junit=
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(render(report))
     if json:
@@ -82,11 +83,14 @@ def check(
     else:
         same = ["--to", to or report.target, *(["--python", python] if python else [])]
         same += (f"--accept={name}" for name in accept)
-        _print(report, [["rlckpt", "migrate", path, *same] for path in paths], verbose)
+        same += (f"--exclude={pattern}" for pattern in exclude)
+        _print(report, verbose)
+        for path in report.behind[:_MOST_HINTS]:
+            _print_hint(path, same, report.target)
     raise Exit(int(not report.passed))
 
 
-def _print(report: CheckReport, mending: list[list[str]], verbose: bool) -> None:
+def _print(report: CheckReport, verbose: bool) -> None:
     if behind := [each for each in report.checkpoints if each.verdict == "needs migration"]:
         heading("Needs migration")
         print_paths([each.path for each in behind], "yellow", verbose)
@@ -121,6 +125,23 @@ def _print(report: CheckReport, mending: list[list[str]], verbose: bool) -> None
         print_paths(report.skipped, "", verbose)
     line()
     line((check_files.headline(report), "bold green" if report.passed else "bold red"))
-    if report.counts["needs migration"]:
-        for command in mending[:_MOST_HINTS]:
-            line(("hint: ", "bold"), shlex.join(command))
+
+
+def _print_hint(path: str, same: list[str], target: str) -> None:
+    """What makes this gate pass; or where nothing can be replaced, a gate on a copy."""
+    from rlckpt.agent.layouts.locate import find_all, holds_many, owner, start_of
+    from rlckpt.releases import resolve
+    from rlckpt.upgrade.delivery import default_output
+
+    place, command = start_of(path), ["rlckpt", "migrate", path, *same]
+    if not holds_many(path) and len(find_all(path)) > 1:  # a checkpoint that holds others
+        command.append("--tree")
+    if isinstance(place, Path) and not owner(place):
+        line(("hint: ", "bold"), shlex.join([*command, "--in-place"]))
+        return
+    try:
+        output = str(default_output(place, resolve(target).minor))
+    except RlckptError:  # a whole bucket
+        output = "OUT"
+    line(("hint: ", "bold"), shlex.join([*command, "-o", output]))
+    line(("then: ", "bold"), shlex.join(["rlckpt", "check", output, *same]))

@@ -40,6 +40,7 @@ def migrate(
     tree: Annotated[
         bool, Option("--tree", help="Mirror PATH's layout even if it holds only one checkpoint.")
     ] = False,
+    exclude: options.Exclude = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, and write nothing.")] = False,
     python: options.Python = None,
     from_release: options.From = None,
@@ -90,6 +91,7 @@ def migrate(
             "replace": options.pairs("--replace", replace),
             "accept": accept or (),
             "stack": api_stack,
+            "exclude": exclude or (),
             "in_place": in_place,
             "dry_run": dry_run,
             "verify": verify,
@@ -99,9 +101,8 @@ def migrate(
             "imports": imports or (),
             **(stack.enter_context(interaction(trust)) if verify else {}),
         }
-        Request(path, **arguments).resume()  # or a checkpoint cut off mid-swap would not count
         report: MigrateReport | TreeReport
-        if tree or holds_many(path):
+        if tree or holds_many(path, count_copies=not Request(path, **arguments).writes_beside):
             advance = stack.enter_context(progress_bar("Migrating"))
             report = rlckpt.migrate_tree(path, advance=advance, **arguments)
         else:

@@ -21,7 +21,7 @@ CheckpointPath = Annotated[
     str,
     Argument(
         metavar="[PATH]",
-        help="A checkpoint, a file inside one, or a folder above. Default: here.",
+        help="A checkpoint, a file inside one, a folder above, or an archive. Default: here.",
         show_default=False,
     ),
 ]
@@ -48,6 +48,9 @@ From = Annotated[
 ]
 Accept = Annotated[
     list[str] | None, Option(metavar="NAME", help="Go on despite this loss. Repeatable.")
+]
+Exclude = Annotated[
+    list[str] | None, Option(metavar="PATTERN", help="Folders to pass over. Repeatable.")
 ]
 Imports = Annotated[
     list[str] | None,

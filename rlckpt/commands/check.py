@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import tempfile
 from collections.abc import Callable, Collection, Iterable
-from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
@@ -15,7 +15,8 @@ from rlckpt.agent.layouts.locate import Folder, survey, unreachable
 from rlckpt.errors import RlckptError, UnsupportedError, explain
 from rlckpt.findings import Finding, Kind
 from rlckpt.store.parallel import UNREADABLE, Progress, for_each
-from rlckpt.store.storage import Location, PathLike, Remote, location
+from rlckpt.store.storage import Location, PathLike, Remote, shown
+from rlckpt.store.walk import is_excluded
 from rlckpt.upgrade.closing import CALLS
 from rlckpt.upgrade.plan import Options, plan
 from rlckpt.upgrade.target import wanted_release
@@ -67,6 +68,8 @@ class CheckReport:
     """Ray Train's checkpoints, which are not RLlib's."""
     empty: list[str]
     """The paths that hold no checkpoint."""
+    behind: list[str] = dataclasses.field(default_factory=list)
+    """The paths that hold one which needs migration."""
 
     @property
     def passed(self) -> bool:
@@ -119,12 +122,13 @@ def check(
     folders: dict[Location, Folder] = {}
     lost: dict[Location, RlckptError] = {}
     empty = []
-    for path in paths or ["."]:
-        found = survey(path)
-        kept = partial(_kept, exclude, found[0].path if found else location(path))
-        folders |= {folder.path: folder for folder in found if kept(folder.path)}
-        lost |= {place: error for place, error in unreachable(found) if kept(place)}
-        empty += [] if any(folder.is_checkpoint for folder in found) else [str(path)]
+    surveys = {shown(path): survey(path) for path in paths or ["."]}
+    searched = [found[0].top for found in surveys.values() if found]
+    for path, found in surveys.items():
+        folders |= {f.path: f for f in found if not is_excluded(f.top, f.name, exclude)}
+        lost.update(unreachable(found, exclude, searched))
+        if not any(folder.is_checkpoint for folder in found):
+            empty.append(path)
     roots = [root for root, folder in folders.items() if folder.is_checkpoint]
     remote = any(isinstance(root, Remote) for root in roots)
     checked = []
@@ -138,7 +142,13 @@ def check(
             checked = list(map(partial(_confirm, verifier, options), roots, checked))
     checked += (_failed(place, error) for place, error in lost.items())
     skipped = [_shown(root) for root, folder in folders.items() if folder.is_from_ray_train]
-    return CheckReport(str(release), fail_on, checked, skipped, empty)
+    old = {
+        root
+        for root, each in zip(roots, checked, strict=False)
+        if each.verdict == "needs migration"
+    }
+    behind = [path for path, found in surveys.items() if any(f.path in old for f in found)]
+    return CheckReport(str(release), fail_on, checked, skipped, empty, behind)
 
 
 def _failed(root: Location, error: Exception) -> Checked:
@@ -190,14 +200,8 @@ def _confirm(verifier: Verifier, options: Options, root: Location, checked: Chec
     return dataclasses.replace(checked, verified=True)
 
 
-def _kept(patterns: Collection[str], top: Location, place: Location) -> bool:
-    """A pattern matches any run of whole folder names, from the searched folder's own down."""
-    cleaned = [pattern.replace("\\", "/").removeprefix("./").strip("/") for pattern in patterns]
-    name = f"/{top.name}{str(place).removeprefix(str(top))}/".replace("\\", "/")
-    return not any(fnmatchcase(name, f"*/{pattern}/*") for pattern in cleaned)
-
-
 def _shown(place: Location) -> str:
-    if isinstance(place, Path) and place.is_relative_to(here := Path.cwd()):
-        return place.relative_to(here).as_posix()
-    return str(place)
+    here, text = os.path.join(os.getcwd(), ""), str(place)
+    if "://" in text:
+        return text
+    return os.path.join(text, "").removeprefix(here).replace(os.sep, "/").rstrip("/") or "."

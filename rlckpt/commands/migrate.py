@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING
 
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.agent.layouts.layout import is_state
-from rlckpt.agent.layouts.locate import locate, owner
+from rlckpt.agent.layouts.locate import only_one, without_copies
 from rlckpt.commands.request import Request, takes
 from rlckpt.findings import Finding
 from rlckpt.printed.loading import loading_code
 from rlckpt.rules import Platform
-from rlckpt.store.parallel import UNREADABLE
-from rlckpt.store.staging import taking_turns
-from rlckpt.store.storage import Location, location
+from rlckpt.store import staging, swap
+from rlckpt.store.archives import Packed
+from rlckpt.store.links import Move
+from rlckpt.store.storage import Location
 from rlckpt.store.watch import Watch
-from rlckpt.upgrade.delivery import Delivery, Outcome
+from rlckpt.upgrade.delivery import Delivery, Outcome, default_output
 from rlckpt.upgrade.plan import Options, plan
 
 if TYPE_CHECKING:
@@ -56,9 +57,8 @@ def migrate(request: Request) -> MigrateReport:
     `verify` then proves the output against the original; `against_source`, `against_python`,
     `imports`, `trust` and `progress` are as for `rlckpt.verify`.
     """
-    request.resume()
-    output = None if request.output is None else location(request.output)
-    root = locate(request.path)
+    output, folders = request.destination, request.kept(request.survey())
+    root = only_one(request.path, [*without_copies(folders)] if request.writes_beside else folders)
     report = read_and_migrate(root, request.options, output, request.in_place, request.dry_run)
     if not request.verify:
         return report
@@ -73,22 +73,23 @@ def read_and_migrate(
     in_place: bool,
     dry_run: bool,
     without: tuple[str, ...] = (),
+    move: Move | None = None,
 ) -> MigrateReport:
     """If the checkpoint changes meanwhile, as when another run swaps it first, start once more."""
 
     def attempt(watch: Watch) -> MigrateReport:
         checkpoint = Checkpoint(root, without)
-        return migrate_one(checkpoint, options, output, in_place, dry_run, watch.confirm)
+        return migrate_one(checkpoint, options, output, in_place, dry_run, watch.confirm, move)
 
     watch = Watch(root, is_state)
     try:
         return attempt(watch)
-    except UNREADABLE:
+    except Exception:  # Bytes from two different saves can fail in any way.
+        if in_place and not dry_run and isinstance(root, Path):
+            swap.mend_above(root)
         if not watch.changed:
             raise
-    with taking_turns(root):
-        watch = Watch(root, is_state)
-    return attempt(watch)
+    return attempt(Watch(root, is_state))
 
 
 def migrate_one(
@@ -98,29 +99,27 @@ def migrate_one(
     in_place: bool,
     dry_run: bool,
     confirm: Callable[[], None] = lambda: None,
+    move: Move | None = None,
 ) -> MigrateReport:
     planned, root, backup = plan(checkpoint, options), checkpoint.root, None
     facts = (root, planned.source.platform, planned.target, planned.findings)
     delivery = Delivery(checkpoint, planned, options, confirm)
     outcome: Outcome
+    confirm()
     if planned.blocked:
         return MigrateReport("blocked", *facts)
-    if output is None and not planned.edits:
+    if output is None and not planned.edits and not isinstance(root, Packed):
         outcome, output = "already fit", root
+        if in_place and not dry_run and isinstance(root, Path):
+            staging.sweep(root)
     elif in_place:
         outcome, output = "planned" if dry_run else "migrated", root
         backup = delivery.in_place(dry_run)
     else:
-        output = output or sibling(root, planned.target.release.minor)
-        outcome = delivery.to(output, dry_run)
+        output = output or default_output(root, planned.target.release.minor)
+        outcome = delivery.to(output, dry_run, move)
     code = loading_code(checkpoint, output, planned.findings)
     return MigrateReport(outcome, *facts, output, backup, code)
-
-
-def sibling(place: Location, release: str) -> Location:
-    """Beside it, or for a policy's folder, beside the checkpoint that it is a part of."""
-    stem = f"{whole}-{place.name}" if (whole := owner(place)) else place
-    return location(f"{stem}-ray{release}")
 
 
 def proved(report: MigrateReport, verifier: Verifier, request: Request) -> MigrateReport:

@@ -6,13 +6,15 @@ import dataclasses
 from functools import partial
 from itertools import groupby
 
-from rlckpt.agent.layouts.locate import no_checkpoint, survey, unreachable
-from rlckpt.commands.migrate import MigrateReport, proved, read_and_migrate, sibling
+from rlckpt.agent.layouts.locate import no_checkpoint, unreachable
+from rlckpt.commands.migrate import MigrateReport, proved, read_and_migrate
 from rlckpt.commands.request import Request, takes
-from rlckpt.errors import RlckptError, explain
+from rlckpt.errors import explain
 from rlckpt.store import mirror
+from rlckpt.store.links import Move
 from rlckpt.store.parallel import UNREADABLE, Progress, for_each
-from rlckpt.store.storage import Location, Remote, location
+from rlckpt.store.storage import Location, Remote
+from rlckpt.upgrade.delivery import default_output, replaceable
 from rlckpt.upgrade.plan import Options
 from rlckpt.upgrade.target import wanted_release
 
@@ -53,35 +55,33 @@ class TreeRequest(Request):
 @takes(TreeRequest)
 def migrate_tree(request: TreeRequest) -> TreeReport:
     """As `migrate`, for all below `path`. One that fails is reported, and the rest go on."""
-    request.resume()
-    path, output = request.path, request.output
     in_place, dry_run = request.in_place, request.dry_run
     release = wanted_release(request.to, request.python)
-    folders = survey(path)
+    folders = request.kept(request.survey())
     found = [folder for folder in folders if folder.is_checkpoint]
     if not found:
-        raise no_checkpoint(path)
+        raise no_checkpoint(request.path)
     root = folders[0].path
-    if in_place and isinstance(root, Remote):
-        raise RlckptError(f"{root} cannot be replaced in one step", hint="use -o, not --in-place")
-    out = root if in_place else location(output) if output else sibling(root, release.minor)
+    out = replaceable(root) if in_place else request.destination
+    move = Move(root, out := out or default_output(root, release.minor))
     loose = [] if in_place else mirror.loose_files(folders, found)
     if mirrored := not in_place and not folders[0].is_checkpoint:
         mirror.claim(out, root, dry_run)
     results: list[MigrateReport | Failure] = []
-    failures = [Failure.of(*each) for each in unreachable(folders)]
+    failures = [Failure.of(*each) for each in unreachable(folders, request.exclude)]
     jobs = mirror.nesting(found)
-    work = partial(_one, request.options, None if in_place else out, dry_run)
+    work = partial(_one, request.options, None if in_place else move, dry_run)
+    remote = isinstance(root, Remote) or isinstance(out, Remote)
     request.advance(0, len(jobs))
     # A checkpoint that holds others must be in place before they can go into it.
     for _, level in groupby(jobs, key=lambda job: job.depth):
-        for result in for_each(work, list(level), remote=Remote in (type(root), type(out))):
+        for result in for_each(work, list(level), remote):
             results.append(result)
             request.advance(len(results), len(jobs))
     copied = len(loose) if dry_run else 0
     for name in () if dry_run else loose:
         try:
-            copied += mirror.copy(root / name, out / name)
+            copied += mirror.copy(move, name)
         except UNREADABLE as error:
             failures.append(Failure.of(root / name, error))
     if mirrored and not dry_run:
@@ -99,12 +99,14 @@ def migrate_tree(request: TreeRequest) -> TreeReport:
 
 
 def _one(
-    options: Options, out: Location | None, dry_run: bool, job: mirror.Nested
+    options: Options, move: Move | None, dry_run: bool, job: mirror.Nested
 ) -> MigrateReport | Failure:
-    root, output = job.folder.path, out and out / job.folder.name.rstrip("/")
+    root = job.folder.path
+    output = move.destination / job.folder.name.rstrip("/") if move else None
     try:
         # In place, the whole folder is swapped, so what it holds has to go along.
-        return read_and_migrate(root, options, output, not out, dry_run, job.inner if out else ())
+        without = job.inner if move else ()
+        return read_and_migrate(root, options, output, not move, dry_run, without, move)
     except UNREADABLE as error:
         return Failure.of(root, error)
 

@@ -9,9 +9,11 @@ from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
+from rlckpt.agent.layouts.locate import Folder, settled_survey, survey
 from rlckpt.errors import RlckptError
-from rlckpt.store import staging
-from rlckpt.store.storage import PathLike, location
+from rlckpt.store.archives import is_archive
+from rlckpt.store.storage import Location, PathLike, location
+from rlckpt.store.walk import is_excluded
 from rlckpt.upgrade.plan import Options
 
 if TYPE_CHECKING:
@@ -35,6 +37,7 @@ class Request:
     replace: Mapping[str, str] | None = None
     accept: Collection[str] = ()
     stack: str | None = None
+    exclude: Collection[str] = ()
     in_place: bool = False
     dry_run: bool = False
     verify: bool = False
@@ -66,10 +69,26 @@ class Request:
             source=self.source, imports=self.imports, trust=self.trust, progress=self.progress
         )
 
-    def resume(self) -> None:
-        """Finish what an interrupted `--in-place` left, before anything is looked for."""
-        if self.in_place and not self.dry_run and isinstance(top := location(self.path), Path):
-            staging.resume_swaps(top)
+    @property
+    def writes_beside(self) -> bool:
+        return self.output is None and not self.in_place
+
+    @property
+    def destination(self) -> Location | None:
+        if self.output is None:
+            return None
+        place = location(self.output)
+        if is_archive(place.name):
+            raise RlckptError(f"the output is a folder, not {place.name}", "leave out the ending")
+        return place
+
+    def survey(self) -> list[Folder]:
+        """In place, it first finishes what an interrupted run left."""
+        writes_here = self.in_place and not self.dry_run
+        return settled_survey(self.path) if writes_here else survey(self.path)
+
+    def kept(self, folders: Iterable[Folder]) -> list[Folder]:
+        return [each for each in folders if not is_excluded(each.top, each.name, self.exclude)]
 
 
 def takes(

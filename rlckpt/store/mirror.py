@@ -8,13 +8,17 @@ import shutil
 import tempfile
 from bisect import bisect_right
 from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
 from rlckpt.errors import RlckptError
-from rlckpt.store.names import UNFINISHED
-from rlckpt.store.storage import Location, Remote
+from rlckpt.store import staging
+from rlckpt.store.links import Move, is_cached, real
+from rlckpt.store.names import is_unfinished
+from rlckpt.store.publish import entries, writing_to
+from rlckpt.store.storage import Location, Remote, lies_in
 from rlckpt.store.walk import Directory
 
 MARKER = "rlckpt_mirror.json"
@@ -51,64 +55,95 @@ def loose_files(folders: Sequence[Directory], checkpoints: Sequence[Directory]) 
         for folder in folders
         if taken.isdisjoint(_prefixes(folder.name))
         for name in (*folder.files, *folder.links)
-        if folder.name + name != MARKER
+        if folder.name + name != MARKER and not is_unfinished(name)
     ]
 
 
 def claim(out: Location, root: Location, dry_run: bool) -> None:
     """Mark `out` as the mirror of `root`, unless it holds something else."""
-    if Path(str(out)).is_relative_to(str(root)):
+    if lies_in(out, root):
         raise RlckptError(f"the output {out} would lie within {root}", hint="choose one beside it")
     marker, identity = out / MARKER, json.dumps({"mirror_of": str(root)}).encode()
-    if marker.is_file() and marker.read_bytes() == identity:
+    held = entries(out)
+    marked = marker.read_bytes() if MARKER in held else b""
+    if marked == identity:
         return
-    if out.files() if isinstance(out, Remote) else out.exists() and os.listdir(out):
+    if set(held) - {MARKER} or not identity.startswith(marked):  # the start of it may be there
         raise RlckptError(
             f"{out} already holds something other than a mirror of {root}",
             hint="choose another folder with -o, or remove that one",
         )
-    if not dry_run:
-        if isinstance(out, Path):
-            out.mkdir(0o700, parents=True, exist_ok=True)  # until `finish`
+    if dry_run:
+        return
+    if isinstance(marker, Remote):
         marker.write_bytes(identity)
+        return
+    with writing_to(out):
+        marker.parent.mkdir(0o700, parents=True, exist_ok=True)  # until `finish`
+        staging.write_whole(marker, identity)
 
 
 def finish(out: Location, folders: Sequence[Directory]) -> None:
     """Make each folder as private as its original. If nothing was written, leave nothing."""
     if isinstance(out, Remote):
         return
-    if os.listdir(out) == [MARKER]:
-        (out / MARKER).unlink()
-        out.rmdir()
-        return
     for folder in reversed(folders):
-        if isinstance(folder.path, Path) and (twin := out / folder.name).is_dir():
-            twin.chmod(folder.path.stat().st_mode & 0o777 | 0o700)
+        with suppress(OSError):  # it may not be there, or be a mount point of another's
+            staging.discard(twin := out / folder.name, os.listdir(twin))
+            if isinstance(folder.path, Path):
+                twin.chmod(folder.path.stat().st_mode & 0o777 | 0o700)
+    if entries(out) == [MARKER]:
+        with suppress(OSError):
+            (out / MARKER).unlink()
+            out.rmdir()
 
 
-def copy(source: Location, destination: Location) -> bool:
+def copy(move: Move, name: str) -> bool:
     """Copy a file whole, unless one is there: training may have gone on in the mirror."""
-    if isinstance(source, Remote) and {"", ".."} & set(source.url.partition("://")[2].split("/")):
+    source, destination = move.source / name, move.destination / name
+    if {"", ".."} & set(name.split("/")):
         raise RlckptError(f"{source} has a name that would lead out of the output")
-    # A link stays a link where it can. Sockets and pipes are left behind.
-    is_link = source.is_symlink() and isinstance(destination, Path)
-    is_plain = isinstance(source, Remote) or (source.is_file() and not source.is_symlink())
-    if not (is_link or is_plain) or destination.is_file() or destination.is_symlink():
+    if isinstance(source, Path) and source.is_symlink():
+        if not (is_cached(real(source)) and source.is_file()):
+            return isinstance(destination, Path) and _link(source, destination, move)
+    elif isinstance(source, Path) and not source.is_file():
+        return False  # a socket or a pipe
+    if destination.is_file() or destination.is_symlink():
         return False
-    beside = destination.parent if isinstance(destination, Path) else None
-    if beside:
-        beside.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=UNFINISHED, dir=beside) as scratch:
-        file = Path(scratch, "file")
+    try:
+        with writing_to(destination):
+            _transfer(source, destination)
+    except RlckptError:
+        if not destination.is_file():  # another run may have finished first
+            raise
+    return True
+
+
+def _transfer(source: Location, destination: Location) -> None:
+    with ExitStack() as stack:
+        if isinstance(destination, Path):
+            file = stack.enter_context(staging.staging(destination)) / "file"
+        else:
+            file = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rlckpt-")), "file")
         if isinstance(source, Remote):
             source.download(file)
         else:
-            shutil.copy2(source, file, follow_symlinks=False)
+            shutil.copy2(source, file)
         if isinstance(destination, Remote):
             destination.upload(file)
         else:
-            file.rename(destination)
-    return True
+            file.replace(destination)
+
+
+def _link(source: Path, destination: Path, move: Move) -> bool:
+    target = move.retarget(source)
+    if destination.is_symlink() and os.readlink(destination) == os.readlink(source) != target:
+        destination.unlink()  # it leads back into the store
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        destination.symlink_to(target)
+        return True
+    return False
 
 
 def _prefixes(name: str) -> set[str]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import os
 import re
 
 UNFINISHED = ".rlckpt-"
@@ -11,6 +13,13 @@ UPLOADING = UNFINISHED + "uploading"
 BACKUP = re.compile(r"-backup-ray\d[\d.]*(-\d+)?$")
 """Ends the name of an original that `--in-place` moved aside."""
 
+_LITTER = frozenset({".DS_Store", "__MACOSX", ".AppleDouble", "Thumbs.db", "desktop.ini", "@eaDir"})
+
+
+def hidden(name: str, suffix: str) -> str:
+    """For unfinished work on `name`. Names are limited in length, and Tune's are long already."""
+    return f"{UNFINISHED}{hashlib.sha256(os.fsencode(name)).hexdigest()[:12]}-{suffix}"
+
 
 def is_backup(name: str) -> bool:
     return "-backup-ray" in name and BACKUP.search(name) is not None
@@ -18,3 +27,14 @@ def is_backup(name: str) -> bool:
 
 def is_unfinished(name: str) -> bool:
     return name.startswith(UNFINISHED) and not is_backup(name)
+
+
+def is_litter(name: str) -> bool:
+    """What file managers and archivers leave about. WSL shows Windows' mark of a download so."""
+    return name in _LITTER or name.startswith("._") or name.endswith("Zone.Identifier")
+
+
+def is_nothing(name: str) -> bool:
+    """Whether a folder that holds only such entries is as good as empty."""
+    is_leftover = is_unfinished(name) and name != UPLOADING
+    return is_leftover or is_litter(name) or name == "lost+found"

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import gc
 import os
+import signal
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
 
 from rlckpt.errors import RlckptError
 from rlckpt.formats.blob import FormatError
+from rlckpt.store.stopping import SIGNALS, raise_if_stopped, stop_on_signals
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -17,7 +25,8 @@ Progress = Callable[[int, int], None]
 UNREADABLE = (RlckptError, FormatError, OSError)
 """What one bad checkpoint may raise, and must not stop the rest with."""
 
-_WORTH_PROCESSES = 12
+_ITEMS_PER_PROCESS = 6  # Fewer do not repay starting it.
+_MOST_ON_WINDOWS = 61  # ProcessPoolExecutor refuses more.
 _CONNECTIONS = 16
 
 
@@ -25,18 +34,85 @@ def for_each(
     job: Callable[[Item], Result], items: Sequence[Item], remote: bool
 ) -> Iterator[Result]:
     """The results, in order. Object stores get threads: their clients do not survive a fork."""
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    if not remote and (len(items) < _WORTH_PROCESSES or cores == 1):
-        yield from map(job, items)
-        return
-    from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-
     # The first imports the rules and reads the facts, which the workers then inherit.
     yield from map(job, items[:1])
-    pool = ThreadPoolExecutor(_CONNECTIONS) if remote else ProcessPoolExecutor(cores)
+    if remote:
+        yield from _in_threads(job, items[1:])
+    elif (count := process_count(len(items))) > 1:
+        yield from _in_processes(job, items[1:], count)
+    else:
+        yield from map(job, items[1:])
+
+
+def process_count(items: int) -> int:
+    has_affinity = hasattr(os, "sched_getaffinity")
+    cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    if sys.platform == "win32":
+        cores = min(cores, _MOST_ON_WINDOWS)
+    return min(cores, items // _ITEMS_PER_PROCESS)
+
+
+def _in_threads(job: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    from concurrent.futures import ThreadPoolExecutor
+
+    pool = ThreadPoolExecutor(_CONNECTIONS)
     try:
-        yield from pool.map(job, items[1:], chunksize=min(16, len(items) // (8 * cores) + 1))
+        yield from pool.map(job, items)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _in_processes(
+    job: Callable[[Item], Result], items: Sequence[Item], count: int
+) -> Iterator[Result]:
+    from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+    from multiprocessing import Pipe
+
+    # However this process ends, the system closes its end of the pipe, and the workers stop.
+    theirs, ours = Pipe(duplex=False)
+    pool = ProcessPoolExecutor(count, initializer=_start_worker, initargs=(theirs, ours))
+    try:
+        for results in pool.map(partial(_work, job), _batches(items, count)):
+            yield from results
+        pool.shutdown()
+    except BrokenExecutor as error:
+        raise RlckptError(
+            "a worker process was killed, most likely for lack of memory",
+            hint="run it again with more memory or on fewer cores; what is done is kept",
+        ) from error
+    finally:
+        ours.close()
+        pool.shutdown(cancel_futures=True)
+        theirs.close()
+
+
+def _batches(items: Sequence[Item], workers: int) -> Iterator[Sequence[Item]]:
+    """Large ones send shared findings only once, and small ones at the end keep all cores busy."""
+    start = 0
+    while start < len(items):
+        size = min(64, (len(items) - start) // (4 * workers) + 1)
+        yield items[start : start + size]
+        start += size
+
+
+def _start_worker(theirs: Connection, ours: Connection) -> None:
+    from threading import Thread
+
+    def stop_with_parent() -> None:
+        theirs.poll(None)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    ours.close()
+    gc.freeze()  # or a collection would copy every page that was inherited
+    for each in SIGNALS:  # The parent decides, also when the terminal signals all at once.
+        signal.signal(each, signal.SIG_DFL if each is signal.SIGTERM else signal.SIG_IGN)
+    stop_on_signals()
+    Thread(target=stop_with_parent, daemon=True).start()
+
+
+def _work(job: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    try:
+        raise_if_stopped()
+        return [job(item) for item in items]
+    except SystemExit:
+        os._exit(1)  # The pool would catch it, and go on to the next batch.

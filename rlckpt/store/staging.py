@@ -1,13 +1,12 @@
-"""Write a checkpoint so that it appears whole or not at all."""
+"""Write a checkpoint aside, so that it can then appear whole or not at all."""
 
 from __future__ import annotations
 
 import hashlib
 import os
 import shutil
-import time
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -16,9 +15,11 @@ from rlckpt.errors import RlckptError
 from rlckpt.formats.blob import Blob, FormatError
 from rlckpt.formats.documents import Document
 from rlckpt.store.contents import Contents
-from rlckpt.store.names import BACKUP, UNFINISHED
+from rlckpt.store.links import Move
+from rlckpt.store.names import UPLOADING, hidden, is_unfinished
+from rlckpt.store.ownership import file_modes, folder_mode
 from rlckpt.store.record import RECORD
-from rlckpt.store.storage import Location
+from rlckpt.store.stopping import raise_if_stopped
 
 
 def digest(checkpoint: Contents) -> str:
@@ -36,15 +37,15 @@ def digest(checkpoint: Contents) -> str:
 def staging(destination: Path) -> Iterator[Path]:
     """A hidden folder beside `destination`, removed at the end unless it has been moved."""
     destination.parent.mkdir(parents=True, exist_ok=True)
-    folder = _hidden(destination, os.urandom(6).hex())
+    folder = destination.with_name(hidden(destination.name, os.urandom(6).hex()))
     try:
         folder.mkdir()
         yield folder
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        remove(folder)
 
 
-def write_files(checkpoint: Contents, folder: Path) -> dict[str, int]:
+def write_files(checkpoint: Contents, folder: Path, move: Move | None = None) -> dict[str, int]:
     """Write all but the record into an existing, empty folder. Returns each file's size."""
     names = [name for name in checkpoint.files if name != RECORD]
     for name in names:
@@ -59,12 +60,12 @@ def write_files(checkpoint: Contents, folder: Path) -> dict[str, int]:
     parents = {parent for name in (*names, *checkpoint.links) for parent in Path(name).parents}
     parents |= {*map(Path, checkpoint.own_folders)}
     for parent in sorted(parents - {Path()}):
-        (folder / parent).mkdir()
-    sizes = {}
+        (folder / parent).mkdir(folder_mode(checkpoint, parent))
+    sizes, modes = {}, file_modes(checkpoint)
     # Ray knows a checkpoint by the files at its top, so those come last.
     for name in sorted(names, key=lambda name: "/" not in name):
         held = checkpoint.files[name]
-        with _durable(folder / name, like=checkpoint.sources.get(name)) as file:
+        with _durable(folder / name, modes[name]) as file:
             if isinstance(held, Blob):
                 file.writelines(held.pieces())
             else:
@@ -72,8 +73,10 @@ def write_files(checkpoint: Contents, folder: Path) -> dict[str, int]:
             sizes[name] = file.tell()
     for name, target in checkpoint.links.items():
         if name != RECORD:
-            (folder / name).symlink_to(target)
-    _sync(folder / parent for parent in parents)
+            (folder / name).symlink_to(
+                move.retarget(Path(str(checkpoint.root), name)) if move else target
+            )
+    sync(folder / parent for parent in parents)
     return dict(sorted(sizes.items()))
 
 
@@ -90,97 +93,44 @@ def _write_document(document: Document, file: IO[bytes], what: str) -> None:
 def write_record(folder: Path, content: bytes) -> None:
     with _durable(folder / RECORD) as file:
         file.write(content)
-    _sync([folder])
+    sync([folder])
 
 
-def publish(folder: Path, destination: Path) -> None:
-    """Move a finished folder into place. It fails if anything is there already."""
-    with suppress(FileNotFoundError):
-        destination.rmdir()
-    folder.rename(destination)
-    _finish(destination)
+def write_whole(path: Path, content: bytes) -> None:
+    """A small file that is never seen half written."""
+    with staging(path) as folder:
+        with _durable(folder / "file") as file:
+            file.write(content)
+        (folder / "file").replace(path)
 
 
-@contextmanager
-def taking_turns(original: Location) -> Iterator[None]:
-    """Keep out of another run's swap of `original`, where the file system has locks."""
-    with ExitStack() as stack:
-        with suppress(ImportError, OSError):
-            import fcntl
-
-            if isinstance(original, Path):
-                stack.callback(os.close, parent := os.open(original.parent, os.O_RDONLY))
-                # A swap takes a moment. A longer lock is the user's own, as by `flock DIR rlckpt`.
-                for _ in range(300):
-                    with suppress(BlockingIOError):
-                        fcntl.flock(parent, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                        break
-                    time.sleep(0.01)
-        yield
+def sweep(destination: Path) -> None:
+    """Once it is in place, remove what killed runs left. One still running has lost the race."""
+    prefix = hidden(destination.name, "")
+    with suppress(OSError):
+        names = os.listdir(destination.parent)
+        discard(destination.parent, [name for name in names if name.startswith(prefix)])
 
 
-def swap(folder: Path, original: Path, backup: Path) -> None:
-    """Put a finished folder in the place of the original, which becomes the backup."""
-    ready = _hidden(original, "ready")
-    folder.rename(ready)
-    try:
-        original.rename(backup)
-    except OSError:
-        shutil.rmtree(ready, ignore_errors=True)
-        raise
-    finally:
-        resume_swap(original)
-    # A repository whose root is the checkpoint stays where it was.
-    with suppress(FileNotFoundError):
-        (backup / ".git").rename(original / ".git")
+def discard(parent: Path, names: Iterable[str]) -> None:
+    """Of these entries, remove the staging folders. Those that a swap needs are its own affair."""
+    for name in names:
+        if is_unfinished(name) and name != UPLOADING and not name.endswith(("-ready", "-lock")):
+            # Moved first, so that a run which is still filling it cannot publish what remains.
+            with suppress(OSError):
+                remove((parent / name).rename(parent / f"{name}x"))
 
 
-def resume_swap(original: Path) -> None:
-    """Finish a swap that was cut between its renames, or forget one that had not begun."""
-    ready = _hidden(original, "ready")
-    if ready.is_dir() and not ready.is_symlink():
-        if not original.exists():
-            ready.rename(original)
-        _finish(original)
+def remove(folder: Path) -> None:
+    """If it is there, and also if it has taken after a read-only original."""
+    if folder.is_dir() and not folder.is_symlink():
+        for parent, _, _ in os.walk(folder):
+            with suppress(OSError):
+                os.chmod(parent, 0o700)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
-def resume_swaps(top: Path) -> None:
-    """The same at and below `top`, where the backup beside it tells what a swap was for."""
-    with taking_turns(top):
-        resume_swap(top)
-    for parent, folders, _ in os.walk(top):
-        if any(name.startswith(UNFINISHED) for name in folders):
-            for original in {Path(parent, BACKUP.sub("", name)) for name in folders}:
-                with taking_turns(original):
-                    resume_swap(original)
-
-
-def _finish(destination: Path) -> None:
-    """Remove what killed runs left. One that is still running has lost the race anyway."""
-    _sync([destination.parent])
-    prefix = _hidden(destination, "").name
-    for entry in os.scandir(destination.parent):
-        if entry.name.startswith(prefix):
-            shutil.rmtree(entry, ignore_errors=True)
-
-
-def _hidden(destination: Path, suffix: str) -> Path:
-    # File names are limited in length, and Tune's are long already.
-    tag = hashlib.sha256(os.fsencode(destination.name)).hexdigest()[:12]
-    return destination.with_name(f"{UNFINISHED}{tag}-{suffix}")
-
-
-@contextmanager
-def _durable(path: Path, like: Blob | None = None) -> Iterator[IO[bytes]]:
-    """A new file that is on disk when it closes, and no more widely readable than its source."""
-    mode = like.origin.stat().st_mode if like and isinstance(like.origin, Path) else 0o666
-    with open(path, "xb", opener=partial(os.open, mode=mode & 0o777 | 0o600)) as file:
-        yield file
-        file.flush()
-        os.fsync(file.fileno())
-
-
-def _sync(folders: Iterable[Path]) -> None:
+def sync(folders: Iterable[Path]) -> None:
     for folder in folders:
         with suppress(OSError):  # Windows and some network file systems cannot
             descriptor = os.open(folder, os.O_RDONLY)
@@ -188,3 +138,13 @@ def _sync(folders: Iterable[Path]) -> None:
                 os.fsync(descriptor)
             finally:
                 os.close(descriptor)
+
+
+@contextmanager
+def _durable(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
+    """A new file that is on disk when it closes."""
+    raise_if_stopped()
+    with open(path, "xb", opener=partial(os.open, mode=mode)) as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
 
 from rlckpt.errors import RlckptError
+from rlckpt.store.stopping import raise_if_stopped
+from rlckpt.store.uri import EXTRAS, Access, parse
 
-_EXTRAS = {"s3": "s3", "gs": "gs", "gcs": "gs"}
 _READ_AHEAD = 1 << 17
 
 
@@ -25,13 +26,14 @@ class Remote:
     """With `size`, known for an object that was listed. It changes when the content does."""
     copy: Path | None = field(default=None, compare=False)
     """Where to read it from, once it has been downloaded."""
+    access: Access = field(default_factory=Access)
     _file: IO[bytes] | None = field(default=None, init=False, compare=False, repr=False)
 
     def __str__(self) -> str:
-        return self.url
+        return self.access.address(self.url)
 
     def __truediv__(self, name: str) -> Remote:
-        return Remote(f"{self.url}/{name}") if name not in ("", ".") else self
+        return self._at(f"{self.url}/{name}") if name not in ("", ".") else self
 
     @property
     def name(self) -> str:
@@ -39,10 +41,10 @@ class Remote:
 
     @property
     def parent(self) -> Remote:
-        return Remote(self.url.rpartition("/")[0]) if self.url.count("/") > 2 else self
+        return self._at(self.url.rpartition("/")[0]) if self.url.count("/") > 2 else self
 
-    def is_relative_to(self, other: Location) -> bool:
-        return f"{self}/".startswith(f"{other}/")
+    def _at(self, url: str) -> Remote:
+        return replace(self, url=url, size=None, version="", copy=None)
 
     def is_symlink(self) -> bool:
         return False
@@ -61,9 +63,10 @@ class Remote:
         prefix = self.url.partition("://")[2] + "/"
         return {
             key.removeprefix(prefix): Remote(
-                f"{self}/{key.removeprefix(prefix)}",
+                f"{self.url}/{key.removeprefix(prefix)}",
                 info["size"],
                 str(info.get("ETag") or info.get("etag") or ""),
+                access=self.access,
             )
             for key, info in sorted(listing.items())
             # Consoles make empty objects that stand for folders.
@@ -110,16 +113,19 @@ class Remote:
 
     @contextmanager
     def store(self) -> Iterator[Any]:
+        raise_if_stopped()
         scheme = self.url.partition("://")[0]
         try:
             import fsspec
 
             # Others write to the store too, so no listing is remembered.
-            store = fsspec.filesystem(scheme, use_listings_cache=False)
+            store = fsspec.filesystem(
+                scheme, use_listings_cache=False, **self.access.options(scheme)
+            )
         except ImportError as error:
             raise RlckptError(
-                f"{self} needs rlckpt's {_EXTRAS[scheme]} extra",
-                hint=f"pip install 'rlckpt[{_EXTRAS[scheme]}]'",
+                f"{self} needs rlckpt's {EXTRAS[scheme]} extra",
+                hint=f"pip install 'rlckpt[{EXTRAS[scheme]}]'",
             ) from error
         try:
             yield store
@@ -136,13 +142,46 @@ Location = Path | Remote
 PathLike = str | os.PathLike[str] | Remote
 
 
-def location(path: PathLike) -> Location:
-    """What the user typed, as an absolute place."""
+def location(path: PathLike, keep_file_link: bool = False) -> Location:
+    """What the user typed, as an absolute place.
+
+    In a cache of links, a file's name and folder are those of the link: `keep_file_link`.
+    """
     if isinstance(path, Remote):
         return path
-    scheme, separator, rest = os.fspath(path).partition("://")
-    if not separator:
-        return Path(path).expanduser().resolve()
-    if scheme not in _EXTRAS or not rest.strip("/"):
-        raise RlckptError(f"cannot reach {path}", hint="give a folder, s3://BUCKET/... or gs://...")
-    return Remote(f"{scheme}://{rest.strip('/')}")
+    text = os.fspath(path)
+    scheme, separator, rest = text.partition("://")
+    if separator and scheme.lower() != "file":
+        url, access = parse(scheme.lower(), rest)
+        return Remote(url, access=access)
+    local = Path(os.path.expanduser(_file_path(rest) if separator else text))
+    if keep_file_link and os.path.isfile(local):
+        return Path(os.path.realpath(local.parent), local.name)
+    return Path(os.path.realpath(local))
+
+
+def shown(path: PathLike) -> str:
+    """As the user typed it, but for any credentials."""
+    place = location(path)
+    return str(place if isinstance(place, Remote) else path)
+
+
+def lies_in(place: Location, folder: Location) -> bool:
+    """Whether it is that folder, or anywhere below it."""
+    if isinstance(place, Path) and isinstance(folder, Path):
+        return place.is_relative_to(folder)
+    if isinstance(place, Remote) and isinstance(folder, Remote):
+        same_store = place.access.endpoint == folder.access.endpoint
+        return same_store and f"{place.url}/".startswith(f"{folder.url}/")
+    return False
+
+
+def _file_path(rest: str) -> str:
+    from urllib.request import url2pathname
+
+    path = rest.removeprefix("localhost")
+    if not path.startswith("/"):
+        raise RlckptError(
+            f"file://{rest} names another machine", hint="write file:///PATH, or just the path"
+        )
+    return url2pathname(path)

@@ -1,16 +1,17 @@
-"""List the folders of a store, local or remote, without following links."""
+"""List the folders of a store, local or remote, without following links or heeding litter."""
 
 from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
 
-from rlckpt.store.names import UPLOADING, is_backup, is_unfinished
+from rlckpt.store.names import UPLOADING, is_backup, is_litter, is_unfinished
 from rlckpt.store.storage import Location, Remote
 
 
@@ -57,10 +58,20 @@ def walk(top: Location, seen_as: type[_Seen]) -> Iterator[_Seen]:
             pending += [f"{directory.name}{name}/" for name in below]
 
 
+def is_excluded(top: Location, name: str, patterns: Collection[str]) -> bool:
+    """A pattern matches any run of whole folder names, from the searched folder's own down."""
+    if not patterns:
+        return False
+    cleaned = (pattern.replace("\\", "/").removeprefix("./").strip("/") for pattern in patterns)
+    return any(fnmatchcase(f"/{top.name}/{name}", f"*/{pattern}/*") for pattern in cleaned)
+
+
 def _fill_local(directory: Directory) -> None:
     try:
         with os.scandir(os.path.join(str(directory.top), directory.name[:-1])) as entries:
             for entry in entries:
+                if is_litter(entry.name):
+                    continue
                 if entry.is_dir(follow_symlinks=False):
                     directory.folders.append(entry.name)
                 elif entry.is_symlink() and os.path.isdir(entry):
@@ -75,7 +86,9 @@ def _entries(top: Remote) -> dict[str, dict[str, None]]:
     """By folder, from one flat listing. A folder's name ends in a slash."""
     entries: dict[str, dict[str, None]] = defaultdict(dict)
     for name in top.files():
-        *parents, base = name.split("/")
+        *parents, base = parts = name.split("/")
+        if any(map(is_litter, parts)):
+            continue
         prefix = ""
         for parent in parents:
             entries[prefix][parent + "/"] = None

@@ -37,6 +37,6 @@ def _stamps(root: Location, matters: Callable[[str], bool]) -> dict[str, tuple[i
         for name in names:
             if matters(name):
                 with suppress(OSError):
-                    status = os.lstat(file := os.path.join(parent, name))
+                    status = os.stat(file := os.path.join(parent, name))
                     stamps[file] = status.st_ino, status.st_size, status.st_mtime_ns
     return stamps

@@ -2,32 +2,31 @@
 
 from __future__ import annotations
 
-import errno
 import hashlib
 import json
-import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
-from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
 import rlckpt
 from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.agent.layouts.layout import arrival_order
-from rlckpt.agent.layouts.locate import owner
+from rlckpt.agent.layouts.layout import arrival_order, copy_name
+from rlckpt.agent.layouts.locate import find_all, owner
 from rlckpt.agent.secrets import display
 from rlckpt.errors import RlckptError
 from rlckpt.formats.graph import dig, mapping
 from rlckpt.formats.values import same
 from rlckpt.rules.rule import RECORDED_WIDTH
-from rlckpt.store import staging
+from rlckpt.store import ownership, publish, staging, swap
+from rlckpt.store.archives import Packed
+from rlckpt.store.links import Move
 from rlckpt.store.names import UPLOADING
 from rlckpt.store.record import RECORD, encode_history, history_of, read_history
-from rlckpt.store.storage import Location, Remote
-from rlckpt.store.upload import upload
+from rlckpt.store.storage import Location, Remote, lies_in
 from rlckpt.upgrade.plan import Options, Plan
 
 Outcome = Literal["migrated", "already migrated", "already fit", "planned", "blocked"]
@@ -41,9 +40,9 @@ class Delivery:
     confirm: Callable[[], None]
     """Raises if the source is no longer what was read."""
 
-    def to(self, destination: Location, dry_run: bool) -> Outcome:
-        """Write it there, unless this very migration is there already."""
-        if Path(str(destination)).is_relative_to(str(self.checkpoint.root)):
+    def to(self, destination: Location, dry_run: bool, move: Move | None = None) -> Outcome:
+        """Write it there, unless this very migration is there. `move` is that of its store."""
+        if lies_in(destination, self.checkpoint.root):
             raise RlckptError(
                 f"the output {destination} would lie within the checkpoint itself",
                 hint="choose a folder beside it, or use --in-place",
@@ -54,11 +53,13 @@ class Delivery:
                 hint="choose a folder outside it with -o",
             )
         if self._is_done(destination):
+            if isinstance(destination, Path) and not dry_run:
+                publish.tidy(destination)
             return "already migrated"
         if dry_run:
             return "planned"
         try:
-            self._write(destination)
+            self._write(destination, move or Move(self.checkpoint.root, destination))
         except RlckptError:
             if not self._is_done(destination):  # another run may have finished first
                 raise
@@ -66,68 +67,52 @@ class Delivery:
 
     def in_place(self, dry_run: bool) -> Path:
         """Replace the original, and return where it went."""
-        root = self.checkpoint.root
-        if isinstance(root, Remote):
-            raise RlckptError(
-                f"{root} cannot be replaced in one step", hint="use -o instead of --in-place"
-            )
-        if whole := owner(root):
-            raise RlckptError(
-                f"{root} is a part of the checkpoint {whole}", hint="migrate that one, or use -o"
-            )
-        first = f"{root}-backup-ray{self.planned.source.ray}"
-        names = chain([first], (f"{first}-{number}" for number in range(2, 1 << 30)))
-        backup = Path(next(name for name in names if not os.path.lexists(name)))
+        root = replaceable(self.checkpoint.root)
+        backup = swap.backup_for(root, self.planned.source.ray)
         if not dry_run:
-            self._write(root, backup)
+            with publish.writing_to(root), staging.staging(root) as folder:
+                self._fill(folder, None)
+                ownership.take_after(folder, root, self.checkpoint)
+                with swap.taking_turns(root):
+                    self.confirm()
+                    swap.swap(folder, root, backup)
         return backup
 
-    def _write(self, destination: Location, backup: Path | None = None) -> None:
-        try:
-            with tempfile.TemporaryDirectory(prefix="rlckpt-") as scratch:
-                self._download(Path(scratch))
-                if isinstance(destination, Remote):
-                    (folder := Path(scratch, "output")).mkdir()
-                    names = sorted(self._fill(folder), key=arrival_order)
+    def _write(self, destination: Location, move: Move) -> None:
+        with publish.writing_to(destination), self._downloaded():
+            if isinstance(destination, Path):
+                with publish.publishing(destination, self._marker(), arrival_order) as folder:
+                    self._fill(folder, move)
                     self.confirm()
-                    upload(folder, names, destination, self._marker())
-                    return
-                with staging.staging(destination) as folder:
-                    self._fill(folder)
-                    if backup:
-                        with staging.taking_turns(destination):
-                            self.confirm()
-                            staging.swap(folder, destination, backup)
-                    else:
-                        self.confirm()
-                        staging.publish(folder, destination)
-        except OSError as error:
-            room = "make room, or " * (error.errno in (errno.ENOSPC, errno.EDQUOT))
-            raise RlckptError(
-                f"cannot write {destination}: {error.strerror or error}",
-                hint=f"the original is unharmed; {room}choose another place with -o",
-            ) from error
-        finally:
-            for file in self._remote_files():
-                file.copy = None
+                return
+            with tempfile.TemporaryDirectory(prefix="rlckpt-") as scratch:
+                (folder := Path(scratch, "output")).mkdir()
+                names = self._fill(folder, None)
+                self.confirm()
+                publish.upload(folder, names, destination, self._marker(), arrival_order)
 
-    def _download(self, scratch: Path) -> None:
+    @contextmanager
+    def _downloaded(self) -> Iterator[None]:
         """Fetch each object once, for both the digest and the copy."""
-        for number, file in enumerate(self._remote_files()):
-            file.download(scratch / str(number))
+        with ExitStack() as stack:
+            if files := self._remote_files():
+                scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="rlckpt-"))
+            for number, file in enumerate(files):
+                stack.callback(setattr, file, "copy", None)
+                file.download(Path(scratch, str(number)))
+            yield
 
     def _remote_files(self) -> list[Remote]:
         origins = (blob.origin for blob in self.checkpoint.sources.values())
-        return [origin for origin in origins if isinstance(origin, Remote)]
+        return [origin for origin in origins if type(origin) is Remote]
 
-    def _fill(self, folder: Path) -> list[str]:
-        root = self.checkpoint.root
+    def _fill(self, folder: Path, move: Move | None) -> list[str]:
         history = history_of(self.checkpoint)
-        if isinstance(root, Path):
-            folder.chmod(root.stat().st_mode & 0o777 | 0o700)
+        if isinstance(self.checkpoint.root, Path):
+            folder.chmod(ownership.folder_mode(self.checkpoint, Path()))
         with ThreadPoolExecutor(1) as pool:  # hashing releases the GIL
             digest = pool.submit(staging.digest, self.checkpoint)
-            sizes = staging.write_files(self.checkpoint, folder)
+            sizes = staging.write_files(self.checkpoint, folder, move)
         entry = {"rlckpt": rlckpt.__version__, **self._identity()}
         entry["source"]["digest"] = digest.result()
         entry |= {"findings": [asdict(each) for each in self.planned.findings], "files": sizes}
@@ -184,11 +169,39 @@ class Delivery:
         )
 
 
+def replaceable(root: Location) -> Path:
+    """For `--in-place`, which swaps two folders."""
+    if isinstance(root, Remote):
+        raise RlckptError(
+            f"{root} cannot be replaced in one step", hint="use -o instead of --in-place"
+        )
+    if whole := owner(root):
+        raise RlckptError(
+            f"{root} is a part of the checkpoint {whole}", hint="migrate that one, or use -o"
+        )
+    return root
+
+
+def default_output(place: Location, release: str) -> Location:
+    """Beside it; or beside the archive, or the checkpoint, that it is a part of."""
+    if isinstance(place, Packed):
+        archive = place.archive
+        is_all = not place.inner or find_all(archive.top) == [place]
+        name = archive.stem if is_all else f"{archive.stem}-{place.inner.replace('/', '-')}"
+        return archive.file.parent / f"{name}-ray{release}"
+    if whole := owner(place):
+        return whole.parent / f"{whole.name}-{place.name}-ray{release}"
+    parent = place.parent
+    if parent == place:
+        raise RlckptError(f"there is no place beside {place}", hint="name the output with -o")
+    return parent / copy_name(place.name, release, lambda name: (parent / name).is_file())
+
+
 def _sizes(place: Location) -> dict[str, int | None]:
     """What is there. Where that is plainly not a migration's output, only enough to show it."""
     if isinstance(place, Remote):
         return {name: file.size for name, file in place.files().items()}
     if not (place / RECORD).is_file():
-        return dict.fromkeys(os.listdir(place) if place.is_dir() else ["."] * place.exists())
+        return dict.fromkeys(publish.entries(place))
     files = (file for file in place.rglob("*") if file.is_file())
     return {file.relative_to(place).as_posix(): file.stat().st_size for file in files}

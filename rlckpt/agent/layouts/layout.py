@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import lru_cache
+from itertools import accumulate
 from typing import Literal
 
+from rlckpt.store.names import is_litter as is_littered
 from rlckpt.store.record import RECORD as RECORD
 
 Kind = Literal["algorithm", "policy", "module"]
@@ -25,25 +28,38 @@ _AT_TOP = re.compile(
     r"(algorithm|policy|module)_state\.(pkl|pt|msgpa?ck)|class_and_ctor_args\.pkl"
     r"|rllib_checkpoint\.json|checkpoint-\d+|.*\.tune_metadata|" + _MODULE_METADATA.pattern
 )
+_ALGORITHM_FILES = frozenset("algorithm_state" + ending for ending in STATE_ENDINGS)
+_POLICY_FILES = frozenset("policy_state" + ending for ending in STATE_ENDINGS)
+_MODULE_FILES = frozenset("module_state" + ending for ending in STATE_ENDINGS)
+_TRIAL_FILES = frozenset({"result.json", "progress.csv"})
+_COPY = re.compile(r"ray\d+\.\d+-(checkpoint_.*)|(.+)-ray\d+\.\d+")
+_MISLEADING = re.compile(r"policies/[^/]*|checkpoint-\d.*")
+"""Ray takes any entry of `policies/` for a policy, and any such file for the oldest format."""
 
 
 def kind_of(names: Collection[str]) -> Kind | None:
     """What a folder with these files at its top is a checkpoint of, if anything."""
-
-    def has(stem: str) -> bool:
-        return any(stem + ending in names for ending in STATE_ENDINGS)
-
-    if has("algorithm_state") or any(map(SINGLE_FILE.fullmatch, names)):
+    if not _ALGORITHM_FILES.isdisjoint(names) or any(map(SINGLE_FILE.fullmatch, names)):
         return "algorithm"
-    if has("policy_state"):
+    if not _POLICY_FILES.isdisjoint(names):
         return "policy"
     if "rllib_checkpoint.json" in names:
         return "algorithm"  # whose state is missing, which reading it will report
-    if (has("module_state") and CONSTRUCTOR in names) or any(
-        map(_MODULE_METADATA.fullmatch, names)
-    ):
+    if CONSTRUCTOR in names and not _MODULE_FILES.isdisjoint(names):
         return "module"
-    return None
+    return "module" if any(map(_MODULE_METADATA.fullmatch, names)) else None
+
+
+def copy_name(name: str, release: str, is_beside: Callable[[str], bool]) -> str:
+    """For a migrated copy. In a trial, Tune takes any `checkpoint_*` for one of its own."""
+    if name.startswith("checkpoint_") and any(map(is_beside, _TRIAL_FILES)):
+        return f"ray{release}-{name}"
+    return f"{name}-ray{release}"
+
+
+def original_name(copy: str) -> str | None:
+    match = _COPY.fullmatch(copy)
+    return (match[1] or match[2]) if match else None
 
 
 def is_state(name: str) -> bool:
@@ -56,15 +72,28 @@ def arrival_order(name: str) -> tuple[bool, bool, bool]:
     return "/" not in name, kind_of([name]) is not None, not name.endswith(".json")
 
 
+@lru_cache(maxsize=4096)  # The checkpoints of a store have the same names over and over.
 def is_litter(name: str) -> bool:
-    """What file managers leave about. Ray would take one in `policies/` for a policy."""
-    base = name.rpartition("/")[2]
-    is_theirs = base.startswith("._") or base in (".DS_Store", "Thumbs.db", "desktop.ini")
-    return is_theirs and (name.partition("/")[0] in COMPONENTS or name.endswith(".tune_metadata"))
+    """Whether a file manager left it, or a folder that it lies in."""
+    return any(map(is_littered, name.split("/")))
+
+
+def is_harmless_litter(name: str) -> bool:
+    """The rest keeps Ray from loading the checkpoint, so leaving it out is a change."""
+    return is_litter(name) and not _MISLEADING.fullmatch(_first_litter(name))
+
+
+def _first_litter(name: str) -> str:
+    return next(filter(is_litter, accumulate(name.split("/"), "{}/{}".format)))
 
 
 def ray_files(names: Collection[str], kind: Kind) -> list[str]:
     """The files that hold Ray's state, in order of authority. Any others are the user's own."""
+    return list(_ray_files(frozenset(names), kind))
+
+
+@lru_cache(maxsize=256)
+def _ray_files(names: frozenset[str], kind: Kind) -> list[str]:
     single_file = any(map(SINGLE_FILE.fullmatch, names))
 
     def is_rays(name: str) -> bool:
