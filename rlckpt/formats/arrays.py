@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rlckpt.formats.blob import Blob, FormatError
+from rlckpt.formats.blob import PIECE, Blob, FormatError
 from rlckpt.formats.graph import Call, Global, Pickle, dig
 
 _STRUCT_CODES = dict(
@@ -32,6 +32,35 @@ _TORCH_DTYPES = {
 
 
 @dataclass(frozen=True, slots=True)
+class Strided:
+    """Elements that lie in another order, or with gaps."""
+
+    data: Any
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In elements."""
+
+    def gathered(self) -> bytes:
+        """In C order."""
+        import numpy as np
+
+        data = payload(self.data)
+        if not (size := math.prod(self.shape)):
+            return b""
+        try:
+            width = int(self.dtype[2:]) * (4 if self.dtype[1] == "U" else 1)
+            last = sum((n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True))
+            # A stride of 0 repeats an element, so a few bytes could claim any size.
+            if (last + 1) * width > len(data) or size * width > max(len(data), PIECE):
+                raise ValueError("it is larger than its storage")
+            strides = [width * stride for stride in self.strides]
+            return np.ndarray(self.shape, f"V{width}", data, strides=strides).tobytes()
+        except (ValueError, TypeError, OverflowError) as error:
+            raise FormatError(f"an array is damaged: {error}") from error
+
+
+@dataclass(unsafe_hash=True, slots=True)
 class Array:
     """A read-only view of a stored array, tensor or numpy scalar."""
 
@@ -39,7 +68,7 @@ class Array:
     """As numpy spells it: `<f4`."""
     shape: tuple[int, ...]
     data: Any
-    """Its elements, for `payload`. None where they are not one plain run of bytes."""
+    """Its elements, for `payload`. None where they lie outside the pickle."""
     fortran: bool = False
 
     @property
@@ -94,47 +123,59 @@ def make_dtype(dtype: str) -> Call:
 
 
 def dtype_of(value: Any) -> str | None:
-    if isinstance(value, Call) and value.path == "numpy.dtype":
-        order, kind = dig(value.state, 1), dig(value.args, 0)
-        if order in ("<", ">", "|", "=") and isinstance(kind, str):
-            return f"{order}{kind}"
+    if type(value) is Call and value.path == "numpy.dtype":
+        match value.args, value.state:
+            case (kind, *_), (_, "<" | ">" | "|" | "=" as order, *_) if type(kind) is str:
+                return f"{order}{kind}"
     return None
 
 
-def payload(value: Any) -> bytes:
-    """The bytes that a stored value stands for, read into memory."""
-    if isinstance(value, Pickle):
-        value = value.source
-    if isinstance(value, Call) and value.path == "_codecs.encode":  # bytes in protocol 2
-        text = dig(value.args, 0)
-        return (text.read().decode() if isinstance(text, Blob) else str(text)).encode("latin-1")
-    if isinstance(value, Blob):
-        return value.read()
-    if isinstance(value, bytes | bytearray):
-        return bytes(value)
+def stored_bytes(value: Any) -> bytes | Blob:
+    """The bytes that a stored value stands for, left in their file where that can be."""
+    match value:
+        case bytes() | bytearray():
+            return bytes(value)
+        case (Blob() as blob) | Pickle(source=Blob() as blob):
+            return blob
+        case Strided():
+            return value.gathered()
+        # Protocol 2 has no opcode for bytes.
+        case Call(path="_codecs.encode", args=(text, *_)):
+            return (text.read().decode() if isinstance(text, Blob) else str(text)).encode("latin-1")
+        case Call(path="__builtin__.bytes" | "builtins.bytes", args=()):
+            return b""
     raise FormatError("an array's elements are not stored as plain bytes")
+
+
+def payload(value: Any) -> bytes:
+    """The same, read into memory."""
+    data = stored_bytes(value)
+    return data.read() if isinstance(data, Blob) else data
 
 
 def as_array(value: Any) -> Array | None:
     """A view of `value` if it is an array, a tensor or a numpy scalar."""
-    if not isinstance(value, Call) or not isinstance(value.func, Global):
+    if type(value) is not Call or type(value.func) is not Global:
         return None
-    name, args = value.func.name, value.args
-    if value.func.module == "torch._utils":
-        if name == "_rebuild_parameter":
-            return _tensor(dig(args, 0))
-        return _tensor(value)
-    if not value.func.module.startswith("numpy."):
+    module, name = value.func.module, value.func.name
+    if module == "torch._utils":
+        return _tensor(dig(value.args, 0) if name == "_rebuild_parameter" else value)
+    if module != "numpy" and not module.startswith("numpy."):
         return None
-    if name == "scalar":
-        return _array(dtype_of(dig(args, 0)), (), dig(args, 1))
-    if name == "_frombuffer":
-        # numpy 2.3 and later store a permuted array as it lies, under the order "K".
-        data = None if dig(args, 3) == "K" else dig(args, 0)
-        return _array(dtype_of(dig(args, 1)), dig(args, 2), data, dig(args, 3) == "F")
-    if name == "_reconstruct":
-        _, shape, dtype, fortran, data = (dig(value.state, index) for index in range(5))
-        return _array(dtype_of(dtype), shape, data, fortran is True)
+    match name, value.args, value.state:
+        case "_reconstruct", _, (_, shape, dtype, fortran, data):
+            return _array(dtype_of(dtype), shape, data, fortran is True)
+        case "scalar", (dtype, data), _:
+            return _array(dtype_of(dtype), (), data)
+        # numpy 2.3 and later store a permuted array as it lies. For older ones, we transpose it.
+        case ("_frombuffer", (data, dtype, shape, "K", tuple(axes)), _) | (
+            "transpose",
+            (Call(Global(name="_frombuffer"), (data, dtype, shape, "C")), tuple(axes)),
+            _,
+        ):
+            return _permuted(_array(dtype_of(dtype), shape, data), axes)
+        case "_frombuffer", (data, dtype, shape, order, *_), _:
+            return _array(dtype_of(dtype), shape, data, order == "F")
     return None
 
 
@@ -151,17 +192,38 @@ def scalar(value: Any) -> Any:
         return value
 
 
+def c_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def _are_sizes(numbers: Any) -> bool:
+    if type(numbers) is not tuple or len(numbers) > 64:
+        return False
+    for number in numbers:  # noqa: SIM110 - twice as fast, and every array comes this way
+        if type(number) is not int or not 0 <= number < 1 << 63:
+            return False
+    return True
+
+
 def _array(dtype: str | None, shape: Any, data: Any, fortran: bool = False) -> Array | None:
-    if not dtype or not isinstance(shape, tuple) or len(shape) > 64:
+    return Array(dtype, shape, data, fortran) if dtype and _are_sizes(shape) else None
+
+
+def _permuted(array: Array | None, axes: tuple[Any, ...]) -> Array | None:
+    if not array or not _are_sizes(axes) or sorted(axes) != [*range(len(array.shape))]:
         return None
-    sound = all(type(length) is int and 0 <= length < 1 << 63 for length in shape)
-    return Array(dtype, shape, data, fortran) if sound else None
+    shape, strides = (
+        tuple(sizes[axis] for axis in axes) for sizes in (array.shape, c_strides(array.shape))
+    )
+    return Array(array.dtype, shape, Strided(array.data, array.dtype, shape, strides))
 
 
 def _tensor(call: Any) -> Array | None:
     if not isinstance(call, Call) or call.path != "torch._utils._rebuild_tensor_v2":
         return None
-    storage, offset, shape, strides = (dig(call.args, index) for index in range(4))
+    if type(call.args) is not tuple or len(call.args) < 4:
+        return None
+    storage, offset, shape, strides = call.args[:4]
     # Outside torch.save, a storage is bytes: three pickles, its own, a list of keys, its elements.
     part = dig(storage.args, 0) if isinstance(storage, Call) else None
     for _ in range(3):
@@ -169,10 +231,12 @@ def _tensor(call: Any) -> Array | None:
     kind = dig(getattr(getattr(part, "value", storage), "key", None), 1)
     array = _array(_TORCH_DTYPES.get(getattr(kind, "name", ""), "|V1"), shape, None)
     elements = getattr(getattr(part, "rest", None), "rest", None)
-    if array is None or not isinstance(elements, Blob) or type(offset) is not int:
+    if array is None or not isinstance(elements, Blob) or not _are_sizes((offset,)):
         return array
-    contiguous = [math.prod(array.shape[axis + 1 :]) for axis in range(len(array.shape))]
-    if any(dig(strides, axis) != step for axis, step in enumerate(contiguous) if shape[axis] > 1):
+    start, width = 8 + offset * int(array.dtype[2:]), int(array.dtype[2:])
+    if all(dig(strides, at) == step for at, step in enumerate(c_strides(shape)) if shape[at] > 1):
+        return Array(array.dtype, shape, elements.slice(start, array.size * width))
+    if not _are_sizes(strides):
         return array
-    width = int(array.dtype[2:])
-    return Array(array.dtype, shape, elements.slice(8 + offset * width, array.size * width))
+    rest = elements.slice(start, max(0, elements.size - start))
+    return Array(array.dtype, shape, Strided(rest, array.dtype, shape, strides))

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import io
 import json
 import struct
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import IO, Any
 
-from rlckpt.formats.arrays import Array, as_array, make_scalar, payload
-from rlckpt.formats.blob import Blob, FormatError
-from rlckpt.formats.graph import Call, Found, Pickle, find, mapping
+from rlckpt.formats.blob import Blob, FormatError, LimitError
+from rlckpt.formats.budget import Budget
+from rlckpt.formats.graph import Found, Pickle, find
 from rlckpt.formats.pickle_reader import read_pickle
 from rlckpt.formats.pickle_writer import pickle_chunks, pieces
-from rlckpt.formats.values import same, show
+from rlckpt.formats.values import same
 
 
 class Document:
@@ -70,15 +69,12 @@ class TorchArchive(PickleFile):
     members: dict[str, Blob] = field(kw_only=True)
 
     @classmethod
-    def read(cls, source: Blob) -> TorchArchive:
+    def read(cls, source: Blob, budget: Budget) -> TorchArchive:
         import zipfile
 
-        origin, members = source.origin, {}
+        members = {}
         try:
-            with (
-                io.BytesIO(origin) if isinstance(origin, bytes) else origin.open("rb") as file,
-                zipfile.ZipFile(file) as archive,
-            ):
+            with source.open() as file, zipfile.ZipFile(file) as archive:
                 for entry in archive.infolist():
                     if entry.compress_type != zipfile.ZIP_STORED:
                         raise FormatError("it is a compressed zip file, which torch does not write")
@@ -88,7 +84,7 @@ class TorchArchive(PickleFile):
             (main,) = (blob for name, blob in members.items() if name.endswith("/data.pkl"))
         except (zipfile.BadZipFile, NotImplementedError, struct.error, ValueError) as error:
             raise FormatError(f"it is not a whole torch archive ({error})") from error
-        return cls(read_pickle(main), source=source, members=members)
+        return cls(read_pickle(main, (), budget), source=source, members=members)
 
     def write(self, file: IO[bytes]) -> None:
         import zipfile
@@ -107,85 +103,69 @@ class TorchArchive(PickleFile):
 
 @dataclass
 class _PlainFile(Document):
-    """A format that a library reads whole."""
+    """A format that a library reads and writes."""
 
     value: Any
     source: Blob | None = None
 
     @classmethod
-    def read(cls, source: Blob) -> Document:
+    def read(cls, source: Blob, budget: Budget) -> Document:
         try:
-            return cls(cls._decode(source.read()), source)
+            return cls(cls._decode(source, budget), source)
+        except LimitError:
+            raise
         except (ValueError, TypeError, LookupError, RecursionError) as error:
             raise FormatError(f"it is damaged or cut off ({error})") from error
 
     def write(self, file: IO[bytes]) -> None:
-        if self.source and same(self.value, self._decode(self.source.read())):
-            file.writelines(self.source.pieces())
-        else:
-            file.write(self._encode())
+        unedited = self.source and same(self.value, self._decode(self.source, Budget()))
+        file.writelines(self.source.pieces() if self.source and unedited else self._encode())
 
     @staticmethod
-    def _decode(data: bytes) -> Any:
+    def _decode(source: Blob, budget: Budget) -> Any:
         raise NotImplementedError
 
-    def _encode(self) -> bytes:
+    def _encode(self) -> Iterable[bytes]:
         raise NotImplementedError
 
 
 class JsonFile(_PlainFile):
     @staticmethod
-    def _decode(data: bytes) -> Any:
+    def _decode(source: Blob, budget: Budget) -> Any:
+        budget.spend(size=source.size)
+        count = (data := source.read()).count
+        budget.spend(count(b",") + count(b":"), count(b"{") + count(b"["))
         return json.loads(data)
 
-    def _encode(self) -> bytes:
-        return json.dumps(self.value).encode()
+    def _encode(self) -> Iterable[bytes]:
+        return [json.dumps(self.value).encode()]
 
 
 class MsgpackFile(_PlainFile):
-    """msgpack with msgpack-numpy's arrays, which become the same nodes as in a pickle."""
-
     @staticmethod
-    def _decode(data: bytes) -> Any:
-        import msgpack
+    def _decode(source: Blob, budget: Budget) -> Any:
+        from rlckpt.formats.msgpack_codec import decode
 
-        def numpy_node(entries: list[tuple[Any, Any]]) -> Any:
-            # A tuple that was a key comes back as a list.
-            stored = {tuple(key) if type(key) is list else key: value for key, value in entries}
-            if b"nd" not in stored or stored.get(b"kind"):
-                return stored
-            if stored[b"nd"]:
-                return Array(stored[b"type"], tuple(stored[b"shape"]), stored[b"data"]).node()
-            return make_scalar(stored[b"type"], stored[b"data"])
+        return decode(source, budget)
 
-        return msgpack.unpackb(data, object_pairs_hook=numpy_node, strict_map_key=False)
+    def _encode(self) -> Iterable[bytes]:
+        from rlckpt.formats.msgpack_codec import encode
 
-    def _encode(self) -> bytes:
-        import msgpack
-
-        def plain(node: Any) -> Any:
-            array = as_array(node)
-            if array and node.func.name == "scalar":
-                return {b"nd": False, b"type": array.dtype, b"data": payload(array.data)}
-            if array and not array.fortran:
-                layout = {b"type": array.dtype, b"kind": b"", b"shape": array.shape}
-                return {b"nd": True, **layout, b"data": payload(array.data)}
-            if isinstance(node, Call) and node.path.startswith("collections."):
-                return node.items if node.path == "collections.deque" else mapping(node)
-            raise FormatError(f"msgpack cannot hold {show(node)}")
-
-        return msgpack.packb(self.value, default=plain)  # type: ignore[no-any-return]
+        return encode(self.value)
 
 
-def read_document(name: str, source: Blob, fold: Collection[str] = ()) -> Document:
+def read_document(
+    name: str, source: Blob, fold: Collection[str] = (), budget: Budget | None = None
+) -> Document:
     """Read a file by its ending; any other is a pickle, or torch's archive of one."""
+    budget = budget or Budget()
     if name.endswith(".json"):
-        return JsonFile.read(source)
+        return JsonFile.read(source, budget)
     if name.endswith((".msgpack", ".msgpck")):
-        return MsgpackFile.read(source)
+        return MsgpackFile.read(source, budget)
     if name.endswith(".pt") and source.read(0, 2) == b"PK":
-        return TorchArchive.read(source)
-    return PickleFile(read_pickle(source, fold), fold)
+        return TorchArchive.read(source, budget)
+    return PickleFile(read_pickle(source, fold, budget), fold)
 
 
 def new_document(name: str, value: Any) -> Document:

@@ -85,6 +85,8 @@ class Fold:
     """The parsed values that its opcodes refer to, by memo entry."""
     earlier: list[Fold]
     """The other folds that it refers into."""
+    frames: list[int]
+    """Where frame headers lie among its opcodes."""
     wanted: set[int] = field(default_factory=set)
     """Its memo entries that later folds refer to."""
     edits: list[Callable[[Any], object]] = field(default_factory=list)
@@ -148,10 +150,11 @@ def dig(value: Any, *keys: Any) -> Any:
     for key in keys:
         if isinstance(value, Pickle):
             value = value.value
-        if isinstance(value, list | tuple):
+        if isinstance(value, (list, tuple)):
             value = value[key] if isinstance(key, int) and 0 <= key < len(value) else None
         else:
-            value = mapping(value).get(key, attributes(value).get(key))
+            entries = mapping(value)
+            value = entries[key] if key in entries else attributes(value).get(key)
     return value
 
 
@@ -269,11 +272,12 @@ def substitute(root: Any, swap: Callable[[Any], Any]) -> Any:
     """
     # These include the parts of what is replaced, which its replacement may hold.
     nodes = walk(root)
-    swaps = {id(node): new for node in nodes if _is_named(node) and (new := swap(node)) is not node}
+    named = [node for node in nodes if type(node) is Call or type(node) is Global]
+    swaps = {id(node): new for node in named if (new := swap(node)) is not node}
     if not swaps:
         return root
 
-    settled: set[int] = set()
+    swapped, settled = swaps.keys(), set[int]()
 
     def settle(frozen: Any) -> None:
         """One that holds something swapped is itself swapped, for a copy."""
@@ -281,11 +285,11 @@ def substitute(root: Any, swap: Callable[[Any], Any]) -> Any:
         for item in frozen:
             if type(item) in _FROZEN and id(item) not in settled:
                 settle(item)
-        if is_affected(frozen):
+        if not swapped.isdisjoint(map(id, frozen)):
             swaps[id(frozen)] = type(frozen)(map(updated, frozen))
 
     def is_affected(node: Any) -> bool:
-        return not swaps.keys().isdisjoint(map(id, children(node)))
+        return not swapped.isdisjoint(map(id, children(node)))
 
     def updated(value: Any) -> Any:
         return swaps.get(id(value), value)
@@ -316,7 +320,3 @@ _VALUE_FIELDS: dict[type, tuple[str, ...]] = {
     Pickle: ("value",),
     Persistent: ("key",),
 }
-
-
-def _is_named(node: Any) -> bool:
-    return type(node) is Call or type(node) is Global

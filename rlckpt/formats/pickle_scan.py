@@ -24,32 +24,33 @@ _PLAIN = {
 _SIZE = [_PLAIN.get(opcode, 0) for opcode in range(256)]
 _LENGTH_WIDTH = {0x58: 4, 0x42: 4, 0x8B: 4, 0x8D: 8, 0x8E: 8, 0x96: 8}
 _CLOSES_MARK = b"etu1\x90\x91"
-_BUILDS_DATA = re.compile(
-    r"numpy\.(dtype|ndarray|_?core\.\w+\.(_reconstruct|scalar|_frombuffer))"
+DATA_MAKERS = (
+    r"numpy\.(dtype|_?core\.\w+\.(_reconstruct|scalar|_frombuffer))"
     r"|builtins\.(dict|list|set|frozenset|bytearray|int|float|complex|slice|range)"
     r"|collections\.(OrderedDict|defaultdict|deque)|datetime\.\w+|decimal\.Decimal"
-    r"|[\w.]*cloudpickle\._make_skeleton_(class|enum)"
 )
+"""A pattern for the commonest names that pickles call to rebuild plain data."""
+_INERT = re.compile(rf"{DATA_MAKERS}|numpy\.ndarray|[\w.]*cloudpickle\._make_skeleton_(class|enum)")
 
 
 def is_inert(value: Any) -> bool:
     """Whether a batch that refers to it may go unseen: no call of it needs an edit or a note."""
     maker = value.func if type(value) is Call else value
     if type(maker) is Call:  # an object of a class that is stored by value
-        return bool(_BUILDS_DATA.fullmatch(maker.path))
+        return bool(_INERT.fullmatch(maker.path))
     if type(maker) is not Global:
         return True
     is_class = maker.name.isidentifier() and maker.name[0].isupper()
     is_pythons = maker.module.partition(".")[0] in sys.stdlib_module_names
-    return bool(_BUILDS_DATA.fullmatch(maker.path)) or (is_class and not is_pythons)
+    return bool(_INERT.fullmatch(maker.path)) or (is_class and not is_pythons)
 
 
-def scan(source: Blob, start: int) -> Generator[tuple[int, int, int], None, tuple[int, int] | None]:
+def scan(source: Blob, start: int) -> Generator[tuple[int, int, int], None, tuple[int, int | None]]:
     """Scan from just after a MARK to the APPENDS that closes it.
 
     Yields (position, length, memo entry) for each back reference, and -1 as the entry for each
-    frame header. Returns the position of the APPENDS and the number of memo entries defined, or
-    None if the batch names a global or is anything else that only the reader should judge.
+    frame header. Returns the position of the APPENDS and the number of memo entries defined. It
+    stops early, with None as that number, at a global or whatever else only the reader can judge.
     """
     base, at, limit, data = start, 0, -1, b""
     depth, memoized, sizes = 1, 0, _SIZE
@@ -79,7 +80,7 @@ def scan(source: Blob, start: int) -> Generator[tuple[int, int, int], None, tupl
         elif opcode in _CLOSES_MARK:
             depth -= 1
             if not depth:
-                return (base + at, memoized) if opcode == 0x65 else None
+                return base + at, memoized if opcode == 0x65 else None
             at += 1
         elif opcode in b"\x8cC\x8a":
             at += 2 + data[at + 1]
@@ -89,4 +90,4 @@ def scan(source: Blob, start: int) -> Generator[tuple[int, int, int], None, tupl
             yield base + at, 9, -1
             at += 9
         else:
-            return None
+            return base + at, None

@@ -10,13 +10,18 @@ from dataclasses import dataclass
 from itertools import chain, zip_longest
 from typing import Any
 
-from rlckpt.formats.blob import PIECE, Blob, FormatError
-from rlckpt.formats.graph import Call, Fold, Global, Persistent, Pickle
+from rlckpt.formats.blob import PIECE, Blob, FormatError, LimitError
+from rlckpt.formats.graph import ATOMS, Call, Fold, Global, Persistent, Pickle
 from rlckpt.formats.pickle_reader import glimpse, read_pickle
 from rlckpt.formats.pickle_scan import scan
+from rlckpt.formats.pickle_stencils import Stencils
 from rlckpt.formats.values import show
 
+MAX_DEPTH = 100_000
+"""Each level takes a generator. Python's own pickle gives up far sooner."""
 _BATCH = 1000
+_PAUSE = object()
+"""Yielded to have what has been written so far handed on."""
 _TUPLES = (op.EMPTY_TUPLE, op.TUPLE1, op.TUPLE2, op.TUPLE3)
 
 
@@ -62,7 +67,7 @@ def pickle_chunks(pickle: Pickle, fold: Collection[str] = ()) -> Iterable[Chunk]
     `fold` is what it was read with.
     """
     chunks = _Writer(pickle, fold).chunks()
-    if not pickle.source:
+    if not pickle.source or any(fold.edits for fold in pickle.found.folds):
         return chunks
     # Comparing with a fresh read finds every edit, so no rule has to remember to report one.
     compared = []
@@ -157,12 +162,16 @@ class _Writer:
                     out += _atom(value)
                 elif (key := value if kind is str else id(value)) in memo:
                     out += _get(memo[key])
+                elif value is _PAUSE:
+                    break
                 elif kind in writers:
+                    if len(pending) > MAX_DEPTH:
+                        raise LimitError(f"it nests values more than {MAX_DEPTH:,} deep")
                     pending.append(iter(writers[kind](value)))
                     break
                 else:
                     self._payload(value)
-                    self._memoize(key)
+                    self._memoize(value)
             else:
                 pending.pop()
         yield from (*done, bytes(out))
@@ -183,8 +192,8 @@ class _Writer:
                 yield value
                 self.out += op.POP
 
-    def _memoize(self, key: Any) -> None:
-        index = self.memo[key] = self.memo_size
+    def _memoize(self, value: Any) -> None:
+        index = self.memo[value if type(value) is str else id(value)] = self.memo_size
         self.memo_size += 1
         if self.pickle.protocol >= 4:
             self.out += op.MEMOIZE
@@ -217,24 +226,26 @@ class _Writer:
             self.out += op.STACK_GLOBAL
         else:
             self.out += f"c{value.module}\n{value.name}\n".encode()
-        self._memoize(id(value))
+        self._memoize(value)
 
     def _persistent(self, value: Persistent) -> Iterator[Any]:
         yield value.key
         self.out += op.BINPERSID
-        self._memoize(id(value))
+        self._memoize(value)
 
     def _list(self, value: list[Any]) -> Iterator[Any]:
         self.out += op.EMPTY_LIST
-        self._memoize(id(value))
+        self._memoize(value)
         return self._appends(value)
 
     def _appends(self, items: list[Any]) -> Iterator[Any]:
         batch: list[Any] = []
+        stencils = None
         for held in items:
             if type(held) is Fold and held.items is None:
                 yield from self._batch(batch, op.APPENDS)
-                yield from self._edited(held) if held.edits else self._fold(held)
+                stencils = stencils or Stencils(self._unmemoized)
+                yield from self._edited(held, stencils) if held.edits else self._fold(held)
                 continue
             for item in (held.items or ()) if type(held) is Fold else (held,):
                 batch.append(item)
@@ -249,15 +260,26 @@ class _Writer:
             self.out += closing
             items.clear()
 
-    def _edited(self, fold: Fold) -> Iterator[Any]:
-        """One fold at a time is in memory, so the memo forgets what only this one refers to."""
+    def _unmemoized(self, value: Any) -> list[Any]:
+        *chunks, last = _Forgetful(value, self).chunks()
+        assert isinstance(last, bytes)
+        return [*chunks, last.removesuffix(op.STOP)]
+
+    def _edited(self, fold: Fold, stencils: Stencils) -> Iterator[Any]:
+        written = all(type(each) in ATOMS or id(each) in self.memo for each in fold.shared.values())
+        if written and (items := stencils.edited(fold)):
+            self._emit([op.MARK, items, op.APPENDS])
+            yield _PAUSE
+            return
+        # One fold at a time is in memory, so the memo forgets what only this one refers to.
         known = len(self.memo)
         yield from self._batch(glimpse(fold), op.APPENDS)
         self.alive += (kept := [*fold.shared.values(), *fold.defined.values()])
         keys = set(map(_key, kept))
         added = [self.memo.popitem() for _ in range(len(self.memo) - known)]  # the newest first
         self.memo.update(entry for entry in added if entry[0] in keys)
-        self._emit([])  # hands on what has been written so far
+        self._emit([])
+        yield _PAUSE
 
     def _fold(self, fold: Fold) -> Iterator[Any]:
         shared = dict(fold.shared)
@@ -270,7 +292,7 @@ class _Writer:
             if (key := _key(value)) not in self.memo:
                 yield value
                 if key not in self.memo:  # an atom, which a rule put in an object's place
-                    self._memoize(key)
+                    self._memoize(value)
                 self.out += op.POP
             indices[index] = self.memo[key]
         self.shifts[fold] = self.memo_size - fold.memo.start
@@ -282,7 +304,7 @@ class _Writer:
 
     def _dict(self, value: dict[Any, Any]) -> Iterator[Any]:
         self.out += op.EMPTY_DICT
-        self._memoize(id(value))
+        self._memoize(value)
         return self._entries(value)
 
     def _entries(self, entries: dict[Any, Any]) -> Iterator[Any]:
@@ -290,7 +312,7 @@ class _Writer:
 
     def _set(self, value: set[Any]) -> Iterator[Any]:
         self.out += op.EMPTY_SET
-        self._memoize(id(value))
+        self._memoize(value)
         return self._batch(sorted(value, key=show), op.ADDITEMS)
 
     def _immutable(self, value: tuple[Any, ...] | frozenset[Any]) -> Iterator[Any]:
@@ -303,7 +325,7 @@ class _Writer:
         closing = op.TUPLE if isinstance(value, tuple) else op.FROZENSET
         self.out += _TUPLES[len(value)] if short else closing
         if value:
-            self._memoize(id(value))
+            self._memoize(value)
 
     def _call(self, call: Call) -> Iterator[Any]:
         yield from (call.func, call.args)
@@ -315,7 +337,7 @@ class _Writer:
         if id(call) in self.memo:  # its arguments hold it, and so it has just been built
             self.out += op.POP + _get(self.memo[id(call)])
             return
-        self._memoize(id(call))
+        self._memoize(call)
         if call.items:
             yield from self._appends(call.items)
         if call.entries:
@@ -324,6 +346,19 @@ class _Writer:
             yield call.state
             self.out += op.BUILD
         yield from self._discarded(call.effects)
+
+
+class _Forgetful(_Writer):
+    """Writes one value with the memo of another writer, and adds nothing to it."""
+
+    def __init__(self, value: Any, writer: _Writer) -> None:
+        super().__init__(Pickle(value, writer.pickle.protocol), writer.fold_keys)
+        self.memo, self.out, self.met = writer.memo, bytearray(), set[int]()
+
+    def _memoize(self, value: Any) -> None:
+        if id(value) in self.met and type(value) not in (str, bytes, tuple, Global):
+            raise FormatError("it holds one object twice, which takes a memo")
+        self.met.add(id(value))
 
 
 def _reached(fold: Fold, opened: list[Fold]) -> dict[int, Any]:

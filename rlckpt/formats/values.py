@@ -20,38 +20,46 @@ def same(left: Any, right: Any) -> bool:
         return True
     if type(left) in ATOMS and type(right) in ATOMS:
         return _equal(left, right)
-    pending, seen = [(left, right)], {}
+    pending: list[tuple[Any, Any]] = [((left,), (right,))]
+    seen = {}
     while pending:
-        left, right = map(scalar, pending.pop())
-        if left is right or (id(left), id(right)) in seen:
-            continue
-        seen[id(left), id(right)] = left, right  # holding them keeps their ids unique
-        if type(left) in ATOMS or type(right) in ATOMS:
-            if not _equal(left, right):
-                return False
-        elif isinstance(left, list | tuple) and isinstance(right, list | tuple):
-            if len(left) != len(right):
-                return False
-            pending += zip(left, right, strict=True)
-        elif type(left) is not type(right):
+        lefts, rights = pending.pop()
+        if len(lefts) != len(rights):
             return False
-        elif isinstance(left, dict):
-            left, right = ({show(key): side[key] for key in side} for side in (left, right))
-            if left.keys() != right.keys():
-                return False
-            pending += ((left[key], right[key]) for key in left)
-        elif isinstance(left, set | frozenset):
-            pending.append((sorted(left, key=show), sorted(right, key=show)))
-        elif isinstance(left, Global):
-            pending.append((left.path, right.path))
-        elif isinstance(left, Blob):
-            if left.size != right.size or any(map(bytes.__ne__, left.pieces(), right.pieces())):
-                return False
-        elif isinstance(left, bytearray):
-            pending.append((bytes(left), bytes(right)))
-        else:
-            pending.append((list(children(left)), list(children(right))))
+        for left, right in zip(lefts, rights, strict=True):
+            if type(left) is Call or type(right) is Call:
+                left, right = scalar(left), scalar(right)
+            if type(left) in ATOMS or type(right) in ATOMS:
+                if left != right and not _equal(left, right):
+                    return False
+            elif left is not right and (id(left), id(right)) not in seen:
+                seen[id(left), id(right)] = left, right  # holding them keeps their ids unique
+                if (parts := _paired(left, right)) is None:
+                    return False
+                pending.append(parts)
     return True
+
+
+def _paired(left: Any, right: Any) -> tuple[Any, Any] | None:
+    """The parts of each in matching order, or None if the two differ by themselves."""
+    if isinstance(left, (list, tuple)) and isinstance(right, (list, tuple)):
+        return left, right
+    if type(left) is not type(right):
+        return None
+    if isinstance(left, dict):
+        if not {str}.issuperset(map(type, (*left, *right))):
+            left, right = ({show(key): side[key] for key in side} for side in (left, right))
+        return (left.values(), [*map(right.get, left)]) if left.keys() == right.keys() else None
+    if isinstance(left, (set, frozenset)):
+        return sorted(left, key=show), sorted(right, key=show)
+    if isinstance(left, Global):
+        return [left.path], [right.path]
+    if isinstance(left, bytearray):
+        return [bytes(left)], [bytes(right)]
+    if isinstance(left, Blob) and left != right:
+        equal = left.size == right.size and all(map(bytes.__eq__, left.pieces(), right.pieces()))
+        return ((), ()) if equal else None
+    return children(left), children(right)
 
 
 def _equal(left: Any, right: Any) -> bool:
@@ -83,13 +91,15 @@ def show(value: Any, width: int = 200, screen: Screen | None = None) -> str:
     first = _part(value, screen)
     text, pending = (first, []) if isinstance(first, str) else ("", [_parts(value, screen)])
     while pending and len(text) <= width:
-        part = next(pending[-1], None)
-        if part is None:
-            pending.pop()
-        elif isinstance(part, str):
-            text += part
+        for part in pending[-1]:
+            if type(part) is tuple:
+                pending.append(_parts(*part))
+                break
+            text += part  # type: ignore[operator]
+            if len(text) > width:
+                break
         else:
-            pending.append(_parts(*part))
+            pending.pop()
     return text if len(text) <= width else text[: width - 1] + "…"
 
 

@@ -56,9 +56,13 @@ def to_array(numbers: Numbers) -> Array:
     return Array(numbers.dtype.str, numbers.shape, numbers.tobytes())
 
 
-def stored_arrays(checkpoint: Checkpoint, policy: agent.Policy) -> dict[str, Numbers]:
+def unread_arrays(checkpoint: Checkpoint, policy: agent.Policy) -> dict[str, Array]:
     unpacked(checkpoint.document(policy.file))
-    return {name: to_numpy(array) for name, array in policy.weights.items()}
+    return policy.weights
+
+
+def stored_arrays(checkpoint: Checkpoint, policy: agent.Policy) -> dict[str, Numbers]:
+    return {name: to_numpy(array) for name, array in unread_arrays(checkpoint, policy).items()}
 
 
 def activation(name: Any) -> Activation:
