@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -9,6 +10,8 @@ from typer import Option
 import rlckpt
 from rlckpt.cli import options
 from rlckpt.cli.output import count, heading, line, paragraph, print_json, table
+from rlckpt.cli.project import read_project
+from rlckpt.cli.verify import interaction
 
 
 def export(
@@ -21,10 +24,27 @@ def export(
     ] = None,
     from_release: options.From = None,
     force: Annotated[bool, Option("--force", help="Replace FILE if it exists.")] = False,
+    trust: options.Trust = False,
+    source: options.Source = None,
+    imports: options.Imports = None,
+    python: Annotated[
+        str | None, Option(metavar="VERSION|PATH", help="The Python that traces a custom model.")
+    ] = None,
     json: options.Json = False,
 ) -> None:
     """Write a policy as an ONNX model that runs without Ray, or its weights as safetensors."""
-    report = rlckpt.export(path, output, policy=policy, from_release=from_release, force=force)
+    with interaction(trust) as callbacks:
+        report = rlckpt.export(
+            path,
+            output,
+            policy=policy,
+            from_release=from_release,
+            force=force,
+            source=source or read_project(Path.cwd()).source,
+            imports=imports or (),
+            python=python,
+            **callbacks,
+        )
     if json:
         print_json(report)
         return

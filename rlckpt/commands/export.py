@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import filecmp
+import json
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.errors import RlckptError
 from rlckpt.formats.blob import FormatError
 from rlckpt.formats.values import show
-from rlckpt.networks.description import Actor, UnrecognisedError
+from rlckpt.networks.description import UnrecognisedError
 from rlckpt.networks.read import read_actor
 from rlckpt.networks.weights import stored_arrays
 from rlckpt.store import staging
@@ -26,7 +27,15 @@ from rlckpt.upgrade.source import identify
 if TYPE_CHECKING:
     from onnx import ModelProto, ValueInfoProto
 
+    from rlckpt.verify.verifier import Trust
+
 _Save = Callable[[Path], object]
+_TRACE_IT = (
+    "--trust runs it under its own Ray to trace it, with your code from --source or --import; "
+    "-o weights.safetensors gives its weights and runs nothing"
+)
+_OTHER_WAYS = "-o served.py acts under its own Ray, and -o weights.safetensors gives its weights"
+_FROM_TENSORFLOW = f"only torch is traced. {_OTHER_WAYS}, to load into a torch copy of it"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,10 +60,17 @@ def export(
     policy: str | None = None,
     from_release: str | None = None,
     force: bool = False,
+    trust: Trust = False,
+    imports: Iterable[str] = (),
+    source: str | Path | None = None,
+    python: str | None = None,
+    progress: Callable[[str], None] = lambda message: None,
 ) -> ExportReport:
     """Write one policy as a whole `.onnx` model, or its weights as `.safetensors`.
 
-    A file that exists with other content is replaced only with `force`.
+    A file that exists with other content is replaced only with `force`. A torch network that is
+    not one of Ray's usual ones is traced, which runs code and so takes `trust`. The arguments
+    after that are for tracing, and mean what they do for `verify`.
     """
     file = location(output)
     if not isinstance(file, Path) or file.suffix not in (".onnx", ".safetensors"):
@@ -66,7 +82,8 @@ def export(
     report = ExportReport(checkpoint.root, file, chosen.id, "")
     try:
         if file.suffix == ".onnx":
-            save, report = _onnx(checkpoint, chosen, from_release, report)
+            tracing = _Tracing(trust, list(imports), source, python, progress)
+            save, report = _onnx(checkpoint, chosen, from_release, tracing, report)
         else:
             save, report = _safetensors(checkpoint, chosen, report)
     except FormatError as error:
@@ -115,20 +132,74 @@ def _safetensors(
     return lambda file: save_file(arrays, file, {"policy": policy.id}), report
 
 
+@dataclasses.dataclass(frozen=True)
+class _Tracing:
+    trust: Trust
+    imports: list[str]
+    source: str | Path | None
+    python: str | None
+    progress: Callable[[str], None]
+
+    def is_allowed(self, checkpoint: Checkpoint) -> bool:
+        from rlckpt.verify.trust import code_to_trust
+
+        if not callable(self.trust):
+            return self.trust
+        return self.trust(checkpoint.root, code_to_trust(checkpoint) or ["its network"])
+
+    def trace(
+        self, checkpoint: Checkpoint, policy: str, from_release: str | None
+    ) -> tuple[ModelProto, list[str]]:
+        from rlckpt.verify.tracing import trace
+        from rlckpt.verify.verifier import Verifier
+
+        code: Any = {"source": self.source, "imports": self.imports}
+        with Verifier(trust=True, progress=self.progress, **code) as child:
+            return trace(child, checkpoint, policy, from_release=from_release, python=self.python)
+
+
 def _onnx(
-    checkpoint: Checkpoint, policy: agent.Policy, from_release: str | None, report: ExportReport
+    checkpoint: Checkpoint,
+    policy: agent.Policy,
+    from_release: str | None,
+    tracing: _Tracing,
+    report: ExportReport,
 ) -> tuple[_Save, ExportReport]:
+    def refusal(reason: UnrecognisedError, hint: str) -> RlckptError:
+        problem = f"cannot export {checkpoint.root} exactly: the policy {policy.id} {reason}"
+        return RlckptError(problem, hint=hint)
+
+    try:
+        model, notes = _read(checkpoint, policy, from_release)
+    except UnrecognisedError as unknown:
+        if agent.framework(checkpoint) != "torch":
+            raise refusal(unknown, _FROM_TENSORFLOW) from unknown
+        if not policy.weights:
+            raise refusal(unknown, _OTHER_WAYS) from unknown
+        if not tracing.is_allowed(checkpoint):
+            raise refusal(unknown, _TRACE_IT) from unknown
+        try:
+            model, notes = tracing.trace(checkpoint, policy.id, from_release)
+        except UnrecognisedError as untraceable:
+            raise refusal(untraceable, _OTHER_WAYS) from untraceable
+    return lambda file: file.write_bytes(model.SerializeToString()), dataclasses.replace(
+        report,
+        code="\n".join(_running_code(report.output, model)),
+        inputs=_described(model.graph.input),
+        outputs=_described(model.graph.output),
+        notes=notes,
+    )
+
+
+def _read(
+    checkpoint: Checkpoint, policy: agent.Policy, from_release: str | None
+) -> tuple[ModelProto, list[str]]:
     from rlckpt.networks.onnx_model import build_model
 
     release = identify(checkpoint, from_release).platform.release
     try:
         actor = read_actor(checkpoint, policy, release)
-        model = build_model(actor, {"policy": policy.id, "ray": str(release)})
-    except UnrecognisedError as error:
-        raise RlckptError(
-            f"cannot export {checkpoint.root} exactly: the policy {policy.id} {error}",
-            hint="-o weights.safetensors gives its weights, to load into your own code",
-        ) from error
+        return build_model(actor, {"policy": policy.id, "ray": str(release)}), actor.notes
     except FormatError:
         raise
     except (LookupError, TypeError, AttributeError, ValueError) as error:
@@ -137,13 +208,6 @@ def _onnx(
             f"({type(error).__name__}: {error})",
             hint="if another release saved it, name that one with --from",
         ) from error
-    return lambda file: file.write_bytes(model.SerializeToString()), dataclasses.replace(
-        report,
-        code="\n".join(_running_code(report.output, actor, model)),
-        inputs=_described(model.graph.input),
-        outputs=_described(model.graph.output),
-        notes=actor.notes,
-    )
 
 
 def _described(values: Any) -> dict[str, str]:
@@ -160,24 +224,30 @@ def _sizes(value: ValueInfoProto) -> list[str]:
     return [str(each.dim_value) for each in value.type.tensor_type.shape.dim[1:]]
 
 
-def _running_code(file: Path, actor: Actor, model: ModelProto) -> Iterator[str]:
+def _running_code(file: Path, model: ModelProto) -> Iterator[str]:
+    from rlckpt.networks.onnx_model import OBSERVATION_PATHS
+
     inputs = list(model.graph.input)
+    paths = json.loads({each.key: each.value for each in model.metadata_props}[OBSERVATION_PATHS])
     yield from ("import numpy as np", "import onnxruntime", "")
     yield f"session = onnxruntime.InferenceSession({str(file)!r})"
     fed = []
-    for value, part in zip(inputs, actor.observation, strict=False):
-        keys = "".join(f"[{key!r}]" for key in part.path)
+    for value, path in zip(inputs, paths.values(), strict=False):
+        keys = "".join(f"[{key!r}]" for key in path)
         fed.append(f"{value.name!r}: np.asarray([obs{keys}], {_dtype(value).name!r})")
     states = [each for each in inputs if each.name.startswith("state_")]
-    if states:
-        zeros = (f"{each.name!r}: np.zeros((1, {_sizes(each)[0]}), 'float32')" for each in states)
-        yield from ("# At the start of each episode:", f"state = {{{', '.join(zeros)}}}")
+    if states or inputs[-1].name == "reward":
+        shapes = {each.name: (1, *map(int, _sizes(each))) for each in states}
+        zeros = (f"{name!r}: np.zeros({shape}, 'float32')" for name, shape in shapes.items())
+        yield "# At the start of each episode:"
+        if states:
+            yield f"state = {{{', '.join(zeros)}}}"
         if inputs[-1].name == "reward":
             yield "reward = 0.0"
             fed.append("'reward': np.asarray([reward], 'float32')")
         yield "# At each step:"
     yield f"outputs = session.run(None, {{{', '.join(fed + ['**state'] * bool(states))}}})"
-    if actor.action[0].path:
+    if model.graph.output[-1].name.startswith("action."):
         yield f"action_parts = [part[0] for part in outputs[{2 + len(states)}:]]"
     else:
         yield "action = outputs[0][0]"

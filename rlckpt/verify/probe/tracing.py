@@ -1,0 +1,147 @@
+"""The job that traces one policy into ONNX, and records what the real one answers.
+
+It writes `traced.onnx` and `trials.npz` into the request's `folder`. The reply describes the
+file's inputs and outputs, or says under `refused` why the policy cannot be traced.
+"""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+import tree
+
+from . import acting, routes, snapshot
+from .arrival import load_fully, mismatches
+from .failures import one_line
+from .stored import DEFAULT, Stored
+from .tracing_branches import frozen_branch, watching
+from .tracing_memory import Memory
+from .tracing_modules import ModuleStep
+from .tracing_policies import PolicyStep
+from .tracing_steps import UntraceableError, leaves, name_for, nest
+from .tracing_trials import Trials
+
+
+def trace(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
+    held, name = snapshot.of_stored(stored), request["policy"]
+    subject = load_fully(stored, held)
+    # Ray skips weights that the user's code no longer has a place for.
+    route = {"policy": routes.POLICY, "module": routes.MODULE}.get(stored.kind, routes.RESTORE)
+    for piece, text in mismatches(route, stored, held, subject).items():
+        if piece.startswith(f"weights/{name}/") and "target" not in piece:
+            return {"refused": f"does not load as it was saved: {text}"}
+    if stored.kind != "algorithm":
+        subject, name = subject.get(name) or subject[DEFAULT], DEFAULT
+    runner, agents = acting.local_runner(subject), acting.answers(subject, go_on=True)["agents"]
+    player = {str(key): each for key, each in acting.players(subject, runner, agents).items()}[name]
+    _prepare_torch()
+    try:
+        if hasattr(subject, "compute_actions_from_input_dict") or hasattr(runner, "policy_map"):
+            step: Any = PolicyStep(subject, runner, name)
+        else:
+            step = ModuleStep(subject, runner, name, [a for a, ids in agents if name in ids])
+        return _trace(_Graph(step, player.space), player, Path(request["folder"]), request["opset"])
+    except UntraceableError as error:
+        return {"refused": str(error)}
+
+
+def _prepare_torch() -> None:
+    warnings.simplefilter("ignore")
+    torch.set_grad_enabled(False)
+    torch.distributions.Distribution.set_default_validate_args(False)
+    if hasattr(torch.backends, "mha"):  # Its fused attention has no counterpart in ONNX.
+        torch.backends.mha.set_fastpath_enabled(False)
+
+
+class _Graph(torch.nn.Module):  # type: ignore[misc]
+    """A step of the policy, between the flat lists of tensors that an ONNX model takes."""
+
+    def __init__(self, step: Any, space: Any) -> None:
+        super().__init__()
+        self.step, self.network, self.space = step, step.network, space
+        self.paths = {name_for("obs", path): path for path, _ in leaves(space)}
+        self.names = list(self.paths)
+
+    def forward(self, *inputs: Any) -> tuple[Any, ...]:
+        return tuple(self.run(dict(zip(self.names, inputs))).values())
+
+    def run(self, given: dict[str, Any]) -> dict[str, Any]:
+        """Any state that the step asks for, and `given` lacks, is added to it."""
+        parts = {path: given[name].clone() for name, path in self.paths.items()}
+        memory = Memory(given, rows=given[self.names[0]].shape[0])
+        action, inputs = self.step(nest(self.space, parts), memory)
+        spaces = sorted(leaves(self.step.action_space), key=lambda leaf: leaf[0])
+        chosen = {
+            name_for("action", path): _as_member(value, space)
+            for (path, space), value in zip(spaces, tree.flatten(action))
+        }
+        row = torch.cat([each.reshape(memory.rows, -1).float() for each in chosen.values()], 1)
+        inputs = row if inputs is None else inputs.reshape(memory.rows, -1).float()
+        return {"action": row, "distribution_inputs": inputs, **memory.kept, **chosen}
+
+
+def _as_member(value: Any, space: Any) -> Any:
+    return value.reshape(-1, *space.shape).to(torch.from_numpy(np.zeros(0, space.dtype)).dtype)
+
+
+def _trace(graph: _Graph, player: Any, folder: Path, opset: int) -> dict[str, Any]:
+    trials = Trials(player)
+    given = {name: torch.from_numpy(each) for name, each in trials.examples()[0].items()}
+    try:
+        outputs = graph.run(given)
+        graph.names = list(given)
+        with watching(len(given)) as conversions:
+            _export(graph, given, list(outputs), folder / "traced.onnx", opset)
+    except UntraceableError:
+        raise
+    except Exception as error:
+        raise UntraceableError(f"cannot be traced: {one_line(error)}") from error
+    examples = [
+        {**given, **{name: torch.from_numpy(each) for name, each in example.items()}}
+        for example in trials.examples()
+    ]
+    if place := frozen_branch(conversions, graph.run, examples):
+        raise UntraceableError(f"decides in Python on what it sees, which tracing freezes: {place}")
+    longest = max((each.shape[1] for name, each in given.items() if each.ndim > 2), default=0)
+    trials.record(folder / "trials.npz", memory=longest if len(given) > len(graph.paths) else 0)
+    return {
+        "inputs": _described(given),
+        "outputs": _described(outputs),
+        "paths": {name: list(map(_plain, path)) for name, path in graph.paths.items()},
+        "connectors": graph.step.own_connectors,
+    }
+
+
+def _export(
+    graph: _Graph, given: dict[str, Any], outputs: list[str], file: Path, opset: int
+) -> None:
+    # Newer exporters need packages that Ray's environment lacks. This one wants `onnx` only to
+    # add custom operators, of which there are none.
+    newer = {"dynamo": False} if torch.__version__ >= "2.5" else {}
+    for name, module in list(sys.modules.items()):
+        if name.startswith("torch.onnx") and "_add_onnxscript_fn" in vars(module):
+            mock.patch.object(module, "_add_onnxscript_fn", lambda model, _: model).start()
+    torch.onnx.export(
+        graph.eval(),
+        tuple(given.values()),
+        str(file),
+        input_names=list(given),
+        output_names=outputs,
+        dynamic_axes={name: {0: "batch"} for name in (*given, *outputs)},
+        opset_version=opset,
+        **newer,
+    )
+
+
+def _described(tensors: dict[str, Any]) -> dict[str, Any]:
+    return {name: [each.numpy().dtype.str, each.shape[1:]] for name, each in tensors.items()}
+
+
+def _plain(key: Any) -> Any:
+    return key if isinstance(key, int) else str(key)

@@ -1,0 +1,182 @@
+"""One step of an RLModule, with its runner's connectors, as a function of tensors."""
+
+from __future__ import annotations
+
+import inspect
+from functools import partial
+from typing import Any
+
+import torch
+import tree
+
+from . import tracing_steps as steps
+from .stored import DEFAULT
+from .tracing_memory import Memory
+from .tracing_steps import UntraceableError, is_a
+
+_PLUMBING = (
+    *("AddObservationsFromEpisodesToBatch", "AddTimeDimToBatchAndZeroPad"),
+    *("AddStatesFromEpisodesToBatch", "AgentToModuleMapping", "BatchIndividualItems"),
+    *("NumpyToTensor", "GetActions", "TensorToNumpy", "UnBatchToIndividualItems"),
+    *("ModuleToAgentUnmapping", "RemoveSingleTsTimeRankFromBatch", "ListifyDataForVectorEnv"),
+)
+
+
+class ModuleStep:
+    def __init__(self, subject: Any, runner: Any, name: str, agents: list[Any]) -> None:
+        self._name, self._agents, self._runner = name, agents or [None], runner
+        self._config = None if hasattr(subject, "forward_inference") else subject.config
+        self._connects = runner is not None and subject.config.input_ == "sampler"
+        whole = subject if self._config is None else subject.learner_group._learner.module
+        if self._connects:
+            whole = runner.module
+        self._whole, self._several = whole, self._connects and hasattr(whole, "_rl_modules")
+        parts = getattr(whole, "_rl_modules", {DEFAULT: whole})
+        self.network = {str(key): part for key, part in parts.items()}[name].unwrapped()
+        self.own_connectors: list[str] = []
+        if not isinstance(self.network, torch.nn.Module):
+            raise UntraceableError(f"is a {type(self.network).__name__}, which is not of torch")
+        space = getattr(self.network, "action_space", None)
+        self.action_space = self.network.config.action_space if space is None else space
+        self._initial = tree.map_structure(_as_numbers, self.network.get_initial_state())
+
+    def __call__(self, observation: Any, memory: Memory) -> tuple[Any, Any]:
+        """The action that the environment gets, and the distribution's inputs."""
+        batch = {"obs": observation}
+        for connector in self._own(self._connects and self._runner._env_to_module):
+            batch.update(self._incoming(connector, batch["obs"], memory))
+        action, inputs = self._act(steps.as_floats(batch), memory)
+        fitted = self._config is not None and not self._connects and self._config
+        for connector in self._own(self._connects and self._runner._module_to_env):
+            if is_a(connector, "NormalizeAndClipActions"):
+                fitted = connector
+            else:
+                action = self._through(connector, self._act_through, action)
+        memory.keep_action(action)
+        if fitted is not False:
+            flags = fitted.normalize_actions, fitted.clip_actions
+            action = steps.rescaled(action, self.action_space, *flags)
+        return action, inputs
+
+    def _own(self, pipeline: Any) -> list[Any]:
+        listed = pipeline.connectors if pipeline else []
+        return [each for each in listed if type(each).__name__ not in _PLUMBING]
+
+    def _incoming(self, connector: Any, seen: Any, memory: Memory) -> dict[str, Any]:
+        kind, agent = type(connector).__name__, self._agents[0]
+        chosen = getattr(connector, "_agent_ids", None)
+        if kind == "FlattenObservations" and (chosen is None or agent in chosen):
+            spaces = connector._input_obs_base_struct
+            spaces = spaces[agent] if connector._multi_agent else spaces
+            seen = {key: seen[key] for key in spaces} if isinstance(spaces, dict) else seen
+            seen = torch.cat(list(map(steps.flat, tree.flatten(seen), tree.flatten(spaces))), 1)
+        elif kind in ("MeanStdFilter", "FilterByModule"):
+            seen = steps.filtered(seen, self._filter(connector))
+        elif kind == "PrevActionsPrevRewards":
+            seen = self._with_previous(connector, seen, memory)
+        elif kind in ("FrameStacking", "_FrameStacking"):
+            frames = memory.latest("frames", seen, connector.num_frames)
+            seen = torch.cat(frames.unbind(1), 3)
+        elif kind == "PreprocessByModule":
+            seen = steps.preprocessed(seen, connector.preprocessors.get(self._name or DEFAULT))
+        elif kind == "AddPreviousStep":
+            return self._previous_step(memory)
+        elif kind != "FlattenObservations":
+            seen = self._through(connector, self._see_through, seen)
+        return {"obs": seen}
+
+    def _filter(self, connector: Any) -> Any:
+        if connector._filters is None:
+            connector._init_new_filters()
+        if type(connector).__name__ == "FilterByModule":
+            return connector._filters.get(self._name)
+        if len(self._agents) > 1:
+            raise UntraceableError("has an observation filter for each of its agents")
+        return connector._filters[self._agents[0]]
+
+    def _with_previous(self, connector: Any, seen: Any, memory: Memory) -> dict[str, Any]:
+        result = {connector.ORIG_OBS_KEY: seen}
+        if count := connector.n_prev_actions:
+            actions = tree.flatten(memory.actions(self.action_space, count))
+            parts = sorted(steps.leaves(self.action_space), key=lambda leaf: leaf[0])
+            acted = memory.has_acted(count).reshape(-1, 1)
+            rows = (steps.flat(x.flatten(0, 1), p) * acted for x, (_, p) in zip(actions, parts))
+            joined = torch.cat([row.reshape(memory.rows, -1) for row in rows], 1)
+            result[connector.PREV_ACTIONS_KEY] = joined
+        if count := connector.n_prev_rewards:
+            result[connector.PREV_REWARDS_KEY] = memory.latest("rewards", memory.reward(), count)
+        return result
+
+    def _previous_step(self, memory: Memory) -> dict[str, Any]:
+        """For a model that a conversion to the new stack carries."""
+        actions = tree.map_structure(lambda x: x[:, 0], memory.actions(self.action_space, 1))
+        return {"prev_actions": actions, "prev_rewards": memory.reward()}
+
+    def _act(self, batch: dict[str, Any], memory: Memory) -> tuple[Any, Any]:
+        module = self.network
+        if self._initial:  # A recurrent module takes a time axis after the batch axis.
+            batch = tree.map_structure(lambda part: part[:, None], batch)
+            batch["state_in"] = memory.recall_nest(self._initial)
+        output = module.forward_inference(tree.map_structure(lambda part: part, batch))
+        memory.keep_nest(output.get("state_out") or {})
+        action, inputs = output.get("actions"), output.get("action_dist_inputs")
+        if inputs is None and hasattr(module, "compute_q_values"):
+            inputs = module.compute_q_values(batch)["qf_preds"]
+        if self._initial:
+            action, inputs = tree.map_structure(_without_time, (action, inputs))
+        return self._greedy(inputs) if action is None else action, inputs
+
+    def _greedy(self, inputs: Any) -> Any:
+        distribution = self.network.get_inference_action_dist_cls().from_logits(inputs)
+        if is_a(distribution, "TorchMultiCategorical"):  # Some releases mix up its axes.
+            parts = inputs.split(self.action_space.nvec.tolist(), 1)
+            return torch.stack([part.argmax(1) for part in parts], 1)
+        return distribution.to_deterministic().sample()
+
+    def _through(self, connector: Any, call: Any, value: Any) -> Any:
+        self.own_connectors = sorted({*self.own_connectors, type(connector).__name__})
+        return steps.through_numpy(connector, partial(call, connector), value)
+
+    def _see_through(self, connector: Any, row: Any) -> Any:
+        """A connector changes the episode's observation, or puts another in the batch."""
+        episode, own = self._episode(row)
+        added = self._call(connector, episode, {}).get("obs")
+        return _only_item(added) if added else own.get_observations(-1)
+
+    def _act_through(self, connector: Any, row: Any) -> Any:
+        (episode, own), batch = self._episode(None), {}  # type: ignore[var-annotated]
+        connector.add_batch_item(batch, "actions", row, own)
+        return _only_item(self._call(connector, episode, batch)["actions"])
+
+    def _episode(self, row: Any) -> tuple[Any, Any]:
+        """One that has only begun, and the agent's own part of it."""
+        from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
+        from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+
+        if not self._several:
+            episode = SingleAgentEpisode()
+            episode.add_env_reset(row, {})
+            return episode, episode
+        agent = self._agents[0]
+        episode = MultiAgentEpisode(agent_to_module_mapping_fn=lambda *_, **__: self._name)
+        episode.add_env_reset(observations={agent: 0}, infos={agent: {}})
+        episode.agent_episodes[agent].set_observations(at_indices=-1, new_data=row)
+        return episode, episode.agent_episodes[agent]
+
+    def _call(self, connector: Any, episode: Any, batch: Any) -> Any:
+        takes = "data" if "data" in inspect.signature(connector.__call__).parameters else "batch"
+        given = {"rl_module": self._whole, "explore": False, "shared_data": {}, takes: batch}
+        return connector(episodes=[episode], **given)
+
+
+def _only_item(column: Any) -> Any:
+    return (next(iter(column.values())) if isinstance(column, dict) else column)[0]
+
+
+def _without_time(value: Any) -> Any:
+    return None if value is None else value[:, 0]
+
+
+def _as_numbers(value: Any) -> Any:
+    array = value.detach().numpy() if torch.is_tensor(value) else value
+    return steps.as_floats(torch.as_tensor(array)).numpy()

@@ -1,0 +1,167 @@
+"""What Ray does in numpy around a network, in torch and for a batch, so that it can be traced."""
+
+from __future__ import annotations
+
+import sys
+from collections import OrderedDict
+from contextlib import ExitStack
+from typing import Any, Callable
+from unittest import mock
+
+import numpy as np
+import torch
+import tree
+
+from .failures import one_line
+
+Path = Any  # A tuple of the keys and indices that lead to a part of a space
+
+_SMALL_NUMBER = 1e-6  # What Ray's filter adds to the deviation
+_SIMPLE = {"Box", "Discrete", "MultiDiscrete", "MultiBinary", "Simplex"}
+
+
+class UntraceableError(Exception):
+    """The text follows "the policy"."""
+
+
+def is_a(value: Any, *names: str) -> bool:
+    """By name, since Ray's classes move, and gym's became gymnasium's."""
+    return any(base.__name__ in names for base in type(value).__mro__)
+
+
+def _parts(space: Any) -> dict[Any, Any] | None:
+    if is_a(space, "Dict"):
+        return dict(space.spaces)
+    return dict(enumerate(space.spaces)) if is_a(space, "Tuple") else None
+
+
+def leaves(space: Any, path: Path = ()) -> list[tuple[Path, Any]]:
+    parts = _parts(space)
+    if parts is not None:
+        return [leaf for key, part in parts.items() for leaf in leaves(part, (*path, key))]
+    if not is_a(space, *_SIMPLE):
+        raise UntraceableError(f"has the space {type(space).__name__}, which has no fixed shape")
+    return [(path, space)]
+
+
+def nest(space: Any, values: dict[Path, Any], path: Path = ()) -> Any:
+    """The values of the `leaves`, in the form of the space."""
+    parts = _parts(space)
+    if parts is None:
+        return values[path]
+    nested = OrderedDict((key, nest(part, values, (*path, key))) for key, part in parts.items())
+    return nested if is_a(space, "Dict") else tuple(nested.values())
+
+
+def name_for(whole: str, path: Path) -> str:
+    return ".".join(map(str, (whole, *path)))
+
+
+def flat(value: Any, space: Any) -> Any:
+    """One row of floats for each member, with one-hot vectors for discrete elements."""
+    if not is_a(space, "Discrete", "MultiDiscrete"):
+        return value.reshape(value.shape[0], -1).float()
+    counts = np.ravel(space.n if is_a(space, "Discrete") else space.nvec)
+    owners = torch.from_numpy(np.repeat(np.arange(counts.size), counts))
+    starts = np.broadcast_to(np.ravel(getattr(space, "start", 0)), counts.shape)
+    choices = np.concatenate([np.arange(start, start + n) for start, n in zip(starts, counts)])
+    spread = value.reshape(-1, counts.size).long().index_select(1, owners)
+    return (spread == torch.from_numpy(choices)).float()
+
+
+def preprocessed(value: Any, preprocessor: Any) -> Any:
+    """By a preprocessor of the old stack."""
+    kind = type(preprocessor).__name__
+    if preprocessor is None or kind == "NoPreprocessor":
+        return value
+    if kind in ("OneHotPreprocessor", "MultiBinaryPreprocessor"):
+        return flat(value, preprocessor._obs_space).reshape(-1, *preprocessor.shape)
+    if kind in ("DictFlatteningPreprocessor", "TupleFlatteningPreprocessor"):
+        parts = value.values() if isinstance(value, dict) else value
+        done = map(preprocessed, parts, preprocessor.preprocessors)
+        return torch.cat([flat(part, None) for part in done], 1)
+    with mock.patch.object(preprocessor, "check_shape"):
+        return through_numpy(preprocessor, preprocessor.transform, value)
+
+
+def filtered(value: Any, normalizer: Any) -> Any:
+    if normalizer is None or is_a(normalizer, "NoFilter"):
+        return value
+    if not is_a(normalizer, "MeanStdFilter"):
+        return through_numpy(normalizer, lambda row: normalizer(row, update=False), value)
+
+    def normalized(part: Any, statistics: Any, shape: Any) -> Any:
+        if shape is None:
+            return part
+        if not statistics.n:
+            raise UntraceableError("has a filter whose statistics were not saved")
+        result = part.double()
+        if normalizer.demean:
+            result = result - torch.tensor(statistics.mean)
+        if normalizer.destd:
+            result = result / torch.tensor(statistics.std + _SMALL_NUMBER)
+        if normalizer.clip:
+            result = result.float().clamp(-normalizer.clip, normalizer.clip)
+        return result.to(part.dtype)
+
+    held = vars(normalizer).get("running_stats") or normalizer.rs
+    return tree.map_structure_up_to(value, normalized, value, held, normalizer.shape)
+
+
+def clipped_reward(reward: Any, limit: Any) -> Any:
+    """`limit` is True for the sign alone."""
+    if limit is True:
+        return reward.sign()
+    return reward.clamp(-abs(limit), abs(limit)) if limit else reward
+
+
+def as_floats(value: Any) -> Any:
+    """Ray hands a network no doubles."""
+    return tree.map_structure(lambda x: x.float() if x.dtype == torch.float64 else x, value)
+
+
+def rescaled(action: Any, space: Any, unsquash: bool, clip: bool) -> Any:
+    """As `unsquash_action`, or else as `clip_action`."""
+
+    def fitted(value: Any, part: Any) -> Any:
+        if not is_a(part, "Box"):
+            return value
+        low, high = (torch.tensor(bound).to(value.dtype) for bound in (part.low, part.high))
+        if not (part.is_bounded() if unsquash else clip):
+            return value
+        if unsquash and part.dtype.kind != "f":
+            return low + value
+        if unsquash:
+            value = low + (value + 1.0) * (high - low) / 2.0
+        return torch.min(torch.max(value, low), high)
+
+    parts = (part for _, part in sorted(leaves(space), key=lambda leaf: leaf[0]))
+    return tree.unflatten_as(action, list(map(fitted, tree.flatten(action), parts)))
+
+
+def through_numpy(owner: Any, call: Callable[[Any], Any], value: Any) -> Any:
+    """Run the numpy code of `owner`'s class on the first row, with torch's stand-in for numpy."""
+    try:
+        import torch._numpy as stand_in
+
+        with ExitStack() as patches:
+            # With this, numpy's own arrays leave arithmetic to the stand-in's.
+            patches.enter_context(
+                mock.patch.object(stand_in.ndarray, "__array_ufunc__", None, create=True)
+            )
+            for names in _namespaces(owner):
+                uses = {name: stand_in for name, each in names.items() if each is np}
+                patches.enter_context(mock.patch.dict(names, uses))
+            result = call(tree.map_structure(lambda x: stand_in.asarray(x[0]), value))
+        return tree.map_structure(lambda x: stand_in.asarray(x).tensor[None], result)
+    except Exception as error:
+        name = type(owner).__name__
+        raise UntraceableError(f"has {name}, which cannot be traced: {one_line(error)}") from error
+
+
+def _namespaces(owner: Any) -> list[dict[str, Any]]:
+    """A class that was stored by value has no module: only its methods know their globals."""
+    kind = type(owner)
+    methods = (each for each in vars(kind).values() if hasattr(each, "__globals__"))
+    module = vars(sys.modules.get(kind.__module__, sys.modules["__main__"]))
+    return [module, *(each.__globals__ for each in methods)]
