@@ -16,10 +16,11 @@ from rlckpt.agent import agent
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.errors import RlckptError
 from rlckpt.formats.blob import FormatError
+from rlckpt.formats.safetensors_file import safetensors_pieces
 from rlckpt.formats.values import show
 from rlckpt.networks.description import UnrecognisedError
 from rlckpt.networks.read import read_actor
-from rlckpt.networks.weights import stored_arrays
+from rlckpt.networks.weights import unread_arrays
 from rlckpt.store import staging
 from rlckpt.store.storage import Location, PathLike, location
 from rlckpt.upgrade.source import identify
@@ -86,12 +87,12 @@ def export(
             save, report = _onnx(checkpoint, chosen, from_release, tracing, report)
         else:
             save, report = _safetensors(checkpoint, chosen, report)
+        _write(file, save, force)
     except FormatError as error:
         raise RlckptError(
             f"cannot read the weights in {checkpoint.root / chosen.file}: {error}",
             hint="copy it again, as binary, from where it was saved",
         ) from error
-    _write(file, save, force)
     return report
 
 
@@ -116,20 +117,25 @@ def _choose(checkpoint: Checkpoint, wanted: str | None) -> agent.Policy:
 def _safetensors(
     checkpoint: Checkpoint, policy: agent.Policy, report: ExportReport
 ) -> tuple[_Save, ExportReport]:
-    from safetensors.numpy import save_file
-
-    arrays = stored_arrays(checkpoint, policy)
-    arrays = {name: np.asarray(each, order="C") for name, each in arrays.items()}
+    arrays = unread_arrays(checkpoint, policy)
     if not arrays:
         raise RlckptError(
             f"the policy {policy.id} of {checkpoint.root} has no weights",
             hint="rlckpt inspect lists the policies",
         )
     code = f"from safetensors.numpy import load_file\n\nweights = load_file({str(report.output)!r})"
-    listed = {name: f"{each.dtype}{list(each.shape)}" for name, each in arrays.items()}
+    pieces = safetensors_pieces(arrays, {"policy": policy.id})
+    listed = {
+        name: f"{np.dtype(each.dtype).name}{list(each.shape)}" for name, each in arrays.items()
+    }
     notes = ["these are the weights alone, without any observation filter"]
     report = dataclasses.replace(report, code=code, weights=listed, notes=notes)
-    return lambda file: save_file(arrays, file, {"policy": policy.id}), report
+
+    def save(path: Path) -> None:
+        with path.open("wb") as file:
+            file.writelines(pieces)
+
+    return save, report
 
 
 @dataclasses.dataclass(frozen=True)
@@ -260,5 +266,4 @@ def _write(file: Path, save: _Save, force: bool) -> None:
         save(written := folder / file.name)
         if file.exists() and not force and not filecmp.cmp(file, written, shallow=False):
             raise RlckptError(f"{file} exists, with other content", hint="--force replaces it")
-        written.chmod(folder.stat().st_mode & 0o666)  # safetensors ignores the umask
         written.replace(file)
