@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
+from packaging.requirements import Requirement
 
 from rlckpt import RlckptError
 from rlckpt.releases import resolve
@@ -175,6 +176,36 @@ def test_a_cache_that_cannot_be_written_is_named(wheels, tmp_path):
 def test_what_cannot_work_is_refused(version, python, framework, libraries, cause):
     with pytest.raises(RlckptError, match=cause):
         Requirements.choose(resolve(version), python, framework, libraries)
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "release", "python", "framework", "wanted"),
+    [
+        ("linux", "x86_64", "2.40", (3, 11), "torch", ["torch<2.14,>=2.3"]),
+        ("darwin", "arm64", "2.40", (3, 11), "torch", ["torch<2.14,>=2.3"]),
+        ("darwin", "x86_64", "2.40", (3, 11), "torch", ["torch==2.2.2", "numpy<2"]),
+        ("darwin", "x86_64", "2.2", (3, 8), "tf", ["tensorflow-cpu==2.10.1"]),
+        ("darwin", "arm64", "2.2", (3, 8), "tf", ["tensorflow-macos==2.10.0"]),
+        ("linux", "aarch64", "2.2", (3, 8), "tf", ["tensorflow==2.10.1"]),
+        ("darwin", "arm64", "2.61", (3, 11), "tf", ["tensorflow==2.15.1"]),
+    ],
+)
+def test_each_platform_gets_a_framework_that_has_a_wheel_there(
+    system, machine, release, python, framework, wanted
+):
+    platform = {"sys_platform": system, "platform_machine": machine}
+    needs = Requirements.choose(resolve(release), python, framework, {})
+    marked = [each for each in map(Requirement, needs.frameworks) if each.marker]
+    found = [f"{it.name}{it.specifier}" for it in marked if it.marker.evaluate(platform)]
+    assert found == wanted
+
+
+def test_onnxruntime_gets_an_environment_of_its_own(wheels, cli):
+    wheel(wheels, "onnxruntime", "1.20")
+    interpreter = environments.ensure_onnxruntime()
+    assert packages(interpreter) == {"onnxruntime": "1.20"}
+    assert interpreter.parents[1].name in cli("envs", "list").stdout
+    assert cli("envs", "remove", "--all").stdout.startswith("Removed 1 environment")
 
 
 def test_listing_and_removing(wheels, cli):

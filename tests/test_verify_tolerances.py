@@ -181,6 +181,16 @@ def test_an_agent_that_the_target_cannot_train_passes_once_that_is_accepted(veri
     assert verifier.verify(output, python="3.11")["train"].status == "failed"
 
 
+@ray
+@pytest.mark.matrix
+def test_ray_2_0_need_not_restore_the_step_counters_of_an_execution_plan(verifier, tmp_path):
+    original, out = FIXTURES / "1.13.0/impala", tmp_path / "out"
+    output = rlckpt.migrate(original, to="2.0", output=out, accept=["step-count"]).output
+    report = verifier.verify(output, against=original, level="act")
+    assert verifier.examine(output)["state"]["counter/environment steps"] == 64
+    assert report.passed, report.steps
+
+
 def test_only_a_tensorflow_optimizer_may_be_unsaved_and_only_as_a_whole():
     stored = ["weights/p/0", "optimizer/q/beta1_power"]
     assert is_unsaved_optimizer("optimizer/p/beta1_power", stored)

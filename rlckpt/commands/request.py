@@ -55,6 +55,10 @@ class Request:
             raise RlckptError("--dry-run writes nothing for --verify to load", "give one of them")
         if (self.against_source or self.against_python) and not self.verify:
             raise RlckptError("only --verify runs the original", "add --verify")
+        if self.against_source:  # Now, and not after the migration has been written.
+            from rlckpt.verify.project_code import ProjectCode
+
+            ProjectCode.here(self.source, ()).require(str(self.against_source))
 
     @property
     def options(self) -> Options:

@@ -65,12 +65,13 @@ def judge(
 def unexamined(original: Examination) -> StepResult:
     """The `act` step, for an original that gave no answers."""
     reason = original.get("error") or original["not_run"]
+    hint = original.get("hint")
     if original.get("loads"):
         summary = f"the original loads, but verify cannot make it act: {reason}"
     else:
         summary = f"the original fails under its own Ray {original['release']}: {reason}"
-    hint, traceback = original.get("hint"), original.get("traceback")
-    return StepResult("act", "not run", summary, hint=hint, traceback=traceback)
+        hint = hint or "give its code with --against-source, or its Python with --against-python"
+    return StepResult("act", "not run", summary, hint=hint, traceback=original.get("traceback"))
 
 
 def _failures(examined: Examination) -> dict[str, Any]:

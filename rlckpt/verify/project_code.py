@@ -56,20 +56,33 @@ class ProjectCode:
         search_path = (str(moved(entry)) for entry in self.search_path)
         return ProjectCode(earlier, tuple(imports), _import_roots(earlier), tuple(search_path))
 
+    def require(self, earlier: str) -> None:
+        """Refuse what is neither a folder nor a git revision of the project."""
+        if not Path(earlier).expanduser().is_dir():
+            self._git(earlier, "rev-parse", "--verify", "--end-of-options", f"{earlier}^{{tree}}")
+
     def check_out(self, revision: str, folder: Path) -> None:
         """Write the project as git has it at `revision`. The work tree stays as it is."""
-        command = ["git", "archive", "--format=tar", "--end-of-options", revision]
-        try:
-            archive = subprocess.run(command, cwd=self.root, capture_output=True, check=True).stdout
-        except (OSError, subprocess.CalledProcessError) as error:
-            said = getattr(error, "stderr", b"git is not installed").decode(errors="replace")
-            raise RlckptError(
-                f"--against-source {revision} is no folder, and no git revision of {self.root} "
-                f"({' '.join(said.split())})",
-                hint="give the folder, commit or tag with the code that trained the original",
-            ) from error
+        archive = self._git(revision, "archive", "--format=tar", "--end-of-options", revision)
         with tarfile.open(fileobj=io.BytesIO(archive)) as files:
             files.extractall(folder, filter="tar")
+
+    def _git(self, revision: str, *arguments: str) -> bytes:
+        try:
+            done = subprocess.run(["git", *arguments], cwd=self.root, capture_output=True)
+        except FileNotFoundError as error:
+            raise RlckptError(
+                f"--against-source {revision} is no folder, and git is not installed",
+                hint="give a folder with the code that trained the original",
+            ) from error
+        if done.returncode:
+            said = " ".join(done.stderr.decode(errors="replace").split())
+            raise RlckptError(
+                f"--against-source {revision} is no folder, and no git revision of {self.root} "
+                f"({said})",
+                hint="give the folder, commit or tag with the code that trained the original",
+            )
+        return done.stdout
 
 
 def absolute(name: str) -> str:

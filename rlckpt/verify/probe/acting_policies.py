@@ -75,7 +75,7 @@ def _play_without_connectors(
         if normalizer is not None:
             observation = normalizer(observation, update=False)
         history["obs"].append(observation)
-        blanks["obs"] = tree.map_structure(np.zeros_like, observation)
+        blanks["obs"] = history["obs"][0]  # Ray's collector pads this column with its first value.
         batch = {
             name: _view_of(view, history[column], blanks[column], step)
             for name, view in policy.view_requirements.items()

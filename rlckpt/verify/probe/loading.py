@@ -155,6 +155,8 @@ def _faults_of_rays_own(
     try:
         own = Stored(_save_afresh(stored, needs_training))
         own.algorithm_class = stored.algorithm_class
+        if own.single_file:  # It holds no config that an algorithm could be built from.
+            own.config = stored.config
         offered = routes.routes_for(own)
         needed = (name for name in offered if name in (next(iter(offered)), *suspects))
         return _Survey(own, {name: offered[name] for name in needed}, forced).faults

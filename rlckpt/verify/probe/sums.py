@@ -19,7 +19,8 @@ def own_sums(metrics: Any) -> dict[str, Any]:
 
     rays_keys = {key for key in vars(names).values() if isinstance(key, str)} - _COMPONENTS
     totals = {}
-    for path, statistic in tree.flatten_with_path(metrics.stats):
+    for keys, statistic in tree.flatten_with_path(metrics.stats):
+        path = tree.flatten(keys)  # In the first releases a key is itself a tuple.
         if _is_lifetime_sum(statistic) and rays_keys.isdisjoint(path):
             totals["/".join(map(str, path))] = statistic.peek()
     return totals
