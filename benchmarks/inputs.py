@@ -1,15 +1,11 @@
 """The inputs of the benchmarks, grown from checkpoints that real Ray wrote."""
 
 import copy
-import logging
 import os
 import pickle
-from contextlib import contextmanager
 from pathlib import Path
 
-import boto3
 import numpy as np
-from moto.server import ThreadedMotoServer
 
 from rlckpt.agent import agent
 from rlckpt.agent.checkpoint import Checkpoint
@@ -83,30 +79,3 @@ def early_replay_buffer(folder, steps):
     checkpoint = Checkpoint(_save(seed, folder.with_name(f"{folder.name}-seed")))
     stored(checkpoint)[1000:] *= steps // 1000 - 1  # the second thousand, which is left unparsed
     return _save(checkpoint, folder)
-
-
-@contextmanager
-def s3_server():
-    """moto's, on loopback. Gives the environment variables that point a client at it."""
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    try:
-        yield {
-            "AWS_ENDPOINT_URL": "http://{}:{}".format(*server.get_host_and_port()),
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_DEFAULT_REGION": "us-east-1",
-            "AWS_ACCESS_KEY_ID": "testing",
-            "AWS_SECRET_ACCESS_KEY": "testing",
-        }
-    finally:
-        server.stop()
-
-
-def upload(folder):
-    client = boto3.client("s3")
-    client.create_bucket(Bucket="store")
-    for file in filter(Path.is_file, folder.rglob("*")):
-        key = file.relative_to(folder.parent).as_posix()
-        client.put_object(Bucket="store", Key=key, Body=file.read_bytes())
-    return f"s3://store/{folder.name}"

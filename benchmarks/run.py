@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
+import boto3
 import inputs
 import typer
 
@@ -107,10 +108,14 @@ def large_store(bench):
 
 
 def s3(bench):
-    with inputs.s3_server() as variables:
-        bench.environment |= variables
-        os.environ |= variables
-        url = inputs.upload(inputs.store(bench.scratch / "store", 50))
+    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+    from s3 import environment, put, server
+
+    with server() as address:
+        bench.environment |= environment(address)
+        os.environ |= environment(address)
+        (client := boto3.client("s3")).create_bucket(Bucket="store")
+        url = put(client, inputs.store(bench.scratch / "store", 50), "store")
         fetch = [sys.executable, "-c", DOWNLOAD, url, bench.out]
         bench.row(
             "`check`, 50 on S3", rlckpt("check", url, "--to", "2.61"), "downloading", fetch, 1

@@ -46,7 +46,7 @@ def take_after(folder: Path, original: Path, contents: Contents) -> None:
                     os.utime(path)  # or rsync and DVC might take it for unchanged
             elif isinstance(usual, Path):
                 _copy_owner(usual.stat(), path)
-                path.chmod(stat.S_IMODE(usual.stat().st_mode) & 0o666 | 0o600)
+                path.chmod(stat.S_IMODE(usual.stat().st_mode) & 0o666)
     _copy_all(original, folder)
 
 
