@@ -12,6 +12,7 @@ from conftest import FIXTURES
 from helpers import contents, with_mounts
 
 import rlckpt
+from rlckpt.formats.documents import JsonFile
 
 KILLED = """
 import os, signal, sys, rlckpt
@@ -182,16 +183,13 @@ def test_runs_in_place_at_once_all_succeed(copy_of, cli, tmp_path):
         assert contents(backup) == contents(FIXTURES / "2.40.0/ppo-filter-new")
 
 
-def test_a_swap_between_reading_and_writing_is_no_error(copy_of, cli, monkeypatch):
-    from rlckpt.store import staging
+def test_a_swap_between_reading_a_file_and_writing_it_is_no_error(copy_of, cli, monkeypatch):
+    root, write = copy_of("2.5.1/dqn"), JsonFile.write
 
-    root, write = copy_of("2.40.0/ppo-filter-new"), staging.write_files
-
-    def overtaken(checkpoint, folder, *rest):
+    def overtaken(document, file):
         monkeypatch.undo()
         assert cli("migrate", root, "--to", "2.61", "--in-place").returncode == 0
-        folder.mkdir()  # as if the winner had not swept it away yet
-        return write(checkpoint, folder, *rest)
+        write(document, file)
 
-    monkeypatch.setattr(staging, "write_files", overtaken)
+    monkeypatch.setattr(JsonFile, "write", overtaken)
     assert rlckpt.migrate(root, to="2.61", in_place=True).outcome == "already fit"

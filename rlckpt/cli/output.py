@@ -86,10 +86,13 @@ def count(number: int, noun: str) -> str:
 
 
 def print_json(report: Any) -> None:
+    from rlckpt.store.storage import Remote
+
     def plain(value: Any) -> Any:
         if versions := getattr(value, "versions", None):
             return versions
-        return vars_of(value) if dataclasses.is_dataclass(value) else str(value)
+        is_report = dataclasses.is_dataclass(value) and not isinstance(value, Remote)
+        return vars_of(value) if is_report else str(value)
 
     def vars_of(value: Any) -> dict[str, Any]:
         """Its fields, and the verdicts that it works out from them."""
