@@ -11,6 +11,7 @@ import pytest
 
 from rlckpt.agent.secrets import display
 from rlckpt.agent.secrets_in_code import display_source
+from rlckpt.agent.secrets_in_errors import without_secrets
 from rlckpt.formats import by_value
 from rlckpt.formats.pickle_reader import read_pickle
 from rlckpt.printed.literals import Literals
@@ -197,3 +198,12 @@ def test_functions_that_capture_one_name_keep_their_own_values():
     pair = [function("lambda: config + n", config=10, n=n) for n in (1, 2)]
     exec(program("env_config", pair) + "\nconfig = None", names := {})
     assert [each() for each in names["value"]] == [11, 12]
+
+
+def test_an_error_does_not_quote_a_secret():
+    settings = {"db": "sql://me:swordfish@h", "token": "hunter2", "map": "forest"}
+    config = {"env_config": settings, "on_reset": function("lambda: login('letmein')")}
+    error = "forest: no 'swordfish', hunter2 or letmein at s3://a:b/c@d, nor https://h/?sig=x"
+    assert without_secrets(error, [config]) == (
+        "forest: no '***', *** or *** at s3://***@d, nor https://h/?***"
+    )
