@@ -43,11 +43,12 @@ def file_of(ending, item, count):
     [(ending, item) for ending in ITEMS for item in ITEMS[ending]],
     ids=lambda each: each[:8],
 )
-def test_every_kind_of_value_is_paid_for(ending, item, monkeypatch):
+@pytest.mark.parametrize("share", [0.45, 0.9])  # up to half, a file is read twice
+def test_every_kind_of_value_is_paid_for(ending, item, share, monkeypatch):
     name, hundred = f"x.{ending}", budget.Budget()
     read_document(name, file_of(ending, item, 100), budget=hundred)
     count = 100 * LIMIT // hundred.spent
-    within, past = file_of(ending, item, count * 9 // 10), file_of(ending, item, count * 2)
+    within, past = file_of(ending, item, int(count * share)), file_of(ending, item, count * 2)
     monkeypatch.setattr(budget, "MAX_MEMORY", LIMIT)
     tracemalloc.start()
     document = read_document(name, within)
@@ -62,7 +63,7 @@ def test_every_kind_of_value_is_paid_for(ending, item, monkeypatch):
 
 
 def test_files_that_share_a_budget_add_up():
-    nearly_spent, source = budget.Budget(budget.MAX_MEMORY - 10_000), file_of("pkl", b"}", 10)
+    nearly_spent, source = budget.Budget(budget.MAX_MEMORY - 7000), file_of("pkl", b"}", 10)
     read_document("first.pkl", source, budget=nearly_spent)
     with pytest.raises(LimitError, match="more than 2 GB"):
         read_document("second.pkl", source, budget=nearly_spent)

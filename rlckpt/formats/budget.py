@@ -11,15 +11,22 @@ MAX_MEMORY = 2 * 10**9
 
 @dataclass(slots=True)
 class Budget:
-    """Counts what is parsed at what it costs in `migrate`, which holds a file twice and writes it.
+    """Counts what is parsed at what it costs in `migrate`, which holds it and writes it.
 
     The files of one checkpoint share a budget.
     """
 
     spent: int = 0
 
-    def spend(self, values: int = 0, objects: int = 0, size: int = 0) -> None:
-        """`objects` are the values with an identity; a call, dict or set counts as two."""
-        self.spent += 80 * values + 256 * objects + 9 * size
+    @classmethod
+    def half(cls) -> Budget:
+        """For what is parsed while a checkpoint is in memory already."""
+        return cls(MAX_MEMORY // 2)
+
+    def spend(self, slots: int = 0, objects: int = 0, size: int = 0) -> None:
+        """A value takes a slot in a list, and several in a hash table. One with an identity is also
+        an object, and a call, dict or set is two. `size` is the number of bytes parsed.
+        """
+        self.spent += 20 * slots + 170 * objects + 7 * size
         if self.spent > MAX_MEMORY:
             raise LimitError(f"its values would take more than {MAX_MEMORY // 10**9} GB of memory")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import struct
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import IO, Any
@@ -118,8 +119,10 @@ class _PlainFile(Document):
             raise FormatError(f"it is damaged or cut off ({error})") from error
 
     def write(self, file: IO[bytes]) -> None:
-        unedited = self.source and same(self.value, self._decode(self.source, Budget()))
-        file.writelines(self.source.pieces() if self.source and unedited else self._encode())
+        with suppress(LimitError):  # too large to hold twice
+            if self.source and same(self.value, self._decode(self.source, Budget.half())):
+                return file.writelines(self.source.pieces())
+        return file.writelines(self._encode())
 
     @staticmethod
     def _decode(source: Blob, budget: Budget) -> Any:
@@ -134,7 +137,7 @@ class JsonFile(_PlainFile):
     def _decode(source: Blob, budget: Budget) -> Any:
         budget.spend(size=source.size)
         count = (data := source.read()).count
-        budget.spend(count(b",") + count(b":"), count(b"{") + count(b"["))
+        budget.spend(4 * (count(b",") + count(b":")), count(b"{") + count(b"["))
         return json.loads(data)
 
     def _encode(self) -> Iterable[bytes]:

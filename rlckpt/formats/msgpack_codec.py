@@ -76,7 +76,7 @@ def _outline(source: Blob, budget: Budget) -> tuple[bytearray, dict[bytes, Blob]
                 raise ValueError("a value is longer than the file")
             if tag in _MAPS or tag in _ARRAYS:
                 each = 2 if tag in _MAPS else 1
-                budget.spend(each * length, each)
+                budget.spend((12 if tag in _MAPS else 2) * length, each)
                 awaited += each * length
             elif tag in b"\xc5\xc6" and length >= LAZY_BYTES:
                 budget.spend(objects=2)

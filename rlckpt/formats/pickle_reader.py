@@ -13,7 +13,7 @@ from itertools import product
 from typing import Any
 
 from rlckpt.formats.blob import LAZY_BYTES, Blob, File, FormatError, LimitError
-from rlckpt.formats.budget import MAX_MEMORY, Budget
+from rlckpt.formats.budget import Budget
 from rlckpt.formats.graph import ATOMS, Call, Fold, Found, Global, Persistent, Pickle
 from rlckpt.formats.pickle_scan import MARGIN, WINDOW, is_inert, scan
 
@@ -77,7 +77,7 @@ def read_pickle(
 
 def glimpse(fold: Fold) -> list[Any]:
     """Its items, parsed and edited. It keeps only the values that later folds refer to."""
-    items, defined = _parse(fold, Found(), Budget(spent=MAX_MEMORY // 2))  # the graph has the rest
+    items, defined = _parse(fold, Found(), Budget.half())
     fold.defined = {index: defined[index] for index in fold.wanted}
     return items
 
@@ -167,13 +167,13 @@ class _Reader:
         value: Any
         short = min(self.lazy_bytes, 256)
         base, limit = 0, _limit(data)
-        opcodes = objects = skipped = 0  # in this window
+        slots = objects = skipped = 0  # in this window
         data += _PADDING
         while True:
             if at > limit:
-                self.budget.spend(opcodes, objects, at - skipped)
+                self.budget.spend(slots, objects, at - skipped)
                 base += at
-                at = opcodes = objects = skipped = 0
+                at = slots = objects = skipped = 0
                 limit = _limit(data := source.read(base, WINDOW))
                 data += _PADDING
             for done in _ROUND:
@@ -234,6 +234,7 @@ class _Reader:
                         if items and not target.entries:
                             dicts.append(target.entries)
                         target = target.entries
+                    slots += 2 * len(items)
                     pairs = iter(items)
                     for key in pairs:
                         target[key if type(key) is str else _hashable(key)] = next(pairs)
@@ -279,6 +280,7 @@ class _Reader:
                     at += 1 if opcode == 0x71 else 4
                     memo_size += index not in memo
                     memo[index] = stack[-1]
+                    slots += 3
                     continue
                 elif opcode == 0x65 or opcode == 0x61:  # APPENDS, APPEND
                     items, stack = (
@@ -297,12 +299,12 @@ class _Reader:
                 elif opcode == 0x2E:  # STOP
                     if marks:
                         raise FormatError("it stops in the middle of a value")
-                    self.budget.spend(opcodes + done, objects + 4, at - skipped)
+                    self.budget.spend(slots + done, objects + 4, at - skipped)
                     return stack, base + at
                 elif opcode == 0x94:  # MEMOIZE
                     memo[memo_size] = stack[-1]
                     memo_size += 1
-                    opcodes += 1
+                    slots += 4
                     continue
                 elif opcode == 0x95:  # FRAME is only a hint for buffering
                     at += 8
@@ -330,11 +332,11 @@ class _Reader:
                 elif opcode == 0x90:  # ADDITEMS
                     items, stack = stack, marks.pop()
                     set.update(stack[-1], map(_hashable, items))
-                    self.budget.spend(len(items))
+                    slots += 5 * len(items)
                     continue
                 elif opcode == 0x91:  # FROZENSET
                     value, stack = frozenset(map(_hashable, stack)), marks.pop()
-                    self.budget.spend(len(value), 1)
+                    slots, objects = slots + 5 * len(value), objects + 1
                 elif opcode == 0x51:  # BINPERSID
                     value = Persistent(stack.pop())
                 elif base + at <= source.size:
@@ -342,7 +344,7 @@ class _Reader:
                         f"it is damaged: byte {base + at - 1} is no opcode that Python 3 writes"
                     )
                 elif to_end and base + at - 1 == source.size and not marks:
-                    self.budget.spend(opcodes, objects, at - skipped)
+                    self.budget.spend(slots, objects, at - skipped)
                     return stack, source.size
                 else:
                     raise FormatError("it is cut off")
@@ -353,7 +355,7 @@ class _Reader:
                     memo[memo_size] = value
                     memo_size += 1
                     at += 1
-            opcodes += done
+            slots += done
 
     def _payload(self, kind: Any, position: int, size: int, window: bytes, at: int) -> Any:
         if position + size > self.source.size:
@@ -415,7 +417,7 @@ class _Reader:
                         frames.append(position - start)
                     else:
                         outside.add(index)
-                    self.budget.spend(values=2)
+                    self.budget.spend(slots=10)
         except StopIteration as stop:
             self.scanned, count = stop.value
         if count is None:

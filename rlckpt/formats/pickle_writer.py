@@ -11,6 +11,7 @@ from itertools import chain, zip_longest
 from typing import Any
 
 from rlckpt.formats.blob import PIECE, Blob, FormatError, LimitError
+from rlckpt.formats.budget import Budget
 from rlckpt.formats.graph import ATOMS, Call, Fold, Global, Persistent, Pickle
 from rlckpt.formats.pickle_reader import glimpse, read_pickle
 from rlckpt.formats.pickle_scan import scan
@@ -70,10 +71,12 @@ def pickle_chunks(pickle: Pickle, fold: Collection[str] = ()) -> Iterable[Chunk]
     if not pickle.source or any(fold.edits for fold in pickle.found.folds):
         return chunks
     # Comparing with a fresh read finds every edit, so no rule has to remember to report one.
+    try:
+        unedited = read_pickle(pickle.source, fold, Budget.half())
+    except LimitError:  # too large to hold twice
+        return chunks
     compared = []
-    for chunk, read in zip_longest(
-        chunks, _Writer(read_pickle(pickle.source, fold), fold).chunks()
-    ):
+    for chunk, read in zip_longest(chunks, _Writer(unedited, fold).chunks()):
         compared.append(chunk)
         if chunk != read:
             return chain(filter(None, compared), chunks)
