@@ -216,10 +216,14 @@ def test_a_bad_archive_gets_a_cause_and_writes_nothing(tmp_path, make, cause):
     assert (bool(refusal.value.hint), os.listdir(tmp_path)) == (True, [archive.name])
 
 
-def test_a_zip_is_held_to_the_limits_before_anything_is_unpacked(tmp_path, monkeypatch):
+def test_links_and_implied_folders_count_towards_the_limits(tmp_path, monkeypatch):
     monkeypatch.setattr("rlckpt.store.unpacking.ALWAYS_ALLOWED", 0)
     with pytest.raises(RlckptError, match="over 200 times"):
         rlckpt.inspect(zipped(tmp_path / "a.zip", {"zeros": bytes(1 << 20)}))
+    copies = [(f"{n}", {"type": tarfile.LNKTYPE, "linkname": "big"}) for n in range(100)]
+    with pytest.raises(RlckptError, match="over 200 times"):
+        rlckpt.inspect(tarred(tmp_path / "a.tar.gz", ("big", {"size": 1 << 18}), *copies))
     monkeypatch.setattr("rlckpt.store.unpacking.MOST_ENTRIES", 2)
-    with pytest.raises(RlckptError, match="over 2 entries"):
-        rlckpt.inspect(zipped(tmp_path / "b.zip", contents(AGENT)))
+    for name, files in (("flat.zip", "abc"), ("deep.zip", ["a/b/c"])):
+        with pytest.raises(RlckptError, match="over 2 entries"):
+            rlckpt.inspect(zipped(tmp_path / name, dict.fromkeys(files, b"")))

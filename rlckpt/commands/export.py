@@ -22,7 +22,7 @@ from rlckpt.networks.description import UnrecognisedError
 from rlckpt.networks.read import read_actor
 from rlckpt.networks.weights import unread_arrays
 from rlckpt.store import staging
-from rlckpt.store.storage import Location, PathLike, location
+from rlckpt.store.storage import Location, PathLike, location, shown
 from rlckpt.upgrade.source import identify
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ def export(
     file = location(output)
     if not isinstance(file, Path) or file.suffix not in (".onnx", ".safetensors"):
         raise RlckptError(
-            f"{output} is not a local .onnx or .safetensors file", hint="-o policy.onnx"
+            f"{shown(output)} is not a local .onnx or .safetensors file", hint="-o policy.onnx"
         )
     checkpoint = Checkpoint.open(path)
     chosen = _choose(checkpoint, policy)

@@ -6,6 +6,7 @@ import dataclasses
 import os
 import shutil
 import tempfile
+import weakref
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,8 +28,8 @@ class Archive:
         from rlckpt.store.unpacking import unpack
 
         self.file = file
-        self._scratch = tempfile.TemporaryDirectory(prefix="rlckpt-")
-        folder = Path(self._scratch.name)
+        folder = Path(tempfile.mkdtemp(prefix="rlckpt-"))
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         if isinstance(file, Remote):
             dataclasses.replace(file).download(local := folder / "archive")
         else:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 
@@ -18,6 +17,8 @@ _LITTER = frozenset({".DS_Store", "__MACOSX", ".AppleDouble", "Thumbs.db", "desk
 
 def hidden(name: str, suffix: str) -> str:
     """For unfinished work on `name`. Names are limited in length, and Tune's are long already."""
+    import hashlib
+
     return f"{UNFINISHED}{hashlib.sha256(os.fsencode(name)).hexdigest()[:12]}-{suffix}"
 
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import _thread
 import gc
 import os
 import signal
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from threading import Lock, Thread
 from typing import TYPE_CHECKING, TypeVar
 
 from rlckpt.errors import RlckptError
@@ -28,6 +31,9 @@ UNREADABLE = (RlckptError, FormatError, OSError)
 _ITEMS_PER_PROCESS = 6  # Fewer do not repay starting it.
 _MOST_ON_WINDOWS = 61  # ProcessPoolExecutor refuses more.
 _CONNECTIONS = 16
+_GRACE = 0.3  # seconds
+
+_at_work = Lock()
 
 
 def for_each(
@@ -96,23 +102,22 @@ def _batches(items: Sequence[Item], workers: int) -> Iterator[Sequence[Item]]:
 
 
 def _start_worker(theirs: Connection, ours: Connection) -> None:
-    from threading import Thread
-
     def stop_with_parent() -> None:
         theirs.poll(None)
-        os.kill(os.getpid(), signal.SIGTERM)
+        _thread.interrupt_main(signal.SIGTERM)
+        time.sleep(_GRACE)  # A parent that is still there ends its workers sooner.
+        with _at_work:
+            os._exit(1)
 
     ours.close()
     gc.freeze()  # or a collection would copy every page that was inherited
     for each in SIGNALS:  # The parent decides, also when the terminal signals all at once.
         signal.signal(each, signal.SIG_DFL if each is signal.SIGTERM else signal.SIG_IGN)
-    stop_on_signals()
+    stop_on_signals(_at_work.locked)  # Results that were half sent would hang the pool.
     Thread(target=stop_with_parent, daemon=True).start()
 
 
 def _work(job: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    try:
+    with _at_work:
         raise_if_stopped()
         return [job(item) for item in items]
-    except SystemExit:
-        os._exit(1)  # The pool would catch it, and go on to the next batch.

@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import signal
+from collections.abc import Callable
 
 SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 _received: list[int] = []
 
 
-def stop_on_signals() -> None:
+def stop_on_signals(interruptible: Callable[[], bool] = lambda: True) -> None:
     """For a process of rlckpt's own. A signal that is being ignored, as by nohup, still is."""
+
+    def stop(number: int, frame: object) -> None:
+        _received.append(number)
+        # Only another Ctrl-C cuts the clearing away short.
+        if (len(_received) == 1 or number == signal.SIGINT) and interruptible():
+            raise_if_stopped()
+
     for each in SIGNALS:
         if signal.getsignal(each) is not signal.SIG_IGN:
-            signal.signal(each, _stop)
+            signal.signal(each, stop)
 
 
 def raise_if_stopped() -> None:
-    """A signal interrupts only the main thread. The others ask here before they write."""
+    """For what a signal did not interrupt, such as other threads, to ask before it writes."""
     if _received:
         raise SystemExit(128 + _received[0])
-
-
-def _stop(number: int, frame: object) -> None:
-    _received.append(number)
-    raise_if_stopped()

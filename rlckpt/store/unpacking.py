@@ -13,6 +13,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -25,7 +26,7 @@ MOST_GROWTH = 200
 ALWAYS_ALLOWED = 256 << 20
 """Bytes that any archive may unpack to."""
 
-_LONGEST_NAME, _LONGEST_HEADER, _MOST_HOPS = 4096, 1 << 16, 8
+_LONGEST_NAME, _LONGEST_HEADER, _MOST_HOPS = 1024, 1 << 16, 8
 _DAMAGE = (FormatError, zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError)
 
 
@@ -45,7 +46,7 @@ def unpack(archive: Path, folder: Path, shown: str) -> dict[str, Path]:
         with archive.open("rb") as file:
             read = _zip if file.read(4) in (b"PK\3\4", b"PK\5\6") else _tar
             file.seek(0)
-            return _write(read(file, room), folder)
+            return _write(read(file, room), folder, room)
     except LimitError as error:
         hint = "if you trust it, unpack it yourself and give the folder"
         raise RlckptError(f"{shown} is refused: {error}", hint) from error
@@ -60,26 +61,34 @@ def unpack(archive: Path, folder: Path, shown: str) -> dict[str, Path]:
         raise RlckptError(f"{shown} is damaged, or no archive: {cause}", hint) from error
 
 
-def _write(entries: Iterator[_Entry], folder: Path) -> dict[str, Path]:
+def _write(entries: Iterator[_Entry], folder: Path, room: int) -> dict[str, Path]:
     files: dict[str, Path] = {}
     links: dict[str, str] = {}
+    paths: set[str] = set()  # with the folders that names only imply
     for number, entry in enumerate(entries):
-        if len(entry.name) > _LONGEST_NAME:
-            raise LimitError(f"a name in it has over {_LONGEST_NAME:,} characters")
-        parts = [part for part in entry.name.split("/") if part not in ("", ".")]
-        if ".." in parts:
-            raise LimitError(f"its entry {entry.name!r} leads out of it")
-        name = "/".join(parts)
+        name = "/".join(parts := _parts(entry.name))
+        paths.update(accumulate(parts, "{}/{}".format))
+        _require_room(len(paths), 0, room)
         if entry.link is not None:
             links[name] = posixpath.normpath(entry.link)
         elif entry.content and name:
             files[name] = folder / str(number)
             with entry.content() as content, files[name].open("xb") as file:
                 shutil.copyfileobj(content, file, PIECE)
-            files[name].chmod(entry.mode & 0o777 | 0o600 if entry.mode else 0o666)
+            files[name].chmod(entry.mode & 0o777 | 0o600 if entry.mode else 0o644)
     for _ in range(_MOST_HOPS):
         files |= {name: files[target] for name, target in links.items() if target in files}
+    _require_room(len(files), sum(file.stat().st_size for file in files.values()), room)
     return files
+
+
+def _parts(name: str) -> list[str]:
+    if len(name) > _LONGEST_NAME:
+        raise LimitError(f"a name in it has over {_LONGEST_NAME:,} characters")
+    parts = [part for part in name.split("/") if part not in ("", ".")]
+    if ".." in parts:
+        raise LimitError(f"its entry {name!r} leads out of it")
+    return parts
 
 
 def _require_room(entries: int, size: int, room: int) -> None:

@@ -78,7 +78,7 @@ def _remote(file: Remote) -> Blob:
 def _follow(root: Path, needed: list[str], found: _Found) -> None:
     """Read through the links that stand for files. Any other could copy a private file out."""
     targets = {name: real(root / name) for name in found.links}
-    # As `cp -rs`, Nix and Kubernetes lay a folder out: every file is a link into one other.
+    # As `cp -rs` lays a folder out: every file is a link into one other folder.
     is_farm = bool(needed) and all(name in targets for name in needed)
     farm = targets[needed[0]].parent if is_farm else None
     for name, target in targets.items():
