@@ -1,8 +1,9 @@
 """The inputs of the benchmarks, grown from checkpoints that real Ray wrote."""
 
-import copy
 import os
 import pickle
+from dataclasses import replace
+from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.agent.layouts.locate import find_all
 from rlckpt.formats.arrays import Array, dtype_of
 from rlckpt.formats.blob import Blob
-from rlckpt.formats.graph import Global, dig, walk
+from rlckpt.formats.graph import Call, dig
 from rlckpt.formats.pickle_reader import read_pickle
 from rlckpt.store.staging import write_files
 
@@ -65,6 +66,18 @@ def replay_buffer(folder, steps):
     return _save(checkpoint, folder)
 
 
+def _copied(value):
+    """It shares only what real steps share: names, dtypes and single bytes."""
+    if type(value) is Call and not dtype_of(value):
+        parts = ("args", "state", "entries")
+        return replace(value, **{part: _copied(getattr(value, part)) for part in parts})
+    if type(value) is dict:
+        return {key: _copied(item) for key, item in value.items()}
+    if type(value) in (tuple, list, set):
+        return type(value)(map(_copied, value))
+    return bytes(list(value)) if type(value) is bytes and len(value) > 1 else value
+
+
 def early_replay_buffer(folder, steps):
     """Ray 2.0's own steps, again and again. Migrating has to edit each one."""
 
@@ -73,9 +86,7 @@ def early_replay_buffer(folder, steps):
         return dig(buffer, "replay_buffers", "default_policy", "_storage")
 
     steps_of_seed = stored(seed := Checkpoint.open(FIXTURES / "2.0.0/dqn-replay"))
-    first = steps_of_seed[0]
-    common = {id(node): node for node in walk(first) if type(node) is Global or dtype_of(node)}
-    steps_of_seed[:] = [copy.deepcopy(first, dict(common)) for _ in range(2000)]
+    steps_of_seed[:] = [_copied(step) for step in islice(cycle(steps_of_seed), 2000)]
     checkpoint = Checkpoint(_save(seed, folder.with_name(f"{folder.name}-seed")))
     stored(checkpoint)[1000:] *= steps // 1000 - 1  # the second thousand, which is left unparsed
     return _save(checkpoint, folder)

@@ -148,6 +148,11 @@ def growth(bench):
 
 def early_replay(bench):
     _tenfold(bench, "replay steps of Ray 2.0", inputs.early_replay_buffer, 1_000_000)
+    early, plain = (
+        rlckpt("migrate", make(bench.scratch / name, 1_000_000), "--to", "2.61", "-o", bench.out)
+        for name, make in (("early", inputs.early_replay_buffer), ("plain", inputs.replay_buffer))
+    )
+    bench.row("`migrate`, 1,000,000 steps of Ray 2.0", early, "steps that gain no columns", plain)
 
 
 def main(
