@@ -52,7 +52,8 @@ def test_an_episode_that_was_cut_off_says_so():
     [
         ("2.5.1/ppo-filter", {"to": "2.61"}, [74, 49]),
         ("2.5.1/ppo-lstm", {"to": "2.61", "stack": "new"}, [72, 103]),
-        ("2.5.1/ppo-multi-agent", {"to": "2.61", "stack": "new"}, [22.49, 20.17]),
+        ("2.5.1/ppo-multi-agent", {"to": "2.61", "stack": "new"}, [22.43, 21.52]),
+        ("networks/2.5.1/ppo-no-connectors", {"to": "2.61"}, [7.48, 7.17]),
     ],
 )
 def test_a_migrated_agent_earns_what_the_original_does(

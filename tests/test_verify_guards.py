@@ -126,6 +126,21 @@ def test_the_child_gets_a_scratch_folder_and_no_secrets(verifier, tmp_path):
 
 
 @ray
+def test_an_error_that_quotes_a_secret_is_masked(verifier, copy_of, tmp_path, monkeypatch):
+    def connect_with_a_token(checkpoint):
+        for config in checkpoint.configs:
+            config.update(env=Global("simulator", "Client"), env_config={"token": "s3cr3tXq9"})
+
+    refusal = "raise ConnectionError('refused ' + config['token'])"
+    source = f"class Client:\n    def __init__(self, config):\n        {refusal}\n"
+    (tmp_path / "simulator.py").write_text(source)
+    monkeypatch.chdir(tmp_path)
+    report = verifier.verify(planted(copy_of("2.9.0/dqn"), connect_with_a_token), level="load")
+    assert "refused ***" in report["load"].summary
+    assert "s3cr3tXq9" not in repr(report)
+
+
+@ray
 def test_no_cluster_starts(verifier, tmp_path):
     config = builder(tmp_path, "import ray; ray.init()")
     report = verifier.verify(DQN, level="load", config=config)

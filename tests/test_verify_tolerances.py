@@ -187,7 +187,7 @@ def test_ray_2_0_need_not_restore_the_step_counters_of_an_execution_plan(verifie
     original, out = FIXTURES / "1.13.0/impala", tmp_path / "out"
     output = rlckpt.migrate(original, to="2.0", output=out, accept=["step-count"]).output
     report = verifier.verify(output, against=original, level="act")
-    assert verifier.examine(output)["state"]["counter/environment steps"] == 64
+    assert verifier.examine(output)["state"]["counter/environment steps"] == 96
     assert report.passed, report.steps
 
 

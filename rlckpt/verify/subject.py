@@ -12,6 +12,7 @@ from typing import Any
 from rlckpt.agent import agent
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.agent.layouts.layout import SINGLE_FILE
+from rlckpt.agent.secrets_in_errors import without_secrets
 from rlckpt.rules import Platform
 from rlckpt.store import staging
 from rlckpt.store.storage import Location
@@ -23,7 +24,7 @@ from rlckpt.verify.project_code import ProjectCode
 
 @dataclass
 class Subject:
-    root: Location
+    checkpoint: Checkpoint
     source: Source
     target: Platform
     framework: str
@@ -35,6 +36,10 @@ class Subject:
     uses_gpu: bool = False
     notes: list[str] = field(default_factory=list)
     needs: list[str] = field(default_factory=list)
+
+    @property
+    def root(self) -> Location:
+        return self.checkpoint.root
 
     def ask(self, job: str, **request: Any) -> Reply:
         reply = self.probe.ask(
@@ -49,9 +54,20 @@ class Subject:
                 **request,
             },
         )
+        policies = reply.get("answers", {}).get("policies", {}).values()
+        for told in (reply, *(played["failure"] for played in policies if "failure" in played)):
+            self._mask_secrets(told)
         self.notes += reply.get("stand_ins", [])
         self.needs += reply.get("needs", [])
         return reply
+
+    def _mask_secrets(self, reply: Reply) -> None:
+        """Errors of Ray's and of the environment quote settings."""
+        configs = self.checkpoint.configs
+        for key in reply.keys() & {"error", "traceback", "not_run"}:
+            reply[key] = reply[key] and without_secrets(reply[key], configs)
+        for key in reply.keys() & {"problems", "notes", "stand_ins", "needs"}:
+            reply[key] = [without_secrets(line, configs) for line in reply[key]]
 
 
 @contextmanager
@@ -66,7 +82,9 @@ def prepared(
     """The checkpoint where it lies, or else a scratch copy that one process can run."""
     root, framework = checkpoint.root, agent.framework(checkpoint)
     with tempfile.TemporaryDirectory(dir=probe.scratch, ignore_cleanup_errors=True) as scratch:
-        subject = Subject(root, source, target, framework, probe, code, timeout, Path(scratch))
+        subject = Subject(
+            checkpoint, source, target, framework, probe, code, timeout, Path(scratch)
+        )
         off_the_gpu = local.leave_gpus(checkpoint, source)
         edits = off_the_gpu + local.leave_cluster(checkpoint, source, target.release)
         subject.uses_gpu = bool(off_the_gpu)

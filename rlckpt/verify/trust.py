@@ -37,4 +37,6 @@ def _named_as_text(checkpoint: Checkpoint) -> Iterator[str]:
         values += [dig(state, "algorithm_class"), dig(state, "policy_spec", "policy_class")]
         spec = dig(state, "module_spec_dict")
         values += [dig(spec, "module_class"), dig(spec, "module_config", "catalog_class_path")]
-    return (value for value in values if isinstance(value, str) and _OUTSIDE_RAY.fullmatch(value))
+    for value in values:
+        if isinstance(value, str) and _OUTSIDE_RAY.fullmatch(value) and "://" not in value:
+            yield value.partition(":")[0]  # gymnasium imports what stands before a colon.

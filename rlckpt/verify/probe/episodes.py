@@ -14,7 +14,7 @@ from typing import Any, Callable, Iterator
 import numpy as np
 import tree
 
-from . import acting, snapshot
+from . import acting, snapshot, stand_ins
 from .acting_spaces import RELEASE, Player, Steps, Turns, kind_of, numbers, reseed
 from .arrival import load_fully
 from .failures import NotRunError
@@ -32,6 +32,8 @@ def play(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
         raise NotRunError(f"a {stored.kind} alone has no environment")
     if "env" in request["forced"]:
         raise NotRunError("its environment cannot be made here: give --source or --import")
+    # Some releases would step a fresh environment to check it, and others would not.
+    stand_ins.force({"disable_env_checking": True}, stored.algorithm_class)
     algorithm = load_fully(stored, snapshot.of_stored(stored))
     runner = acting.local_runner(algorithm)
     arena = _Arena(_runner_with_env(algorithm))
@@ -61,7 +63,7 @@ def _episode(
     policy_for: Callable[[Any, Any], Any],
     player_for: Callable[[Any, Any], Player],
 ) -> dict[str, Any]:
-    """Each policy's return, and at each step a digest of the observations, and the actions."""
+    """Each policy's return, and for each step its actions and a digest of its inputs."""
     episode = acting.blank_episode(seed)
     seats: dict[Any, _Seat] = {}
     returns: dict[str, float] = defaultdict(float)
@@ -79,7 +81,7 @@ def _episode(
 
         while not ended and len(chosen) < LONGEST:
             agents = sorted(observations, key=str)
-            digests.append(_digest([observations[agent] for agent in agents]))
+            digests.append(_digest([(observations[it], seat_of(it).reward) for it in agents]))
             actions = {agent: seat_of(agent).act(observations[agent]) for agent in agents}
             # A hand-written opponent may draw at random, and so counts as part of the environment.
             learned = (agent for agent in agents if seats[agent].has_network)

@@ -98,9 +98,15 @@ def not_arrived(
 
 
 def misread(path: str, before: Any, after: Any) -> str:
-    if "env_config" in path:  # where tokens are kept
+    if not all(map(_is_plain, (before, after))):  # Text may be a secret.
         return f"{path} does not read as it is stored"
     return f"{path} is {brief(before)} in the files, but reads {brief(after)}"
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list):
+        return all(map(_is_plain, value))
+    return value is None or value == ABSENT or isinstance(value, (int, float))
 
 
 def _resolved(before: Any, after: Any) -> bool:
