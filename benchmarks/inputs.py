@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rlckpt.agent import agent
+from rlckpt.agent.agent import Agent
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.agent.layouts.locate import find_all
 from rlckpt.formats.arrays import Array, dtype_of
@@ -50,7 +50,7 @@ def large_weights(folder, gigabytes):
 
 def many_policies(folder, count):
     checkpoint = Checkpoint(FIXTURES / "2.5.1/ppo-multi-agent")
-    for name in checkpoint.glob("policies/guard/*"):
+    for name in [name for name in checkpoint.files if name.startswith("policies/guard/")]:
         for number in range(count):
             checkpoint.files[name.replace("guard", f"p{number}")] = checkpoint.sources[name]
     return _save(checkpoint, folder)
@@ -82,7 +82,7 @@ def early_replay_buffer(folder, steps):
     """Ray 2.0's own steps, again and again. Migrating has to edit each one."""
 
     def stored(checkpoint):
-        buffer = agent.algorithm_state(checkpoint)["local_replay_buffer"]
+        buffer = Agent(checkpoint).replay_buffer.stored
         return dig(buffer, "replay_buffers", "default_policy", "_storage")
 
     steps_of_seed = stored(seed := Checkpoint.open(FIXTURES / "2.0.0/dqn-replay"))

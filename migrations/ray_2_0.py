@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from rlckpt.agent import agent
-from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.agent import Agent
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import Global
 from rlckpt.releases import Release, algorithm_name
 from rlckpt.rules import (
     AddKeys,
+    Advise,
     ConvertKey,
     DropKey,
     Harmless,
@@ -23,26 +23,23 @@ from rlckpt.rules import (
     Step,
     Transform,
     change,
-    note,
 )
 
-from . import _early_replay, _single_file, _trial_config
-from ._early_settings import LEAVE_EXECUTION_PLAN, SHORTEN_EVALUATION_CONFIG
-from ._tf_targets import ADD_EAGER_TARGETS, DROP_TARGETS_IN_2_0
+from .transforms import early_files, early_replay
+from .transforms.early_settings import LEAVE_EXECUTION_PLAN, SHORTEN_EVALUATION_CONFIG
+from .transforms.tf_targets import ADD_EAGER_TARGETS, DROP_TARGETS_IN_2_0
 
 _OLD_PACKAGES = re.compile(r"ray\.rllib\.(agents|contrib)\.")
 
 
-def _move_to_algorithms(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    for path, uses in checkpoint.globals.items():
-        if _OLD_PACKAGES.match(path) and (new := _new_home(uses[0][1], step.after)):
-            for _, node in uses:
-                node.module, node.name = new.module, new.name
-            files = (file for file, _ in uses)
-            yield change(f"{path} becomes {new.path}", *files, old=Global.of(path), new=new)
+def _move_to_algorithms(agent: Agent, step: Step) -> Iterator[Finding]:
+    for old, new in agent.rename(lambda name: _new_home(name, step.after)):
+        yield change(f"{old} becomes {new}")
 
 
 def _new_home(old: Global, release: Release) -> Global | None:
+    if not _OLD_PACKAGES.match(old.path):
+        return None
     if old.name.endswith("Trainer") and algorithm_name(old.name) in release.algorithms:
         return Global.of(release.algorithms[algorithm_name(old.name)].path)
     module = _OLD_PACKAGES.sub("ray.rllib.algorithms.", old.module)
@@ -52,20 +49,29 @@ def _new_home(old: Global, release: Release) -> Global | None:
     return homes[0] if len(homes) == 1 else None
 
 
-def _note_counters(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    is_plan_gone = checkpoint.config and checkpoint.config.get("_disable_execution_plan_api")
-    if is_plan_gone and agent.algorithm_state(checkpoint).get("train_exec_impl"):
-        yield note("the step counters restart at 0", hint="migrate --to 2.1 or later")
+def _has_planned_counters(agent: Agent) -> bool:
+    return bool(agent.setting("_disable_execution_plan_api") and agent.execution_plan)
 
 
 MIGRATION = Migration(
     # Files
-    Transform("config", _trial_config.gather, why="the worker's state now holds the config"),
-    Transform("tune-metadata", _single_file.move_metadata, why="restore looks for this name"),
+    Transform(
+        "config",
+        early_files.gather_config,
+        does="keep the whole config with the state",
+        why="the worker's state now holds the config",
+    ),
+    Transform(
+        "tune-metadata",
+        early_files.move_metadata,
+        does="give Tune's metadata the name that restore looks for",
+        why="restore looks for this name",
+    ),
     SHORTEN_EVALUATION_CONFIG,
     Transform(
         "algorithms",
         _move_to_algorithms,
+        does="move each class from agents to algorithms",
         why="the package agents is now called algorithms",
         covers=[
             "ray.rllib.agents.*",
@@ -100,22 +106,32 @@ MIGRATION = Migration(
     DropKey("input_evaluation", why="it only chose which off-policy estimates were reported"),
     SetKey("off_policy_estimation_methods", {}, why="estimates now need an evaluation run"),
     LEAVE_EXECUTION_PLAN,
-    Transform(
-        "counters", _note_counters, why="without an execution plan, this release restores none"
+    Advise(
+        "counters",
+        "the step counters restart at 0",
+        why="without an execution plan, this release restores none",
+        hint="migrate --to 2.1 or later",
+        when=_has_planned_counters,
     ).only(final=True),
     Transform(
         "replay_buffer_config",
-        _early_replay.nest_settings,
+        early_replay.nest_settings,
+        does="move the buffer's settings to replay_buffer_config",
         why="the buffer's settings now live in replay_buffer_config",
         covers=[
-            *_early_replay.MOVED_SETTINGS,
+            *early_replay.MOVED_SETTINGS,
             "prioritized_replay",
             "replay_batch_size",
             "replay_buffer_config",
             "replay_buffer_config.*",
         ],
     ),
-    Transform("replay", _early_replay.add_step_column, why="every new batch has that column"),
+    Transform(
+        "replay",
+        early_replay.add_step_column,
+        does="give each replayed batch the column t",
+        why="every new batch has that column",
+    ),
     DROP_TARGETS_IN_2_0,
     ADD_EAGER_TARGETS,
     RenameKey("Q_model", to="q_model_config"),

@@ -4,66 +4,61 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.agent import Agent
+from rlckpt.agent.layouts.configs import MULTI_AGENT
 from rlckpt.findings import Finding
-from rlckpt.formats.graph import Call, attributes
 from rlckpt.rules import (
     DEFAULT,
     AddKeys,
     DropKey,
-    EditData,
     Harmless,
     KeepDefault,
     Migration,
+    RenameFields,
     RenameKey,
     Step,
     Transform,
     change,
-    holders,
-    tidy,
 )
 
-from . import _complex_input, _single_file, _trial_config
-from ._early_settings import LEAVE_EXECUTION_PLAN, NAME_ESTIMATORS, SHORTEN_EVALUATION_CONFIG
-from ._tf_targets import DROP_TARGETS_IN_2_1
+from .transforms import complex_input, early_files
+from .transforms.early_settings import (
+    LEAVE_EXECUTION_PLAN,
+    NAME_ESTIMATORS,
+    SHORTEN_EVALUATION_CONFIG,
+)
+from .transforms.tf_targets import DROP_TARGETS_IN_2_1
 
 _FILTER = "observation_filter"
-# By their fields and not their class, since users subclass both.
-_FILTER_FIELDS = {"rs": "running_stats"}
-_STATISTIC_FIELDS = {"_n": "num_pushes", "_M": "mean_array", "_S": "std_array"}
 
 
-def _rename_filter_fields(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    for file, stored in checkpoint.each(Call):
-        fields = attributes(stored)
-        names = _FILTER_FIELDS if "demean" in fields else _STATISTIC_FIELDS
-        if fields.keys() >= names.keys():
-            fields.update({new: fields.pop(old) for old, new in names.items()})
-            yield change("rename the fields of the observation filter", file)
-
-
-def _drop_replay_mode(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+def _drop_replay_mode(agent: Agent, step: Step) -> None:
     """DropKey would leave the stub, which belongs only at the top of the config."""
-    for config in holders(checkpoint, "multiagent.replay_mode"):
-        yield tidy("drop replay_mode", config.file, old=config.pop("multiagent.replay_mode"))
+    for config in agent.configs:
+        config.entries.part(MULTI_AGENT).pop("replay_mode", None)
 
 
-def _ignore_own_filters(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    for config in holders(checkpoint, _FILTER):
+def _ignore_own_filters(agent: Agent, step: Step) -> Iterator[Finding]:
+    for config in agent.holding(_FILTER):
         if config.role.startswith("policies."):
-            summary = f"drop {config.role}.{_FILTER}"
-            yield change(summary, config.file, old=config.pop(_FILTER))
+            del config[_FILTER]
+            yield change(f"drop {config.role}.{_FILTER}")
 
 
-def _prepare(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+def _prepare(agent: Agent, step: Step) -> Iterator[Finding]:
     """The step to 2.0 has done this already for an older checkpoint."""
     if step.source.release.minor == step.before.minor:
-        yield from _trial_config.gather(checkpoint, step)
-        yield from _single_file.move_metadata(checkpoint, step)
+        yield from early_files.gather_config(agent, step)
+        yield from early_files.move_metadata(agent, step)
 
 
 MIGRATION = Migration(
-    Transform("config", _prepare, why="the checkpoint now holds the config"),
+    Transform(
+        "config",
+        _prepare,
+        does="keep the whole config with the state",
+        why="the checkpoint now holds the config",
+    ),
     SHORTEN_EVALUATION_CONFIG,
     # Settings
     DropKey(
@@ -82,13 +77,20 @@ MIGRATION = Migration(
         "replay_sequence_length",
         why="Ray 2.0 copied it into replay_buffer_config, and it now raises",
     ),
-    EditData(
+    Transform(
         "replay_mode",
         _drop_replay_mode,
+        does="drop replay_mode",
+        harmless=True,
         why="a buffer takes it from replay_buffer_config, and multiagent now refuses it",
         covers=["replay_mode"],
     ),
-    Transform(_FILTER, _ignore_own_filters, why="Ray ignored a policy's own, and now heeds it"),
+    Transform(
+        _FILTER,
+        _ignore_own_filters,
+        does="drop each policy's own observation_filter",
+        why="Ray ignored a policy's own, and now heeds it",
+    ),
     LEAVE_EXECUTION_PLAN,
     NAME_ESTIMATORS,
     KeepDefault("min_time_s_per_iteration", why="DQN's iterations no longer last a second"),
@@ -104,12 +106,28 @@ MIGRATION = Migration(
         why="new options, whose defaults do as before",
     ),
     # State
-    Transform("filters", _rename_filter_fields, why="they have longer names now"),
+    RenameFields(
+        "filters",
+        {"rs": "running_stats"},
+        beside="demean",
+        why="the observation filter's fields have longer names now",
+    ),
+    RenameFields(
+        "filters",
+        {"_n": "num_pushes", "_M": "mean_array", "_S": "std_array"},
+        why="the observation filter's fields have longer names now",
+    ),
     DROP_TARGETS_IN_2_1,
-    Transform("layout", _single_file.split, why="from_checkpoint refuses a single file"),
+    Transform(
+        "layout",
+        early_files.split,
+        does="split the single file into the algorithm's state and a folder for each policy",
+        why="from_checkpoint refuses a single file",
+    ),
     Transform(
         "unsaved-weights",
-        _complex_input.refuse_unsaved_branches,
+        complex_input.refuse_unsaved_branches,
+        does="refuse a policy that lacks the weights for part of its input",
         why="up to Ray 2.0, those layers stayed as they were drawn at random, and were not saved",
     ),
     Harmless(

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rlckpt.agent import agent
-from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.agent.spaces import Space
+from rlckpt.agent.agent import Agent
+from rlckpt.agent.journal import SETTINGS
 from rlckpt.findings import Finding
 from rlckpt.formats.values import fresh
 from rlckpt.rules import (
@@ -20,12 +19,12 @@ from rlckpt.rules import (
     Transform,
     blocker,
     change,
-    holders,
     loss,
 )
 
-from ._gone import EXAMPLES_GONE
-from ._loading_faults import ENV_RUNNERS_NEVER_LOADED
+from .transforms.gone import EXAMPLES_GONE
+from .transforms.loading_faults import ENV_RUNNERS_NEVER_LOADED
+from .transforms.rl_modules import images
 
 _RETIRED_FILTERS: dict[tuple[int, ...], object] = {
     (480, 640): [[16, [24, 32], [14, 18]], [32, [6, 6], 4], [256, [9, 9], 1]],
@@ -45,22 +44,16 @@ _INITIALIZERS = [
 ]
 
 
-def _image_sizes(space: Space | None) -> set[tuple[int, ...]]:
-    if space is None:
-        return set()
-    shape = space.shape
-    own = {shape[:2] if shape[:2] in _RETIRED_FILTERS else shape[1:]} if len(shape) == 3 else set()
-    return own.union(*map(_image_sizes, space.parts.values()))
+def _image_sizes(agent: Agent) -> set[tuple[int, ...]]:
+    """Channels come last or first."""
+    return {shape[:2] if shape[:2] in _RETIRED_FILTERS else shape[1:] for shape in images(agent)}
 
 
-def keep_conv_filters(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    spaces = (policy.observation_space for policy in agent.policies(checkpoint))
-    sizes = set().union(*map(_image_sizes, spaces))
+def keep_conv_filters(agent: Agent, step: Step) -> Iterator[Finding]:
+    sizes = _image_sizes(agent)
     if not sizes & _RETIRED_FILTERS.keys():
         return
-    for file, model in checkpoint.each(dict):
-        if "fcnet_hiddens" not in model:
-            continue
+    for model in agent.having("fcnet_hiddens", SETTINGS):
         if model.get("conv_filters") or model.get("custom_model"):
             continue
         if len(sizes) > 1:
@@ -70,14 +63,14 @@ def keep_conv_filters(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
             )
             return
         model["conv_filters"] = filters = fresh(_RETIRED_FILTERS[min(sizes)])
-        yield change(f"set model.conv_filters to {filters}", file, old=None, new=filters)
+        yield change(f"set model.conv_filters to {filters}")
 
 
-def require_vtrace(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    for config in holders(checkpoint, "vtrace"):
+def require_vtrace(agent: Agent, step: Step) -> Iterator[Finding]:
+    for config in agent.holding("vtrace"):
         if not config["vtrace"]:
             config["vtrace"] = True
-            yield loss("further training will use V-trace", config.file, old=False, new=True)
+            yield loss("further training will use V-trace")
 
 
 MIGRATION = Migration(
@@ -87,10 +80,13 @@ MIGRATION = Migration(
     ),
     DropKey("_disable_execution_plan_api", why="execution plans are gone", neutral=(True,)),
     DropKey("vtrace_drop_last_ts", why="ignored since 2.6"),
-    Transform("vtrace", require_vtrace, why="vtrace=False is now rejected").only("APPO", "IMPALA"),
+    Transform(
+        "vtrace", require_vtrace, does="turn vtrace on", why="vtrace=False is now rejected"
+    ).only("APPO", "IMPALA"),
     Transform(
         "model.conv_filters",
         keep_conv_filters,
+        does="keep the convolutions for large images",
         why="images of 240x320 and 480x640 no longer have default filters",
     ),
     *(

@@ -2,8 +2,8 @@
 
 from rlckpt.rules import AddKeys, DropKey, KeepDefault, Migration, MoveClass, SetKey
 
-from ._gone import EXAMPLES_GONE, LEFT_IN_2_9, packages_gone
-from ._loading_faults import ENV_RUNNERS_NEVER_LOADED, RECURRENT_HYBRID_UNTRAINABLE
+from .transforms.gone import EXAMPLES_GONE, LEFT_IN_2_9, packages_gone
+from .transforms.loading_faults import ENV_RUNNERS_NEVER_LOADED, RECURRENT_HYBRID_UNTRAINABLE
 
 _EXAMPLES = "ray.rllib.examples"
 

@@ -5,18 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from rlckpt.agent import agent
-from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.agent.config import DICT_SPELLINGS
+from rlckpt.agent.agent import Agent
 from rlckpt.findings import Finding
-from rlckpt.formats.graph import Call, mapping
+from rlckpt.formats.graph import Call
 from rlckpt.formats.values import same
 from rlckpt.rules import (
     DEPRECATED,
     AddKeys,
     ConvertKey,
     DropKey,
-    EditData,
     Harmless,
     KeepDefault,
     Migration,
@@ -24,43 +21,34 @@ from rlckpt.rules import (
     Step,
     Transform,
     change,
-    tidy,
 )
 
-from . import _early_replay
-from ._early_settings import NAME_ESTIMATORS, PLAIN_CONFIG, SHORTEN_EVALUATION_CONFIG
+from .transforms import early_replay
+from .transforms.early_settings import NAME_ESTIMATORS, PLAIN_CONFIG, SHORTEN_EVALUATION_CONFIG
 
 _FRAGMENT = "rollout_fragment_length"
 _BATCH_TOLERANCE = 0.1
 
 
-def _make_config_object(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    state = agent.algorithm_state(checkpoint)
-    if not isinstance(stored := state.get("config"), dict):
+def _make_config_object(agent: Agent, step: Step) -> None:
+    if agent.kind != "algorithm" or (config := agent.config) is None or config.owner:
         return
-    names = {spelling: name for name, spelling in DICT_SPELLINGS.items()}
-    flat = {**stored, **mapping(stored.get("multiagent"))}
     fields = {key: step.new.default(key) for key in step.new.defaults}
-    fields |= {names.get(key, key): value for key, value in flat.items() if key != "multiagent"}
-    fields |= {"algo_class": state["algorithm_class"], "_is_frozen": True}
-    state["config"] = Call.instance(step.new.config_path or step.after.base.config_path, fields)
-    state["worker"].setdefault("is_policy_to_train", None)
-    yield tidy("store the config as an object", "algorithm_state.pkl")
+    fields |= {**config, "algo_class": agent.algorithm_class, "_is_frozen": True}
+    agent.store_config(Call.instance(step.new.config_path or step.after.base.config_path, fields))
+    agent.worker.setdefault("is_policy_to_train", None)
 
 
-def _drop_stubs(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    for config in checkpoint.configs:
-        if config.owner:
-            continue
-        for key in step.new.defaults.keys() - step.new.dict_keys:
+def _drop_stubs(agent: Agent, step: Step) -> None:
+    for config in agent.configs:
+        for key in () if config.owner else sorted(step.new.defaults.keys() - step.new.dict_keys):
             if same(config.entries.get(key), DEPRECATED):
                 del config.entries[key]
-                yield tidy("drop retired keys from the config's dict copies", config.file)
 
 
-def _fit_batch(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+def _fit_batch(agent: Agent, step: Step) -> Iterator[Finding]:
     """Whole rounds of fragments made the batch, so it was larger than `train_batch_size` said."""
-    for config in (each for each in checkpoint.configs if each.complete):
+    for config in agent.complete_configs:
         keys = ("train_batch_size", _FRAGMENT, "num_envs_per_worker", "num_rollout_workers")
         batch, fragment, envs, workers = (config.get(key) for key in keys)
         if not (isinstance(batch, int) and isinstance(fragment, int) and batch > 0 < fragment):
@@ -70,16 +58,16 @@ def _fit_batch(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
         if collected - batch > _BATCH_TOLERANCE * batch:
             # PPO shortened its fragments instead.
             key, new = (_FRAGMENT, "auto") if step.algorithm == "PPO" else (keys[0], collected)
-            old, config[key] = config[key], new
-            yield change(f"{key} becomes {new}", config.file, name=key, old=old, new=new)
+            config[key] = new
+            yield change(f"{key} becomes {new}", name=key)
 
 
-def _fit_n_step(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    for config in (each for each in checkpoint.configs if each.complete):
+def _fit_n_step(agent: Agent, step: Step) -> Iterator[Finding]:
+    for config in agent.complete_configs:
         fragment, steps = config.get(_FRAGMENT), config.get("n_step")
         if isinstance(fragment, int) and isinstance(steps, int) and fragment < steps:
             config[_FRAGMENT] = steps
-            yield change(f"{_FRAGMENT} becomes {steps}", config.file, old=fragment, new=steps)
+            yield change(f"{_FRAGMENT} becomes {steps}")
 
 
 MIGRATION = Migration(
@@ -113,10 +101,18 @@ MIGRATION = Migration(
         "_tf_policy_handles_more_than_one_loss",
         why="the default changed",
     ),
-    Transform("batch-size", _fit_batch, why="Ray now refuses a batch that it cannot collect").only(
-        "PPO", "PG", "A2C"
+    Transform(
+        "batch-size",
+        _fit_batch,
+        does="state the batch size that was collected",
+        why="Ray now refuses a batch that it cannot collect",
+    ).only("PPO", "PG", "A2C"),
+    Transform(
+        _FRAGMENT,
+        _fit_n_step,
+        does="make fragments as long as n_step",
+        why="Ray now refuses fragments shorter than n_step",
     ),
-    Transform(_FRAGMENT, _fit_n_step, why="Ray now refuses fragments shorter than n_step"),
     AddKeys(
         "max_requests_in_flight_per_sampler_worker",
         "offline_sampling",
@@ -127,11 +123,24 @@ MIGRATION = Migration(
     Transform(
         "config-object",
         _make_config_object,
+        does="store the config as an object",
+        harmless=True,
         why="an algorithm now holds an AlgorithmConfig",
         covers=["_is_frozen", "num_workers"],
     ),
-    EditData("retired-keys", _drop_stubs, why="to_dict now leaves them out"),
-    Transform("replay", _early_replay.count_gradient_updates, why="sampling now reads it"),
+    Transform(
+        "retired-keys",
+        _drop_stubs,
+        does="drop retired keys from the config's dict copies",
+        harmless=True,
+        why="to_dict now leaves them out",
+    ),
+    Transform(
+        "replay",
+        early_replay.count_gradient_updates,
+        does="give each replayed batch a num_grad_updates",
+        why="sampling now reads it",
+    ),
     MoveClass(
         "ray.rllib.offline.estimators.feature_importance", to="ray.rllib.offline.feature_importance"
     ),

@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
-from rlckpt.agent import agent
-from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.findings import Finding
-from rlckpt.formats.graph import mapping
+from rlckpt.agent.agent import Agent
 from rlckpt.rules import (
     AddKeys,
     DropKey,
-    EditData,
     Migration,
     Refuse,
     RenameKey,
     SetKey,
     Step,
-    change,
-    tidy,
+    Transform,
 )
 
-from ._loading_faults import ENV_RUNNERS_SKIPPED, RECURRENT_HYBRID_UNTRAINABLE
+from .transforms.loading_faults import ENV_RUNNERS_SKIPPED, RECURRENT_HYBRID_UNTRAINABLE
 
 # Agent steps are now counted for each agent. One entry holds the old total, since Ray adds them up.
 _LIFETIME_KEYS = {
@@ -33,23 +26,17 @@ _LIFETIME_KEYS = {
 _SUM = {"reduce": "sum", "window": None, "ema_coeff": None, "reset_on_reduce": False}
 
 
-def spell_num_workers(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    for config in checkpoint.configs:
-        if config.complete and config.from_to_dict and "num_env_runners" in config.entries:
-            config.entries["num_workers"] = config.entries.pop("num_env_runners")
-            yield tidy("spell num_env_runners as num_workers in a dict", config.file)
+def spell_num_workers(agent: Agent, step: Step) -> None:
+    for config in agent.complete_configs:
+        if config.from_to_dict and "num_env_runners" in config.entries:
+            config.entries.move("num_env_runners", "num_workers")
 
 
-def move_counters(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    if (file := checkpoint.state_file("algorithm_state")) is None:
-        return
-    state = agent.algorithm_state(checkpoint)
-    counters = mapping(state.get("counters"))
-    stats = {key: {"values": [counters.get(old, 0)], **_SUM} for old, key in _LIFETIME_KEYS.items()}
-    state["metrics_logger"] = {"stats": stats}
+def move_counters(agent: Agent, step: Step) -> None:
+    counts = {key: agent.counters.get(old, 0) for old, key in _LIFETIME_KEYS.items()}
+    agent.start_metrics({key: {"values": [count], **_SUM} for key, count in counts.items()})
     if step.algorithm != "DreamerV3":  # which still goes by the old counters
-        state.pop("counters", None)
-    yield change("move the step counters to the metrics logger", file, old=counters)
+        agent.drop_counters()
 
 
 MIGRATION = Migration(
@@ -67,7 +54,13 @@ MIGRATION = Migration(
     ),
     RenameKey("worker_health_probe_timeout_s", to="env_runner_health_probe_timeout_s"),
     RenameKey("worker_restore_timeout_s", to="env_runner_restore_timeout_s"),
-    EditData("num_workers", spell_num_workers, why="exploration still reads it by that name"),
+    Transform(
+        "num_workers",
+        spell_num_workers,
+        does="spell num_env_runners as num_workers in a dict",
+        harmless=True,
+        why="exploration still reads it by that name",
+    ),
     DropKey("auto_wrap_old_gym_envs", why="environments must now follow gymnasium's API"),
     DropKey("disable_env_checking", why="environments are no longer checked"),
     AddKeys("_evaluation_parallel_to_training_wo_thread", why="its default changes nothing"),
@@ -76,11 +69,12 @@ MIGRATION = Migration(
         True,
         why="env runners no longer have the value network, so they must not ask for values",
     ).only("PPO", stack="new"),
-    EditData(
-        "metrics_logger",
+    Transform(
+        "metrics",
         move_counters,
+        does="move the step counters to the metrics logger",
         why="schedules and stopping criteria now read them there",
-    ).only(stack="new"),
+    ).only(stack="new", kind="algorithm"),
     Refuse(
         "appo-rl-module",
         "Ray 2.20 cannot build APPO with env runners",

@@ -2,7 +2,7 @@
 
 from rlckpt.rules import Migration
 
-from ._loading_faults import (
+from .transforms.loading_faults import (
     ENV_RUNNERS_SKIPPED,
     OLD_STACK_BC_UNLOADABLE,
     RECURRENT_HYBRID_UNTRAINABLE,

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rlckpt.agent import agent
-from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.agent import Agent
 from rlckpt.agent.secrets import display
+from rlckpt.agent.stock_environments import is_stock_environment
 from rlckpt.findings import Finding
 from rlckpt.rules import (
     AddKeys,
@@ -24,25 +24,24 @@ from rlckpt.rules import (
     note,
 )
 
-from . import _atari, _complex_input, _early_replay
-from ._early_settings import NAME_ESTIMATORS
-from ._stock_environments import is_stock_environment
+from .transforms import atari, complex_input, early_replay
+from .transforms.early_settings import NAME_ESTIMATORS
 
 _NATIVE_MODELS = "model._use_default_native_models"
 
 
-def _note_environment(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    env = checkpoint.config.get("env") if checkpoint.config else None
-    if checkpoint.kind == "algorithm" and env and not is_stock_environment(env):
+def _note_environment(agent: Agent, step: Step) -> Iterator[Finding]:
+    env = agent.setting("env")
+    if agent.kind == "algorithm" and env and not is_stock_environment(env):
         yield note(
             f"the environment {display('env', env, 60)} must now follow gymnasium's API",
             hint="have reset() take a seed and return (obs, info), and step() return five values",
         )
 
 
-def _has_native_keras_model(checkpoint: Checkpoint) -> bool:
-    return agent.framework(checkpoint) != "torch" and any(
-        config.get(_NATIVE_MODELS) is True for config in checkpoint.configs
+def _has_native_keras_model(agent: Agent) -> bool:
+    return agent.framework != "torch" and any(
+        config.get(_NATIVE_MODELS) is True for config in agent.configs
     )
 
 
@@ -55,10 +54,16 @@ MIGRATION = Migration(
         when=_has_native_keras_model,
         covers=["ray.rllib.models.tf.*.Keras_*"],
     ),
-    Transform("gym-api", _note_environment, why="gymnasium replaces gym"),
+    Transform(
+        "gym-api",
+        _note_environment,
+        does="say that the environment must follow gymnasium's API",
+        why="gymnasium replaces gym",
+    ),
     Transform(
         "atari",
-        _atari.keep_wrappers,
+        atari.keep_wrappers,
+        does="give an Atari game the id and options that play it as before",
         why="Ray now wraps only ALE/ games, and skips frames where env_config's frameskip is 1",
     ),
     KeepDefault("enable_connectors", why="connectors change how observations reach the policy"),
@@ -103,10 +108,16 @@ MIGRATION = Migration(
     # State
     Transform(
         "input-branches",
-        _complex_input.group_branches,
+        complex_input.group_branches,
+        does="also name each input branch by its group",
         why="ComplexInputNetwork now keeps its branches in groups",
     ),
-    Transform("dones", _early_replay.split_dones, why="a sample batch now refuses dones"),
+    Transform(
+        "dones",
+        early_replay.split_dones,
+        does="replayed dones become terminateds",
+        why="a sample batch now refuses dones",
+    ),
     MoveClass("ray.rllib.contrib.random_agent", to="ray.rllib.algorithms.random_agent"),
     Harmless(
         "ray.rllib.algorithms.algorithm_config._NotProvided",

@@ -2,12 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
-from rlckpt.agent import agent
-from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.findings import Finding
-from rlckpt.formats.graph import mapping
+from rlckpt.agent.agent import Agent
 from rlckpt.rules import (
     AddKeys,
     DropKey,
@@ -17,13 +12,12 @@ from rlckpt.rules import (
     MoveClass,
     Step,
     Transform,
-    change,
 )
 
-from ._batches import keep_batch_per_learner
-from ._gone import EXAMPLES_GONE
-from ._hybrid import refuse_hybrid
-from ._loading_faults import (
+from .transforms.batches import keep_batch_per_learner
+from .transforms.gone import EXAMPLES_GONE
+from .transforms.hybrid import refuse_hybrid
+from .transforms.loading_faults import (
     ENV_RUNNERS_SKIPPED,
     OLD_STACK_BC_UNLOADABLE,
     RECURRENT_HYBRID_UNTRAINABLE,
@@ -33,12 +27,9 @@ BUFFERS = "ray.rllib.utils.replay_buffers"
 PREVIOUS = "ray.rllib.connectors.env_to_module.prev_actions_prev_rewards.PrevActionsPrevRewards"
 
 
-def store_highest_index(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    buffer = mapping(agent.algorithm_state(checkpoint).get("local_replay_buffer"))
-    if "_tree_idx_to_sample_idx" in buffer:
-        used = (index for index, _ in buffer["_tree_idx_to_sample_idx"])
-        buffer["_max_idx"] = max(used, default=0)
-        yield change("store the replay buffer's highest index", "algorithm_state.pkl")
+def store_highest_index(agent: Agent, step: Step) -> None:
+    if (pairs := agent.replay_buffer.get("_tree_idx_to_sample_idx")) is not None:
+        agent.replay_buffer["_max_idx"] = max((index for index, _ in pairs), default=0)
 
 
 MIGRATION = Migration(
@@ -57,6 +48,7 @@ MIGRATION = Migration(
     Transform(
         "train_batch_size",
         keep_batch_per_learner,
+        does="give train_batch_size the size that was in force",
         why="the old API stack now ignores train_batch_size_per_learner",
     ).only("PPO", stack="old"),
     MoveClass(
@@ -70,7 +62,12 @@ MIGRATION = Migration(
         "ray.rllib.algorithms.impala.impala.AggregatorWorker",
         why="IMPALA starts these actors anew, and stores none",
     ),
-    Transform("replay-index", store_highest_index, why="a prioritized buffer's state now has it"),
+    Transform(
+        "replay-index",
+        store_highest_index,
+        does="store the replay buffer's highest index",
+        why="a prioritized buffer's state now has it",
+    ),
     ENV_RUNNERS_SKIPPED,
     OLD_STACK_BC_UNLOADABLE,
     EXAMPLES_GONE,

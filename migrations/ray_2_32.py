@@ -2,8 +2,8 @@
 
 from rlckpt.rules import DropKey, Migration
 
-from ._gone import EXAMPLES_GONE
-from ._loading_faults import (
+from .transforms.gone import EXAMPLES_GONE
+from .transforms.loading_faults import (
     ENV_RUNNERS_SKIPPED,
     OLD_STACK_BC_UNLOADABLE,
     RECURRENT_HYBRID_UNTRAINABLE,

@@ -2,108 +2,102 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
 
-from rlckpt.agent import agent
-from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.agent.layouts.layout import CONSTRUCTOR
+from rlckpt.agent.agent import Agent
+from rlckpt.agent.entries import Entries
+from rlckpt.agent.layouts import learner_folder
+from rlckpt.agent.layouts.components import Tree
+from rlckpt.agent.layouts.configs import SPEC_FIELDS
+from rlckpt.agent.pipeline import PIPELINES
 from rlckpt.findings import Finding
-from rlckpt.formats.graph import Call, attributes, dig, mapping
+from rlckpt.formats.graph import Call
 from rlckpt.formats.values import show
 from rlckpt.rules import (
+    AddFields,
     AddKeys,
-    EditData,
+    Advise,
     Harmless,
+    Lose,
     Migration,
     MoveClass,
+    RenameWeights,
     Step,
     Transform,
     change,
     note,
-    tidy,
 )
 
-from ._checkpointable import SPECS, build_tree
-from ._loading_faults import LEARNER_SKIPPED, OLD_STACK_BC_UNLOADABLE, RECURRENT_HYBRID_UNTRAINABLE
-from ._new_stack import keywords, optimizers
-from ._rl_modules import (
-    DQN_LEARNER_MISSING,
-    AddFields,
-    advise_own_modules,
-    model_configs,
-    rename_parts,
-    state_dicts,
+from .transforms.loading_faults import (
+    LEARNER_SKIPPED,
+    OLD_STACK_BC_UNLOADABLE,
+    RECURRENT_HYBRID_UNTRAINABLE,
 )
+from .transforms.rl_modules import DQN_LEARNER_MISSING, advise_own_modules
 
 ALGORITHMS = "ray.rllib.algorithms"
 APPO_TARGETS = {"old_encoder": "_old_encoder", "old_pi": "_old_pi"}
-POLICY_SPEC = ("policy_class", "observation_space", "action_space", "config")
 
 
-def drop_inference_flag(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    for file, model in model_configs(checkpoint):
-        if "_inference_only" in model:
-            yield tidy("drop _inference_only", file, old=model.pop("_inference_only"))
+def build_tree(agent: Agent, step: Step) -> Iterable[Finding]:
+    tree = Tree(str(step.before), step.before.commit)
+    return () if agent.kind == "policy" else learner_folder.build_tree(agent, tree)
 
 
-def name_actor_encoder(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    for file, weights in state_dicts(checkpoint):
-        constructor = checkpoint.get(file.removesuffix("module_state.pt") + CONSTRUCTOR)
-        config = dig(constructor, "ctor_args_and_kwargs", 0, 0)
-        shared = dig(config, "model_config_dict", "vf_share_layers")
-        if dig(config, "inference_only") and shared is False:
-            yield from rename_parts(file, weights, {"encoder.encoder": "encoder.actor_encoder"})
+def drop_inference_flag(agent: Agent, step: Step) -> None:
+    for model in agent.model_configs:
+        model.pop("_inference_only", None)
 
 
-def detach_appo_targets(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    for file, weights in state_dicts(checkpoint):
-        yield from rename_parts(file, weights, APPO_TARGETS)
-        # They came last among the optimizer's parameters, frozen, and so have no moments.
-        frozen = sum(name.startswith("_old_") for name in weights)
-        module = file.removeprefix(agent.MODULES).partition("/")[0]
-        group = dig(optimizers(checkpoint), f"{module}_default_optimizer", "param_groups", 0)
-        if frozen and len(mapping(group).get("params", ())) == len(weights):
-            del group["params"][-frozen:]
-            yield change("take the target networks out of the optimizer", file)
+def name_actor_encoder(agent: Agent, step: Step) -> None:
+    for module in agent.modules:
+        if (
+            module.arguments.get("inference_only")
+            and module.model_config.get("vf_share_layers") is False
+        ):
+            module.rename_weights({"encoder.encoder": "encoder.actor_encoder"})
 
 
-def give_policies_specs(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    for config in checkpoint.configs:
+def detach_appo_targets(agent: Agent, step: Step) -> None:
+    """They came last among the optimizer's parameters, frozen, and so have no moments."""
+    for module in agent.modules:
+        frozen = sum(name.startswith("_old_") for name in module.tensors)
+        for optimizer in module.optimizers:
+            if frozen and len(optimizer.parameters) == len(module.tensors):
+                optimizer.set_parameters(optimizer.parameters[:-frozen])
+
+
+def give_policies_specs(agent: Agent, step: Step) -> None:
+    for config in agent.configs:
         if config.owner and isinstance(ids := config.get("policies"), set | list | tuple):
-            config["policies"] = {
-                each: _policy_spec()
-                for each in (sorted(ids, key=str) if isinstance(ids, set) else ids)
-            }
-            yield tidy("store policies as a dict of PolicySpecs", config.file)
+            ordered = sorted(ids, key=str) if isinstance(ids, set) else ids
+            config["policies"] = {each: _policy_spec() for each in ordered}
 
 
-def declare_added_modules(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+def declare_added_modules(agent: Agent, step: Step) -> Iterator[Finding]:
     """Do to the config what `Algorithm.add_module` does from this release on."""
-    spec = keywords(checkpoint.get(f"learner_group/{CONSTRUCTOR}")).get("module_spec")
-    for config in checkpoint.configs:
-        policies = mapping(config.get("policies"))
-        added = [name for name in mapping(dig(spec, "module_specs")) if name not in policies]
-        if config.complete and added:
+    spec = agent.learner_group.keywords.get("module_spec")
+    for config in agent.complete_configs:
+        policies = config.part("policies")
+        if added := [name for name in Entries(spec).part("module_specs") if name not in policies]:
             policies.update({name: _policy_spec() for name in added})
             config["_rl_module_spec"] = deepcopy(spec)
-            yield change(f"add {show(added)} to policies and _rl_module_spec", config.file)
+            yield change(f"add {show(added)} to policies and _rl_module_spec")
             yield note(
                 "agents map to modules as they did when training began",
                 why="earlier releases did not save the mapping that add_module was given",
             )
 
 
-def forget_initial_weights(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    for kind in SPECS:
-        for file, spec in checkpoint.instances(kind):
-            if path := dig(spec, "load_state_path"):
-                attributes(spec)["load_state_path"] = None
-                yield change("unset load_state_path in _rl_module_spec", file, old=path, new=None)
+def forget_initial_weights(agent: Agent, step: Step) -> None:
+    for spec in agent.objects(*learner_folder.SPECS):
+        if spec.get("load_state_path"):
+            spec["load_state_path"] = None
 
 
 def _policy_spec() -> Call:
-    return Call.instance("ray.rllib.policy.policy.PolicySpec", dict.fromkeys(POLICY_SPEC))
+    return Call.instance("ray.rllib.policy.policy.PolicySpec", dict.fromkeys(SPEC_FIELDS))
 
 
 MIGRATION = Migration(
@@ -122,30 +116,67 @@ MIGRATION = Migration(
     ),
     Harmless("ray.rllib.utils.nested_dict.*", why="from 2.23 on it held only batches in flight"),
     AddKeys("learner_config_dict", why="only the user's own learners read it"),
-    Transform("policies", give_policies_specs, why="multi_agent() now makes them so"),
-    AddFields(
-        *SPECS,
-        fields={"inference_only": False},
-        why="it was a key of the model config",
-    ),
     Transform(
-        "component-tree", build_tree, why="each component now loads from a folder of its own"
+        "policies",
+        give_policies_specs,
+        does="store policies as a dict of PolicySpecs",
+        harmless=True,
+        why="multi_agent() now makes them so",
+    ),
+    *(
+        AddFields(spec, {"inference_only": False}, why="it was a key of the model config")
+        for spec in learner_folder.SPECS
+    ),
+    Lose(
+        "replay-buffer",
+        "the replay buffer starts empty",
+        why="the new API stack no longer stores or restores one",
+        when=lambda agent: agent.replay_buffer.exists,
+    ).only(stack="new"),
+    Advise(
+        "connector-state",
+        "your connectors start afresh, and so does any filter among them",
+        why="earlier releases did not save their state",
+        when=lambda agent: any(agent.setting(kind.factory) for kind in PIPELINES),
+    ).only(stack="new"),
+    Transform(
+        "component-tree",
+        build_tree,
+        does="rewrite the state as a tree of components",
+        why="each component now loads from a folder of its own",
     ).only(stack=("hybrid", "new")),
     Transform(
-        "added-modules", declare_added_modules, why="only modules that the config names now load"
+        "added-modules",
+        declare_added_modules,
+        does="name added modules in the config",
+        why="only modules that the config names now load",
     ).only(stack="new"),
     Transform(
         "load_state_path",
         forget_initial_weights,
+        does="unset load_state_path in _rl_module_spec",
         why="it names weights in the former layout, which the checkpoint's own replace",
     ),
-    EditData("_inference_only", drop_inference_flag, why="specs now carry it"),
+    Transform(
+        "_inference_only",
+        drop_inference_flag,
+        does="drop _inference_only",
+        harmless=True,
+        why="specs now carry it",
+    ).only(stack=("hybrid", "new")),
     Transform(
         "actor-encoder",
         name_actor_encoder,
+        does="rename the weights of encoder.encoder to encoder.actor_encoder",
         why="a module for inference alone now names its encoder as the learner's does",
     ).only("PPO", "APPO", "IMPALA"),
-    Transform("target-networks", detach_appo_targets, why="the learner now adds them").only("APPO"),
+    RenameWeights("target-networks", APPO_TARGETS, why="the learner now adds them").only("APPO"),
+    Transform(
+        "target-networks",
+        detach_appo_targets,
+        does="take the target networks out of the optimizer",
+        why="the learner now adds them",
+    ).only("APPO"),
     advise_own_modules(
         "compute_values",
         "if your RLModule defines _compute_values, rename it to compute_values",

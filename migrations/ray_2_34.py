@@ -2,15 +2,10 @@
 
 from rlckpt.rules import AddKeys, Harmless, KeepDefault, Migration, RenameKey
 
-from ._loading_faults import LEARNER_SKIPPED, RECURRENT_HYBRID_UNTRAINABLE
-from ._rl_modules import DQN_LEARNER_MISSING
-from .ray_2_23 import RESOURCES
-
-EXPLORATION_STAYS = Harmless(
-    "exploration_config.*",
-    "_AlgorithmConfig__prior_exploration_config",
-    why="their defaults follow the default API stack, and the stored values replace them",
-)
+from .transforms.hybrid import EXPLORATION_STAYS
+from .transforms.loading_faults import LEARNER_SKIPPED, RECURRENT_HYBRID_UNTRAINABLE
+from .transforms.resources import RESOURCES
+from .transforms.rl_modules import DQN_LEARNER_MISSING
 
 MIGRATION = Migration(
     DQN_LEARNER_MISSING,

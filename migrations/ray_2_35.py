@@ -2,37 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
-from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.findings import Finding
-from rlckpt.formats.graph import attributes
 from rlckpt.rules import (
+    AddFields,
     AddKeys,
-    EditData,
     Harmless,
     KeepDefault,
     Migration,
     MoveClass,
     Refuse,
+    RenameFields,
     RenameKey,
-    Step,
-    change,
 )
 
-from ._hybrid import refuse_hybrid
-from ._loading_faults import LEARNER_SKIPPED, RECURRENT_HYBRID_UNTRAINABLE
-from ._rl_modules import SINGLE, AddFields, refuse_tensorflow
+from .transforms.hybrid import refuse_hybrid
+from .transforms.loading_faults import LEARNER_SKIPPED, RECURRENT_HYBRID_UNTRAINABLE
+from .transforms.rl_modules import refuse_tensorflow
 
 MODULES = "ray.rllib.core.rl_module"
+SINGLE = f"{MODULES}.rl_module"
 ALGORITHMS = "ray.rllib.algorithms"
-
-
-def rename_class_field(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    for file, spec in checkpoint.instances("MultiRLModuleSpec"):
-        state = attributes(spec)
-        state["multi_rl_module_class"] = state.pop("marl_module_class")
-        yield change("rename marl_module_class to multi_rl_module_class", file)
 
 
 MIGRATION = Migration(
@@ -43,8 +31,7 @@ MIGRATION = Migration(
         "this release cannot run BC on the new API stack",
         why="BC now needs MARWIL's torch learner, which its wheels leave out",
         hint="migrate --to 2.36 or later",
-        when=lambda checkpoint: checkpoint.kind == "algorithm",
-    ).only("BC", stack="new", final=True),
+    ).only("BC", stack="new", kind="algorithm", final=True),
     MoveClass(f"{SINGLE}.SingleAgentRLModuleSpec", to=f"{SINGLE}.RLModuleSpec"),
     *(
         MoveClass(
@@ -54,12 +41,14 @@ MIGRATION = Migration(
         for part in ("", "Config", "Spec")
     ),
     RenameKey("__marl_module_spec", to="__multi_rl_module_spec"),
-    EditData("marl_module_class", rename_class_field, why="the former name is now ignored"),
-    AddFields(
-        "RLModuleSpec",
-        "RLModuleConfig",
-        fields={"learner_only": False},
-        why="a module may now exist on the learners alone",
+    RenameFields(
+        "marl_module_class",
+        {"marl_module_class": "multi_rl_module_class"},
+        why="a MultiRLModuleSpec now ignores the former name",
+    ).naming(".MultiRLModuleSpec"),
+    *(
+        AddFields(name, {"learner_only": False}, why="a module may now exist on the learners alone")
+        for name in ("RLModuleSpec", "RLModuleConfig")
     ),
     MoveClass(
         f"{ALGORITHMS}.bc.torch.bc_torch_learner.BCTorchLearner",

@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from rlckpt.agent import agent
-from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.agent import Agent
 from rlckpt.findings import Finding
 from rlckpt.formats.values import fresh, same
 from rlckpt.rules import (
@@ -17,14 +16,12 @@ from rlckpt.rules import (
     Migration,
     Step,
     Transform,
-    change,
-    holders,
     loss,
 )
 
-from ._batches import PER_LEARNER, keep_total_batch
-from ._loading_faults import LEARNER_SKIPPED, RECURRENT_HYBRID_UNTRAINABLE
-from ._rl_modules import is_stock, model_configs, uses
+from .transforms.batches import PER_LEARNER, keep_total_batch
+from .transforms.loading_faults import LEARNER_SKIPPED, RECURRENT_HYBRID_UNTRAINABLE
+from .transforms.rl_modules import is_stock, uses
 
 RATES = ("actor_lr", "critic_lr", "alpha_lr")
 # Ray turns doubles into floats on their way to the module.
@@ -32,25 +29,20 @@ _FLOATS = ("<f4", "<f8")
 _DEFAULT_ENCODER = re.compile(r"encoder\..*\.(mlp|cnn)\.")
 
 
-def split_learning_rate(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    for config in holders(checkpoint, "lr"):
+def split_learning_rate(agent: Agent, step: Step) -> None:
+    for config in agent.holding("lr"):
         rate, config["lr"] = config["lr"], None
         config.update({name: fresh(rate) for name in RATES})
-        yield change("move lr to actor_lr, critic_lr and alpha_lr", config.file, old=rate, new=None)
 
 
-def move_sequence_length(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    if not checkpoint.config or (is_stock(checkpoint) and not uses(checkpoint, "use_lstm")):
-        return
-    length = checkpoint.config["model.max_seq_len"]
-    for file, model in model_configs(checkpoint):
-        if not same(old := model.get("max_seq_len"), length):
-            model["max_seq_len"] = length
-            yield change("copy model.max_seq_len into the model config", file, old=old, new=length)
+def move_sequence_length(agent: Agent, step: Step) -> None:
+    if agent.config and (uses(agent, "use_lstm") or not is_stock(agent)):
+        for model in agent.model_configs:
+            model["max_seq_len"] = agent.config["model.max_seq_len"]
 
 
-def require_floats(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    for module in agent.policies(checkpoint):
+def require_floats(agent: Agent, step: Step) -> Iterator[Finding]:
+    for module in agent.policies:
         space = module.observation_space
         low = space.array("low") if space and space.kind == "Box" else None
         if low and low.dtype not in _FLOATS and any(map(_DEFAULT_ENCODER.search, module.weights)):
@@ -64,19 +56,29 @@ def require_floats(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
 
 MIGRATION = Migration(
     Transform(
-        "observation-dtype", require_floats, why="Ray's encoders no longer convert their input"
+        "observation-dtype",
+        require_floats,
+        does="point out observations that are not floats",
+        why="Ray's encoders no longer convert their input",
     ).only(stack="new"),
-    Transform("lr", split_learning_rate, why="SAC's learner now rejects lr").only(
-        "SAC", stack="new"
-    ),
+    Transform(
+        "lr",
+        split_learning_rate,
+        does="move lr to actor_lr, critic_lr and alpha_lr",
+        why="SAC's learner now rejects lr",
+    ).only("SAC", stack="new"),
     AddKeys(*RATES, "deterministic_backup", why="only the new API stack reads them"),
     KeepDefault("lr", PER_LEARNER, why="the agent trained with it").only(stack="new"),
-    Transform(PER_LEARNER, keep_total_batch, why="it would now replace train_batch_size").only(
-        "DQN", "SAC", stack="new"
-    ),
+    Transform(
+        PER_LEARNER,
+        keep_total_batch,
+        does="unset train_batch_size_per_learner where it had no effect",
+        why="it would now replace train_batch_size",
+    ).only("DQN", "SAC", stack="new"),
     Transform(
         "max_seq_len",
         move_sequence_length,
+        does="copy model.max_seq_len into the model config",
         why="training cut sequences by model.max_seq_len, and now does by the module's own",
     ).only(stack="new"),
     ConvertKey(

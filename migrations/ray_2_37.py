@@ -3,7 +3,7 @@
 from rlckpt.formats.values import name_of
 from rlckpt.rules import ConvertKey, Harmless, Migration
 
-from ._loading_faults import LEARNER_SKIPPED, RECURRENT_HYBRID_UNTRAINABLE
+from .transforms.loading_faults import LEARNER_SKIPPED, RECURRENT_HYBRID_UNTRAINABLE
 
 PRELEARNER = "ray.rllib.algorithms.marwil.marwil_offline_prelearner.MARWILOfflinePreLearner"
 

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
-from rlckpt.agent import agent
-from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.agent.layouts.layout import CONSTRUCTOR
-from rlckpt.findings import Finding
-from rlckpt.formats.graph import Call, attributes, dig, mapping
+from rlckpt.agent.agent import Agent
+from rlckpt.agent.entries import Entries
+from rlckpt.agent.layouts.configs import SPEC_FIELDS
+from rlckpt.formats.graph import Call
 from rlckpt.formats.values import same
 from rlckpt.rules import (
     DEPRECATED,
     AddKeys,
     ConvertKey,
     DropKey,
-    EditData,
     Harmless,
     KeepDefault,
     Migration,
@@ -27,57 +24,45 @@ from rlckpt.rules import (
     SetKey,
     Step,
     Transform,
-    change,
     default_of,
-    holders,
-    tidy,
 )
 
-from . import _model_config
-from ._gone import EXAMPLES_GONE
-from ._hybrid import refuse_hybrid
-from ._rl_modules import advise_own_modules, refuse_tensorflow, uses
-from .ray_2_33 import ALGORITHMS, POLICY_SPEC
-from .ray_2_34 import EXPLORATION_STAYS
+from .transforms import model_config
+from .transforms.gone import EXAMPLES_GONE
+from .transforms.hybrid import EXPLORATION_STAYS, refuse_hybrid
+from .transforms.rl_modules import advise_own_modules, refuse_tensorflow, uses
 
+ALGORITHMS = "ray.rllib.algorithms"
 PER_LEARNER = "mini_batch_size_per_learner"
 
 
-def merge_minibatch_sizes(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    for config in holders(checkpoint, PER_LEARNER):
-        if (size := config[PER_LEARNER]) is not None:
-            old, config["minibatch_size"] = config.get("minibatch_size"), size
-            yield change(f"move {PER_LEARNER} to minibatch_size", config.file, old=old, new=size)
+def merge_minibatch_sizes(agent: Agent, step: Step) -> None:
+    for config in agent.holding(PER_LEARNER):
+        if config[PER_LEARNER] is not None:
+            config["minibatch_size"] = config[PER_LEARNER]
 
 
 def _off_minus_one(value: Any) -> Any:
     return math.nextafter(-1, 0) if same(value, DEPRECATED) else value
 
 
-def store_config_as_dict(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+def store_config_as_dict(agent: Agent, step: Step) -> None:
     """Do as `AlgorithmConfig.get_state` does. The other components keep their objects."""
-    config = checkpoint.config
-    if checkpoint.kind != "algorithm" or config is None or config.owner is None:
+    if (config := agent.config) is None or config.owner is None:
         return
     state = {
         key: value
         for key, value in config.entries.items()
         if key not in ("algo_class", "_is_frozen")
-        and not (same(value, DEPRECATED) and same(default_of(step.new, key), DEPRECATED))
+        and not (value == DEPRECATED and same(default_of(step.new, key), DEPRECATED))
     }
     state["class"] = config.owner.func
-    if specs := mapping(state.get("policies")):
+    if specs := config.part("policies"):
         state["policies"] = {
-            name: tuple(map(attributes(spec).get, POLICY_SPEC)) if isinstance(spec, Call) else spec
+            name: tuple(map(Entries(spec).get, SPEC_FIELDS)) if isinstance(spec, Call) else spec
             for name, spec in specs.items()
         }
-    if config.file == CONSTRUCTOR:
-        keywords = dig(checkpoint[CONSTRUCTOR], "ctor_args_and_kwargs", 1)
-        checkpoint[CONSTRUCTOR]["ctor_args_and_kwargs"] = ((state,), keywords)
-    else:
-        agent.algorithm_state(checkpoint)["config"] = state
-    checkpoint.refresh(config.file)
-    yield tidy("store the algorithm's config as a dict", config.file)
+    agent.store_config(state)
 
 
 MIGRATION = Migration(
@@ -89,16 +74,19 @@ MIGRATION = Migration(
             f"the model config's {key} can no longer be honoured",
             why="the default encoders lost that option, and would build another network",
             hint="migrate --to 2.37",
-            when=lambda checkpoint, key=key: uses(checkpoint, key),  # type: ignore[misc]
+            when=lambda agent, key=key: uses(agent, key),  # type: ignore[misc]
         ).only(stack="new")
         for key in ("conv_use_layernorm", "_time_major")
     ),
     # Epochs and minibatches
     RenameKey("num_sgd_iter", to="num_epochs"),
     RenameKey("sgd_minibatch_size", to="minibatch_size"),
-    Transform("minibatch_size", merge_minibatch_sizes, why="one setting replaces both").only(
-        stack="new"
-    ),
+    Transform(
+        "minibatch_size",
+        merge_minibatch_sizes,
+        does="move mini_batch_size_per_learner to minibatch_size",
+        why="one setting replaces both",
+    ).only(stack="new"),
     DropKey(PER_LEARNER, why="only learners read it, and they now read minibatch_size"),
     RenameKey(
         "_minibatch_size",
@@ -118,24 +106,36 @@ MIGRATION = Migration(
         "max_requests_in_flight_per_sampler_worker", to="max_requests_in_flight_per_env_runner"
     ),
     # RLModules
-    EditData(
+    Transform(
         "model-config",
-        _model_config.respell_model_config,
+        model_config.respell_model_config,
+        does="give the model config's options their new names",
         why="RLModules no longer share their model options with the old API stack",
     ).only(stack="new"),
-    EditData(
+    Transform(
         "log_std_clip_param",
-        _model_config.leave_log_std_unclipped,
+        model_config.leave_log_std_unclipped,
+        does="leave the log std unclipped",
         why="policy heads now clip their log std, which they did not in training",
     ).only(stack="new"),
     RenameKey("_model_config_dict", to="_model_config"),
-    EditData("module-specs", _model_config.respell_specs, why="the former names are now ignored"),
+    Transform(
+        "module-specs",
+        model_config.respell_specs,
+        does="give the fields of each spec their new names",
+        why="the former names are now ignored",
+    ),
     advise_own_modules(
         "module-init",
         "if your RLModule defines __init__(self, config), move that code to setup()",
         why="modules are now built from keyword arguments",
     ).only(stack="new"),
-    EditData("module-keywords", _model_config.pass_keywords, why="RLModuleConfig is deprecated"),
+    Transform(
+        "module-keywords",
+        model_config.pass_keywords,
+        does="build each module from keyword arguments",
+        why="RLModuleConfig is deprecated",
+    ).naming("RLModuleConfig"),
     MoveClass(
         f"{ALGORITHMS}.appo.appo_catalog.APPOCatalog",
         to=f"{ALGORITHMS}.ppo.ppo_catalog.PPOCatalog",
@@ -185,6 +185,12 @@ MIGRATION = Migration(
         ConvertKey(key, _off_minus_one, why="Ray now takes -1 for unset, and would use the default")
         for key in ("v_min", "v_max", "target_entropy")
     ),
-    EditData("config-state", store_config_as_dict, why="from_state now rebuilds it from one"),
+    Transform(
+        "config-state",
+        store_config_as_dict,
+        does="store the algorithm's config as a dict",
+        harmless=True,
+        why="from_state now rebuilds it from one",
+    ).only(kind="algorithm"),
     EXAMPLES_GONE,
 )

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rlckpt.agent import agent
-from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.agent import Agent
 from rlckpt.findings import Finding
 from rlckpt.rules import (
     AddKeys,
     DropKey,
-    EditData,
     Harmless,
     KeepDefault,
     Migration,
@@ -21,23 +19,22 @@ from rlckpt.rules import (
     loss,
 )
 
-from . import _model_config, _pipelines
-from ._connectors import FORCE_CONNECTORS
-from ._gone import EXAMPLES_GONE
-from ._pipeline_pieces import list_pieces
-from .ray_2_34 import EXPLORATION_STAYS
+from .transforms import model_config, pipelines
+from .transforms.connectors import FORCE_CONNECTORS
+from .transforms.gone import EXAMPLES_GONE
+from .transforms.hybrid import EXPLORATION_STAYS
 
 EPISODES = "output_write_episodes"
 
 
-def stop_recording_episodes(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+def stop_recording_episodes(agent: Agent, step: Step) -> Iterator[Finding]:
     # The old API stack writes batches whatever this says.
-    report = change if agent.stack(checkpoint) == "old" else loss
-    for config in checkpoint.configs:
+    report = change if agent.stack == "old" else loss
+    for config in agent.configs:
         is_cut = config.effective("batch_mode") != "complete_episodes"
         if config.effective("output") and config.effective(EPISODES) and is_cut:
             config[EPISODES] = False
-            yield report(f"turn {EPISODES} off", config.file, old=True, new=False)
+            yield report(f"turn {EPISODES} off")
 
 
 MIGRATION = Migration(
@@ -68,14 +65,26 @@ MIGRATION = Migration(
     Transform(
         EPISODES,
         stop_recording_episodes,
+        does="turn output_write_episodes off",
         why="recording episodes is now rejected unless batch_mode is complete_episodes",
     ),
-    EditData("module-keywords", _model_config.pass_keywords, why="RLModuleConfig is rejected"),
-    EditData("pipeline-pieces", list_pieces, why="a pipeline now records what it is made of"),
-    EditData(
+    Transform(
+        "module-keywords",
+        model_config.pass_keywords,
+        does="build each module from keyword arguments",
+        why="RLModuleConfig is rejected",
+    ).naming("RLModuleConfig"),
+    Transform(
+        "pipeline-pieces",
+        pipelines.list_pieces,
+        does="list the pieces of each pipeline",
+        why="a pipeline now records what it is made of",
+    ).only(stack="new"),
+    Transform(
         "connector-options",
-        _pipelines.complete_arguments,
+        pipelines.complete_arguments,
+        does="record the options of Ray's connectors",
         why="a pipeline cannot load without them",
-    ),
+    ).only(stack="new"),
     EXAMPLES_GONE,
 )

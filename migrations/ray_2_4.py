@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rlckpt.agent import agent
-from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.agent import Agent
+from rlckpt.agent.entries import Entries
+from rlckpt.agent.layouts import labels
+from rlckpt.agent.layouts.configs import MULTI_AGENT
 from rlckpt.findings import Finding
-from rlckpt.formats.graph import Global, dig, mapping
+from rlckpt.formats.graph import Call, Global
 from rlckpt.formats.values import fresh, same
 from rlckpt.rules import (
+    ABSENT,
     AddKeys,
     DropKey,
-    EditData,
     Harmless,
     KeepDefault,
     Migration,
@@ -21,76 +23,57 @@ from rlckpt.rules import (
     Step,
     Transform,
     change,
-    tidy,
 )
 
-from ._early_settings import PLAIN_CONFIG
-from ._msgpack import LOADABLE_MSGPACK
-from ._runner_gpus import ONE_GPU_PER_RUNNER
-from ._single_file import format_version
+from .transforms.early_settings import PLAIN_CONFIG
 
 _MAPPING = "policy_mapping_fn"
-_LABEL = "rllib_checkpoint.json"
+_CALLBACKS = "ray.rllib.algorithms.callbacks"
 
 
-def _list_policies_once(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    for config in checkpoint.configs:
-        nested = mapping(config.entries.get("multiagent"))
+def _list_policies_once(agent: Agent, step: Step) -> None:
+    for config in agent.configs:
+        nested = config.entries.part(MULTI_AGENT)
         if "policies" in nested and "policies" in config.entries:
             nested["policies"] = config.entries.pop("policies")
-            yield tidy("list the policies only under multiagent", config.file)
 
 
-def _name_default_mapping(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    complete = [(config.file, config) for config in checkpoint.configs if config.complete]
-    worker = mapping(agent.algorithm_state(checkpoint).get("worker"))
-    for file, holder in (*complete, ("algorithm_state.pkl", worker)):
-        if _MAPPING in holder and holder[_MAPPING] is None:
+def _name_default_mapping(agent: Agent, step: Step) -> None:
+    for holder in (*agent.complete_configs, agent.worker):
+        if holder.get(_MAPPING, ABSENT) is None:
             holder[_MAPPING] = step.new.default(_MAPPING)
-            yield tidy("name the default policy_mapping_fn", file)
 
 
-def _combine_callbacks(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    combine = Global("ray.rllib.algorithms.callbacks", "make_multi_callbacks")
-    for file, stored in checkpoint.instances("MultiCallbacks"):
-        if stored.path == f"{combine.module}.MultiCallbacks":
-            classes = dig(stored, "_callback_class_list")
-            stored.func, stored.args, stored.new, stored.state = combine, (classes,), False, None
-            yield change("MultiCallbacks becomes make_multi_callbacks", file)
+def _combine_callbacks(agent: Agent, step: Step) -> None:
+    def combined(stored: Call) -> Call:
+        if stored.path != f"{_CALLBACKS}.MultiCallbacks":
+            return stored
+        classes = Entries(stored).get("_callback_class_list")
+        return Call(Global(_CALLBACKS, "make_multi_callbacks"), (classes,))
+
+    agent.replace_objects("MultiCallbacks", combined)
 
 
-def _ignore_model(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+def _ignore_model(agent: Agent, step: Step) -> Iterator[Finding]:
     defaults = step.old.default("model")
-    for config in checkpoint.configs:
-        for key, value in mapping(config.get("model")).items():
+    for config in agent.configs:
+        for key, value in config.part("model").items():
             if key not in defaults or same(value, defaults[key]) or key.startswith("_"):
                 continue
             for network in ("policy_model_config", "q_model_config"):
-                if key not in (own := mapping(config.effective(network))):
+                if key not in (own := {**Entries(config.effective(network))}):
                     config[network] = own | {key: fresh(defaults[key])}
                     summary = f"keep model.{key} from reaching SAC's networks"
-                    yield change(summary, config.file, name=f"model.{key}", new=defaults[key])
+                    yield change(summary, name=f"model.{key}")
 
 
-def _describe_format(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    for label in checkpoint.glob(f"*{_LABEL}"):
-        folder = label.removesuffix(_LABEL)
-        is_policy = folder + "policy_state.pkl" in checkpoint
-        file = "policy_state.pkl" if is_policy else "algorithm_state.pkl"
-        if label not in checkpoint.documents or folder + file not in checkpoint:
-            continue
-        checkpoint[folder + file]["checkpoint_version"] = format_version("1.1")
-        checkpoint[label].update(checkpoint_version="1.1", format="cloudpickle", state_file=file)
-        if not is_policy:
-            checkpoint[label]["policy_ids"] = [policy.id for policy in agent.policies(checkpoint)]
-        yield tidy("describe it as checkpoint version 1.1", label, folder + file)
+def _describe_format(agent: Agent, step: Step) -> None:
+    labels.describe_as_1_1(agent)
 
 
-def _has_custom_preprocessor(checkpoint: Checkpoint) -> bool:
-    return any(config.get("model.custom_preprocessor") for config in checkpoint.configs)
+def _has_custom_preprocessor(agent: Agent) -> bool:
+    return any(config.get("model.custom_preprocessor") for config in agent.configs)
 
-
-STANDING = Migration(LOADABLE_MSGPACK, ONE_GPU_PER_RUNNER)
 
 MIGRATION = Migration(
     Refuse(
@@ -115,7 +98,13 @@ MIGRATION = Migration(
         when=_has_custom_preprocessor,
     ),
     PLAIN_CONFIG,
-    EditData("policies", _list_policies_once, why="Ray 2.3 stored them twice"),
+    Transform(
+        "policies",
+        _list_policies_once,
+        does="list the policies only under multiagent",
+        harmless=True,
+        why="Ray 2.3 stored them twice",
+    ),
     KeepDefault("framework_str", why="the weights belong to one framework"),
     RenameKey("num_trainer_workers", to="num_learner_workers"),
     RenameKey("num_cpus_per_trainer_worker", to="num_cpus_per_learner_worker"),
@@ -144,14 +133,33 @@ MIGRATION = Migration(
         "tau",
         why="new options, whose defaults do as before",
     ),
-    Transform(_MAPPING, _name_default_mapping, why="it now has a name", covers=[_MAPPING]),
-    Transform("multi-callbacks", _combine_callbacks, why="MultiCallbacks is now an empty shell"),
+    Transform(
+        _MAPPING,
+        _name_default_mapping,
+        does="name the default policy_mapping_fn",
+        harmless=True,
+        why="it now has a name",
+        covers=[_MAPPING],
+    ),
+    Transform(
+        "multi-callbacks",
+        _combine_callbacks,
+        does="MultiCallbacks becomes make_multi_callbacks",
+        why="MultiCallbacks is now an empty shell",
+    ),
     Transform(
         "sac-model",
         _ignore_model,
+        does="keep model from reaching SAC's networks",
         why="they now start from `model`, which they ignored before",
     ).only("SAC", "CQL"),
-    EditData("checkpoint_version", _describe_format, why="the label now names the state file"),
+    Transform(
+        "checkpoint_version",
+        _describe_format,
+        does="describe it as checkpoint version 1.1",
+        harmless=True,
+        why="the label now names the state file",
+    ),
     Harmless("exploration_config.type", why="a stored config names its own exploration"),
     Harmless(
         "ray.rllib.agents.*",

@@ -4,34 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.agent import Agent
 from rlckpt.findings import Finding
 from rlckpt.rules import (
     AddKeys,
     DropKey,
-    EditData,
     Harmless,
     KeepDefault,
     Migration,
     RenameKey,
+    ResetKeys,
     Step,
     Transform,
     change,
     default_of,
 )
 
-from . import _counters, _pipelines
-from ._reset import ResetKeys
+from .transforms import counters, pipelines
 
 _INTERVAL = "target_network_update_freq"
 
 
-def _keep_appo_pace(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+def _keep_appo_pace(agent: Agent, step: Step) -> Iterator[Finding]:
     """Each batch is learned from once, and the target network follows as often as before."""
-    for config in checkpoint.configs:
+    for config in agent.configs:
         if config.complete:
             config["circular_buffer_iterations_per_batch"] = 1
-            yield change("learn from each batch once", config.file, new=1)
+            yield change("learn from each batch once")
         old = config.get(_INTERVAL)
         batch = config.effective("train_batch_size_per_learner")
         batch = batch or config.effective("train_batch_size")
@@ -39,7 +38,7 @@ def _keep_appo_pace(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
             batches = default_of(step.new, "circular_buffer_num_batches")
             config[_INTERVAL] = new = old / (batch * batches)
             summary = f"{_INTERVAL} of {old} steps becomes {new:.3g} buffers"
-            yield change(summary, config.file, name=_INTERVAL, old=old, new=new)
+            yield change(summary, name=_INTERVAL)
 
 
 MIGRATION = Migration(
@@ -69,6 +68,7 @@ MIGRATION = Migration(
     Transform(
         "appo-pace",
         _keep_appo_pace,
+        does="keep APPO's pace of learning",
         why="APPO now learns from a circular buffer, and counts in whole buffers",
     ).only("APPO", stack="new"),
     ResetKeys("lambda_", why="it was ignored, and now scales the discount").only(
@@ -81,15 +81,17 @@ MIGRATION = Migration(
         "learner_queue_size",
         why="the circular buffer replaces these queues, and Ray refuses other values",
     ).only("APPO", stack="new"),
-    EditData(
+    Transform(
         "counters",
-        _counters.move_under_components,
+        counters.move_under_components,
+        does="move the lifetime counters under env_runners and learners",
         why="schedules now read them there, and would otherwise restart",
     ).only(stack="new"),
-    _counters.DOUBLE_COUNT,
-    EditData(
+    counters.DOUBLE_COUNT,
+    Transform(
         "connector-options",
-        _pipelines.complete_arguments,
+        pipelines.complete_arguments,
+        does="record the options of Ray's connectors",
         why="a pipeline that is loaded on its own is now rebuilt from them",
     ).only(stack="new"),
 )

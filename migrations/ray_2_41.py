@@ -5,32 +5,27 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator
 
-from rlckpt.agent import agent
-from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.agent import Agent
+from rlckpt.agent.layouts import components, labels
 from rlckpt.findings import Finding
-from rlckpt.formats.graph import dig, mapping
 from rlckpt.formats.values import same
 from rlckpt.rules import (
     AddKeys,
     DropKey,
-    EditData,
     Harmless,
     Migration,
     MoveClass,
-    MoveFile,
     Refuse,
     RenameKey,
+    RenameWeights,
+    ResetKeys,
     Step,
     Transform,
-    blocker,
-    change,
     tidy,
 )
 
-from . import _counters, _dueling
-from . import _new_stack as tree
-from ._parameter_numbers import WRAP_NUMBERS
-from ._reset import ResetKeys
+from .transforms import counters, dueling
+from .transforms.rl_modules import has_refused_learner
 
 _ALGORITHMS = "ray.rllib.algorithms"
 _PER_LEARNER = "_train_batch_size_per_learner"
@@ -83,95 +78,52 @@ _MOVED_EXAMPLES = {
 }
 
 
-def _is_tensorflow(checkpoint: Checkpoint) -> bool:
-    classes = [module.class_name or "" for module in agent.policies(checkpoint)]
+def _is_tensorflow(agent: Agent) -> bool:
+    classes = [module.class_name or "" for module in agent.policies]
     dreamer = any("DreamerV3" in name for name in classes)
-    needs_default = checkpoint.kind == "algorithm" or any(n.startswith("ray.") for n in classes)
-    return agent.framework(checkpoint) != "torch" and needs_default and not dreamer
+    needs_default = agent.kind == "algorithm" or any(n.startswith("ray.") for n in classes)
+    return agent.framework != "torch" and needs_default and not dreamer
 
 
-def _has_noisy_layers(checkpoint: Checkpoint) -> bool:
+def _has_noisy_layers(agent: Agent) -> bool:
     return any(
-        "DQNRainbow" in (module.class_name or "")
-        and tree.settings_in(tree.module_keywords(checkpoint, module).get("model_config")).get(
-            "noisy"
-        )
-        for module in agent.policies(checkpoint)
+        "DQNRainbow" in (module.class_name or "") and module.model_config.get("noisy")
+        for module in agent.policies
     )
 
 
-def _keep_old_stack_batch(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+def _keep_old_stack_batch(agent: Agent, step: Step) -> None:
     """SAC has a default per learner, so leaving the key out would not do."""
-    for config in checkpoint.configs:
-        old = config.get(_PER_LEARNER)
-        if old is not None or (config.complete and _PER_LEARNER not in config):
+    for config in agent.configs:
+        if config.complete or _PER_LEARNER in config:
             config[_PER_LEARNER] = None
-            summary = f"set {_PER_LEARNER} to None, so that train_batch_size stays in force"
-            yield change(summary, config.file, old=old, new=None)
 
 
-def _rename_bc_layers(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    for module in agent.policies(checkpoint):
-        if (module.class_name or "").endswith("bc_torch_rl_module.BCTorchRLModule"):
-            weights = mapping(module.stored_weights)
-            for name in list(weights):
-                top, dot, rest = str(name).partition(".")
-                weights[_BC_LAYERS.get(top, top) + dot + rest] = weights.pop(name)
-            yield change("rename the layers encoder and pi to _encoder and _pi_head", module.file)
+def _label_optimizers(agent: Agent, step: Step) -> None:
+    agent.label_optimizers()
 
 
-def _label_optimizers(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    # An optimizer's name begins with its module's, and one module's may begin with another's.
-    ids = sorted((module.id for module in agent.policies(checkpoint)), key=len, reverse=True)
-    optimizers = tree.optimizers(checkpoint)
-    for name, state in optimizers.items():
-        owner = next((each for each in ids if str(name).startswith(f"{each}_")), "__all_modules__")
-        optimizers[name] = {"module_id": owner, "state": state}
-    if optimizers:
-        yield change("label each optimizer with its module", f"{tree.LEARNER_STATE}.pkl")
-
-
-def _keep_runners_mapping(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+def _keep_runners_mapping(agent: Agent, step: Step) -> None:
     """League play changes the mapping on the env runners alone, and only their state had it."""
-    latest = dig(checkpoint.state(tree.RUNNER_STATE), _RUNNERS_MAPPING)
-    first = checkpoint.config and checkpoint.config.get("policy_mapping_fn")
+    latest, first = agent.runner.state.get(_RUNNERS_MAPPING), agent.setting("policy_mapping_fn")
     if latest is None or same(latest, first):
         return
-    for config in checkpoint.configs:
-        if config.complete and same(config.get("policy_mapping_fn"), first):
+    for config in agent.complete_configs:
+        if same(config.get("policy_mapping_fn"), first):
             config["policy_mapping_fn"] = copy.deepcopy(latest)
-            yield change("take policy_mapping_fn from the env runners", config.file)
 
 
-def _drop_unread_state(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    for file in checkpoint.glob("*state.pkl"):
-        if file not in checkpoint.documents:
-            continue
-        for key in ("_multi_rl_module_spec", _RUNNERS_MAPPING):
-            if mapping(checkpoint[file]).pop(key, None) is not None:
-                yield tidy(f"drop {key}, which the config also holds", file)
-    for file in checkpoint.documents:
-        described = mapping(checkpoint[file]) if file.endswith(".json") else {}
-        if "class_and_ctor_args_file" in described and "state_file" in described:
-            described["state_file"] = str(described["state_file"]).partition(".")[0]
-            described["checkpoint_version"] = "2.1"
-            yield tidy("describe it as checkpoint version 2.1", file)
+def _drop_unread_state(agent: Agent, step: Step) -> Iterator[Finding]:
+    for key in ("_multi_rl_module_spec", _RUNNERS_MAPPING):
+        components.drop_from_states(agent, key)
+        yield tidy(f"drop {key}, which the config also holds")
+    labels.describe_as_2_1(agent)
+    yield tidy("describe it as checkpoint version 2.1")
 
 
-def _refuse_offline(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    config = checkpoint.config
-    if config and tree.is_offline(config) and "_is_online" not in step.new.defaults:
-        yield blocker(
-            f"Ray {step.after.minor} cannot restore an algorithm that learns offline",
-            hint="migrate --to 2.47 or later",
-        )
-
-
-def _allow_any_learner(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    for config in checkpoint.configs:
-        if config.complete and tree.has_refused_learner(config):
-            config["_validate_config"] = False
-            yield change("turn off validation until Ray 2.43", config.file, new=False)
+def _allow_any_learner(agent: Agent, step: Step) -> None:
+    for config in filter(has_refused_learner, agent.complete_configs):
+        config["_validate_config"] = False
 
 
 MIGRATION = Migration(
@@ -200,6 +152,7 @@ MIGRATION = Migration(
     Transform(
         "train_batch_size",
         _keep_old_stack_batch,
+        does="set _train_batch_size_per_learner to None, so that train_batch_size stays in force",
         why="the size per learner, which the old stack ignored, would now win",
     ).only(stack="old"),
     DropKey(
@@ -249,15 +202,22 @@ MIGRATION = Migration(
     Transform(
         "local-learner",
         _allow_any_learner,
+        does="turn off validation until Ray 2.43",
         why="Ray 2.41 and 2.42 refuse a local CPU learner or a lone remote GPU one, which work",
     ).only("IMPALA", "APPO", stack="new"),
     # State
     Transform(
         "dueling-atoms",
-        _dueling.centre_advantages,
+        dueling.centre_advantages,
+        does="centre the advantages in the last layer's weights",
         why="Ray no longer centres them over the actions, so the Q-values would change",
     ).only(stack="new"),
-    Transform("bc-layers", _rename_bc_layers, why="Ray would skip weights under the old names"),
+    RenameWeights(
+        "bc-layers",
+        _BC_LAYERS,
+        of="bc_torch_rl_module.BCTorchRLModule",
+        why="Ray would skip weights under the old names",
+    ).only(stack="new"),
     MoveClass(
         f"{_ALGORITHMS}.callbacks.DefaultCallbacks",
         to="ray.rllib.callbacks.callbacks.RLlibCallback",
@@ -267,14 +227,36 @@ MIGRATION = Migration(
         for old, new in _RENAMED.items()
     ),
     Transform(
-        "policy_mapping_fn", _keep_runners_mapping, why="Ray now restores it from the config alone"
+        "policy_mapping_fn",
+        _keep_runners_mapping,
+        does="take policy_mapping_fn from the env runners",
+        why="Ray now restores it from the config alone",
     ).only(stack="new"),
-    EditData("state", _drop_unread_state, why="state must now fit msgpack").only(stack="new"),
-    MoveFile("module_state.pt", to="module_state.pkl", why="Ray now looks for this name").only(
-        stack="new"
-    ),
-    EditData("optimizers", _label_optimizers, why="Ray now reads the label").only(stack="new"),
-    EditData("metrics", _counters.join_keys, why="state must now fit msgpack").only(stack="new"),
+    Transform(
+        "state",
+        _drop_unread_state,
+        does="drop from the state what the config also holds",
+        why="state must now fit msgpack",
+    ).only(stack="new"),
+    Transform(
+        "weights-file",
+        lambda agent, step: components.name_weights_as_pickles(agent),
+        does="give the file of each module's weights a pickle's ending",
+        why="Ray now looks for this name",
+    ).only(stack="new"),
+    Transform(
+        "optimizers",
+        _label_optimizers,
+        does="label each optimizer with its module",
+        why="Ray now reads the label",
+    ).only(stack="new"),
+    Transform(
+        "metrics",
+        counters.join_keys,
+        does="key the metrics by text",
+        harmless=True,
+        why="state must now fit msgpack",
+    ).only(stack="new"),
     *(
         MoveClass(f"{_EXAMPLES}.{old}", to=f"{_EXAMPLES}.{new}")
         for old, new in _MOVED_EXAMPLES.items()
@@ -297,14 +279,4 @@ MIGRATION = Migration(
         to="ray.rllib.callbacks.callbacks.MemoryTrackingCallbacks",
     ),
     Harmless("callbacks_class", why="the default class only moved"),
-)
-
-STANDING = Migration(
-    WRAP_NUMBERS,
-    _counters.DOUBLE_COUNT,
-    Transform(
-        "offline-restore",
-        _refuse_offline,
-        why="Ray 2.41 to 2.46 give it no environment runners, yet send weights to them",
-    ).only(stack="new"),
 )

@@ -1,15 +1,16 @@
 """Ray 2.42: a connector of its own gives recurrent modules their time axis."""
 
-from rlckpt.rules import EditData, Harmless, Migration
+from rlckpt.rules import Harmless, Migration, Transform
 
-from . import _pipelines
+from .transforms import pipelines
 
 MIGRATION = Migration(
-    EditData(
+    Transform(
         "time-axis",
-        _pipelines.add_time_axis,
+        pipelines.add_time_axis,
+        does="add AddTimeDimToBatchAndZeroPad to the stored pipeline",
         why="AddStatesFromEpisodesToBatch no longer adds it",
-        covers=[_pipelines.TIME_AXIS],
+        covers=[pipelines.TIME_AXIS],
     ).only(stack="new"),
     Harmless("ray.rllib.algorithms.dqn.learner_thread.*", why="a thread, which nothing stores"),
     Harmless(

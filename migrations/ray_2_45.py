@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
-from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.agent.config import Config
-from rlckpt.findings import Finding
-from rlckpt.rules import AddKeys, Migration, SetKey, Step, Transform, change
+from rlckpt.agent.agent import Agent
+from rlckpt.agent.settings import Settings
+from rlckpt.rules import AddKeys, Migration, SetKey, Step, Transform
 
 _LOCAL_ENV = "create_env_on_local_worker"
 
 
-def _had_local_env(config: Config) -> bool:
+def _had_local_env(config: Settings) -> bool:
     return bool(config.get(_LOCAL_ENV) or not config.get("num_env_runners"))
 
 
-def _keep_local_env(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    for config in checkpoint.configs:
+def _keep_local_env(agent: Agent, step: Step) -> None:
+    for config in agent.configs:
         is_given_env = config.get("_env_to_module_connector") or config.get(
             "_module_to_env_connector"
         )
         if config.complete and is_given_env and not _had_local_env(config):
             config[_LOCAL_ENV] = True
-            yield change(f"set {_LOCAL_ENV} to True", config.file, old=False, new=True)
 
 
 MIGRATION = Migration(
@@ -35,6 +31,7 @@ MIGRATION = Migration(
     Transform(
         _LOCAL_ENV,
         _keep_local_env,
+        does="set create_env_on_local_worker to True",
         why="your connector functions would otherwise be given None for an environment",
     ).only(stack="new"),
     SetKey(

@@ -2,46 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.agent.spaces import decode_array
-from rlckpt.findings import Finding
+from rlckpt.agent.agent import Agent
 from rlckpt.formats.arrays import as_array, payload
-from rlckpt.formats.graph import Call, dig, mapping, walk
-from rlckpt.formats.npy import encode_array
-from rlckpt.rules import AddKeys, EditData, Harmless, Migration, Refuse, Step, change
+from rlckpt.formats.npy import decode_array, encode_array
+from rlckpt.rules import AddKeys, Harmless, Migration, Refuse, Step, Transform
 
 
-def _filters(checkpoint: Checkpoint) -> Iterator[tuple[str, dict[Any, Any]]]:
-    """The fields of each MeanStdFilter, be it an object or a connector's state on either stack."""
-    for file, node in checkpoint.each(dict):
-        if "running_stats" in node and "shape" in node:
-            yield file, node
-
-
-def _filters_nested_observations(checkpoint: Checkpoint) -> bool:
-    def is_nested(shape: Any) -> bool:
-        return bool(mapping(shape)) or isinstance(dig(shape, 0), Call | dict | tuple)
-
-    return any(is_nested(fields["shape"]) for _, fields in _filters(checkpoint))
-
-
-def _add_deltas(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    """Merging adds the deltas alone: all of a buffer, and nothing of the merged statistics."""
-    for file, fields in _filters(checkpoint):
-        for part in ("running_stats", "buffer"):
-            for stat in walk(fields.get(part)):
-                if type(stat) is not dict or "std_array" not in stat:
-                    continue
-                pending = part == "buffer"
-                stat["sum_sq_diff_array"] = stat.pop("std_array")
-                stat["num_pushes_delta"] = stat.get("num_pushes", 0) if pending else 0
+def _add_deltas(agent: Agent, step: Step) -> None:
+    """Merging adds the deltas alone: all that is pending, and nothing of the merged statistics."""
+    for each in agent.filters:
+        for statistics, is_pending in ((each.merged, False), (each.pending, True)):
+            for stat in (stat for stat in statistics if "std_array" in stat):
+                stat.move("std_array", "sum_sq_diff_array")
+                stat["num_pushes_delta"] = stat.get("num_pushes", 0) if is_pending else 0
                 for name in ("mean", "sum_sq_diff"):
-                    stat[f"{name}_delta_array"] = _copy(stat.get(f"{name}_array"), zero=not pending)
-                yield change("convert the observation filter's statistics", file)
+                    stat[f"{name}_delta_array"] = _copy(stat[f"{name}_array"], zero=not is_pending)
 
 
 def _copy(stored: Any, zero: bool) -> Any:
@@ -59,9 +37,14 @@ MIGRATION = Migration(
         "a MeanStdFilter normalizes a Dict or Tuple observation that was not flattened",
         why="from 2.48 on, Ray fails to build such a filter",
         hint="migrate --to 2.47, the last release that runs it",
-        when=_filters_nested_observations,
+        when=lambda agent: any(each.is_nested for each in agent.filters),
     ),
-    EditData("filter", _add_deltas, why="RunningStat has new fields"),
+    Transform(
+        "filter",
+        _add_deltas,
+        does="convert the observation filter's statistics",
+        why="RunningStat has new fields",
+    ),
     AddKeys(
         "offline_evaluation_type",
         "offline_eval_runner_class",

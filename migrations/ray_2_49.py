@@ -1,6 +1,5 @@
 """Ray 2.49: the new API stack drops TensorFlow, DreamerV3 is rewritten, and IQL arrives."""
 
-from rlckpt.agent import agent
 from rlckpt.rules import Migration, MoveClass, Refuse
 
 _FRAME_STACKING = "ray.rllib.connectors.common.frame_stacking"
@@ -11,7 +10,7 @@ MIGRATION = Migration(
         "this agent uses TensorFlow on the new API stack",
         why="Ray 2.49 removed that, and rewrote DreamerV3 in torch with other layers",
         hint="migrate --to 2.48, the last release that runs it",
-        when=lambda checkpoint: agent.framework(checkpoint) != "torch",
+        when=lambda agent: agent.framework != "torch",
         covers=[
             "ray.rllib.algorithms.dreamerv3.*",
             "ray.rllib.core.*.tf.*",

@@ -2,7 +2,7 @@
 
 from rlckpt.rules import AddKeys, DropKey, Harmless, KeepDefault, Migration, Refuse, Transform
 
-from ._swish import fold_slopes
+from .transforms.swish import fold_slopes
 
 MIGRATION = Migration(
     Refuse(
@@ -43,6 +43,7 @@ MIGRATION = Migration(
     Transform(
         "swish-slope",
         fold_slopes,
+        does="fold the slope of each swish into the weights around it",
         why="swish is now torch's SiLU, which has no slope to learn",
         covers=["ray.rllib.utils.torch_utils.Swish"],
     ),

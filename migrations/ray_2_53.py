@@ -1,20 +1,22 @@
 """Ray 2.53: metrics are rewritten, with one class for each way of reducing them."""
 
-from rlckpt.rules import AddKeys, EditData, Harmless, Migration, MoveClass, Transform
+from rlckpt.rules import AddKeys, Harmless, Migration, MoveClass, Transform
 
-from . import _counters, _runner_model
+from .transforms import counters, runner_model
 
 MIGRATION = Migration(
     AddKeys("stats_cls_lookup", why="it lists Ray's classes of metric"),
-    EditData(
+    Transform(
         "counters",
-        _counters.make_lifetime_sums,
+        counters.make_lifetime_sums,
+        does="convert the lifetime counters",
         why="each metric is now stored by its class",
         covers=["ray.rllib.utils.metrics.stats.*"],
     ).only(stack="new"),
     Transform(
         "runner-network",
-        _runner_model.report_other_network,
+        runner_model.report_other_network,
+        does="point out a module that acted with other layers than it learned with",
         why="env runners now complete an RLModuleSpec's model config as the learner does",
     ).only(stack="new"),
     *(

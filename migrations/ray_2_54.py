@@ -2,7 +2,7 @@
 
 from rlckpt.rules import AddKeys, AdoptDefault, Harmless, KeepDefault, Migration, Transform
 
-from . import _counters
+from .transforms import counters
 
 MIGRATION = Migration(
     KeepDefault(
@@ -18,7 +18,8 @@ MIGRATION = Migration(
     ),
     Transform(
         "queue-metrics",
-        _counters.forget_history,
+        counters.forget_history,
+        does="restart the running averages",
         why="the learner's queues report metrics of another kind",
     ).only("IMPALA", "APPO", stack="new"),
     Harmless(

@@ -4,39 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rlckpt.agent import agent
-from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.agent import Agent
 from rlckpt.findings import Finding
-from rlckpt.formats.graph import attributes
-from rlckpt.rules import DropKey, EditData, Harmless, Migration, Step, Transform, change, tidy
+from rlckpt.rules import AddFields, DropKey, Harmless, Migration, Step, Transform, change
 
-from . import _joint_critic
-from ._new_stack import model_configs
-from ._parameter_numbers import UNWRAP_NUMBERS
+from .transforms import joint_critic
+from .transforms.parameter_numbers import UNWRAP_NUMBERS
 
 
-def _extend_model_configs(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    # The other new fields have their defaults on the class, where a stored object finds them.
-    for file, stored in checkpoint.instances("DefaultModelConfig"):
-        attributes(stored).setdefault("fusionnet_hiddens", [256, 256])
-        yield tidy("add fusionnet_hiddens to DefaultModelConfig", file)
-    for file, model in model_configs(checkpoint):
-        for key in ("fcnet_use_layernorm", "head_fcnet_use_layernorm"):
-            if model.get(key) and _uses_rays_modules(checkpoint) and not _took(checkpoint, key):
-                model[key] = False
-                yield change(f"turn off {key}, which Ray ignored", file, name=key, old=True)
-
-
-def _uses_rays_modules(checkpoint: Checkpoint) -> bool:
+def _turn_off_layer_norms(agent: Agent, step: Step) -> Iterator[Finding]:
     """A module of the user's own may have given these names a meaning before Ray did."""
-    return all((each.class_name or "").startswith("ray.") for each in agent.policies(checkpoint))
+    for model in agent.model_configs if agent.policies.all_from("ray") else ():
+        for key in ("fcnet_use_layernorm", "head_fcnet_use_layernorm"):
+            if model.get(key) and not _took(agent, key):
+                model[key] = False
+                yield change(f"turn off {key}, which Ray ignored", name=key)
 
 
-def _took(checkpoint: Checkpoint, key: str) -> bool:
+def _took(agent: Agent, key: str) -> bool:
     """Whether the layer norms are there: a user's catalog, or a nightly Ray, honoured the key."""
     return any(
         len(array.shape) == 1 and ("encoder" in name) != key.startswith("head_")
-        for policy in agent.policies(checkpoint)
+        for policy in agent.policies
         for name, array in policy.weights.items()
         if ".mlp." in name and name.endswith(".weight")
     )
@@ -51,10 +40,18 @@ MIGRATION = Migration(
         neutral=(None,),
         hint="log through Tune's LoggerCallback",
     ),
-    EditData("model-config", _extend_model_configs, why="it has new fields").only(stack="new"),
+    # The other new fields have their defaults on the class, where a stored object finds them.
+    AddFields("DefaultModelConfig", {"fusionnet_hiddens": [256, 256]}, why="it has new fields"),
+    Transform(
+        "model-config",
+        _turn_off_layer_norms,
+        does="turn off the layer norms that Ray ignored",
+        why="it has new fields",
+    ).only(stack="new"),
     Transform(
         "sac-critic",
-        _joint_critic.keep_joint_critic,
+        joint_critic.keep_joint_critic,
+        does="express the critic exactly in the new encoder",
         why="the default critic now encodes observation and action apart",
     ).only(stack="new"),
     Harmless(

@@ -2,7 +2,7 @@
 
 from rlckpt.rules import AddKeys, Harmless, Migration
 
-from ._parameter_numbers import UNWRAP_NUMBERS
+from .transforms.parameter_numbers import UNWRAP_NUMBERS
 
 MIGRATION = Migration(
     UNWRAP_NUMBERS,

@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
-from rlckpt.agent import agent
-from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.findings import Finding
-from rlckpt.formats.graph import attributes
-from rlckpt.rules import AddKeys, Harmless, Migration, SetKey, Step, Transform, change
+from rlckpt.agent.agent import Agent
+from rlckpt.formats.graph import Call
+from rlckpt.rules import AddKeys, Harmless, Migration, SetKey, Step, Transform
 
 
-def _spell_out_specs(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    for file, multi in checkpoint.instances("MultiRLModuleSpec"):
-        fields = attributes(multi)
-        if attributes(shared := fields.get("rl_module_specs")):
-            specs = {module.id: shared for module in agent.policies(checkpoint)}
-            fields.update(rl_module_specs=specs, module_specs=specs)
-            yield change("give each module the spec that they shared", file)
+def _spell_out_specs(agent: Agent, step: Step) -> None:
+    for multi in agent.objects("MultiRLModuleSpec"):
+        if isinstance(shared := multi.get("rl_module_specs"), Call) and not shared.entries:
+            specs = {module.id: shared for module in agent.policies}
+            multi.update(rl_module_specs=specs, module_specs=specs)
 
 
 MIGRATION = Migration(
@@ -31,7 +25,12 @@ MIGRATION = Migration(
         "env_runner_state_server_max_concurrency",
         why="the state server is new, and off",
     ),
-    Transform("module-specs", _spell_out_specs, why="it must now be a dict").only(stack="new"),
+    Transform(
+        "module-specs",
+        _spell_out_specs,
+        does="give each module the spec that they shared",
+        why="it must now be a dict",
+    ).only(stack="new"),
     Harmless(
         "ray.rllib.examples.*",
         why="the plan blocks a checkpoint that names one, and offers --replace",

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
-from rlckpt.agent import agent
-from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.agent import Agent
+from rlckpt.agent.entries import Entries
+from rlckpt.agent.layouts import learner_folder
+from rlckpt.agent.layouts.configs import MULTI_AGENT
 from rlckpt.findings import Finding
-from rlckpt.formats.graph import attributes, mapping
 from rlckpt.formats.values import same
 from rlckpt.rules import (
     ABSENT,
+    AddFields,
     AddKeys,
     DropKey,
-    EditData,
     Harmless,
     KeepDefault,
     Migration,
@@ -24,84 +24,47 @@ from rlckpt.rules import (
     Transform,
     change,
     default_of,
-    holders,
     tidy,
 )
 
-from ._gone import EXAMPLES_GONE
-from ._hybrid import DEFAULT_STACK_FLIPPED
-from ._loading_faults import LEARNER_SKIPPED
+from .transforms.gone import EXAMPLES_GONE
+from .transforms.hybrid import DEFAULT_STACK_FLIPPED
+from .transforms.loading_faults import LEARNER_SKIPPED
 
-_OPTIMIZER_FILE = re.compile(r"(learner/optimizer_state/.+)(\.pt|_hparams\.json|_state\.txt)")
+_STARTING_STATE = "a spec may now name a state to start from"
 _NO_LONGER_COMMON = ("lr_schedule", "horizon")
-_NEW_SPEC_FIELDS = {
-    "SingleAgentRLModuleSpec": ("load_state_path",),
-    "MultiAgentRLModuleSpec": ("load_state_path", "modules_to_load"),
-}
 
 
-def flatten_multiagent(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    for config in checkpoint.configs:
-        if "multiagent" in config.entries:
-            config.entries.update(mapping(config.entries.pop("multiagent")))
-            yield tidy("move the multiagent settings to the top of the config", config.file)
+def flatten_multiagent(agent: Agent, step: Step) -> None:
+    for config in agent.configs:
+        config.entries.update(Entries(config.entries.pop(MULTI_AGENT, None)))
 
 
-def merge_schedules(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+def merge_schedules(agent: Agent, step: Step) -> Iterator[Finding]:
     for key in ("lr", "entropy_coeff"):
-        for config in holders(checkpoint, f"{key}_schedule"):
+        for config in agent.holding(f"{key}_schedule"):
             if (schedule := config[f"{key}_schedule"]) is not None:
-                old = config.get(key, ABSENT)
-                config[key], config[f"{key}_schedule"] = schedule, None
-                yield change(f"move {key}_schedule to {key}", config.file, old=old, new=schedule)
+                config[f"{key}_schedule"], config[key] = None, schedule
+                yield change(f"move {key}_schedule to {key}")
 
 
-def drop_unused(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+def drop_unused(agent: Agent, step: Step) -> Iterator[Finding]:
     """A value that was set stays, since the user's own subclass may read it."""
     for key in _NO_LONGER_COMMON:
-        for config in holders(checkpoint, key):
+        for config in agent.holding(key):
             is_unset = same(config[key], default_of(step.old, key))
             if is_unset and default_of(step.new, key) is ABSENT:
-                yield tidy(f"drop {key}", config.file, name=key, old=config.pop(key))
+                del config[key]
+                yield tidy(f"drop {key}", name=key)
 
 
-def uses_retired_encoder(checkpoint: Checkpoint) -> bool:
+def uses_retired_encoder(agent: Agent) -> bool:
     """Whether one of Ray's catalogs built a convolutional or a recurrent encoder."""
-    indexes = checkpoint.naming("Catalog")
-    named = [path for index in indexes for path in index.globals]
-    named += [held[key] for index in indexes for held, key in index.names_as_text]
-    if not any(name.startswith("ray.") and name.endswith("Catalog") for name in named):
+    if not agent.names(lambda name: name.startswith("ray.") and name.endswith("Catalog")):
         return False
-    dicts = (mapping(node) for index in checkpoint.indexes.values() for node in index.nodes)
-    return any(each.get("use_lstm") is True for each in dicts) or any(
-        len(array.shape) == 4
-        for policy in agent.policies(checkpoint)
-        for array in policy.weights.values()
+    return any(each["use_lstm"] is True for each in agent.having("use_lstm", "model")) or any(
+        len(array.shape) == 4 for policy in agent.policies for array in policy.weights.values()
     )
-
-
-def rename_module_folders(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    old, new = "module_state_path", "module_state_dir"
-    for name in list(checkpoint.files):
-        *above, folder, base = f"/{name}".split("/")
-        if folder == old:
-            checkpoint.move(name, "/".join([*above[1:], new, base]))
-            yield change(f"rename {old}/ to {new}/", name, old=old, new=new)
-
-
-def name_optimizers(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    for name in list(checkpoint.files):
-        if found := _OPTIMIZER_FILE.fullmatch(name):
-            new = found.expand(r"\1_default_optimizer\2")
-            checkpoint.move(name, new)
-            yield change(f"rename {name} to {new}", name, old=name, new=new)
-
-
-def complete_specs(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    for spec_class, fields in _NEW_SPEC_FIELDS.items():
-        for file, spec in checkpoint.instances(spec_class):
-            attributes(spec).update(dict.fromkeys(fields))
-            yield tidy(f"add {', '.join(fields)} to {spec_class}", file)
 
 
 MIGRATION = Migration(
@@ -112,7 +75,13 @@ MIGRATION = Migration(
         hint="keep running it on Ray 2.5",
         when=uses_retired_encoder,
     ).only(stack=("hybrid", "new")),
-    EditData("multiagent", flatten_multiagent, why="policies now look for them there"),
+    Transform(
+        "multiagent",
+        flatten_multiagent,
+        does="move the multiagent settings to the top of the config",
+        harmless=True,
+        why="policies now look for them there",
+    ),
     RenameKey("is_atari", to="_is_atari", why="is_atari is now a read-only property"),
     RenameKey("worker_cls", to="env_runner_cls"),
     RenameKey("synchronize_filters", to="update_worker_filter_stats"),
@@ -124,11 +93,13 @@ MIGRATION = Migration(
     Transform(
         "schedules",
         merge_schedules,
+        does="move each schedule to the setting that it drives",
         why="a Learner now takes a schedule in place of the fixed value",
     ).only(stack="hybrid"),
-    EditData(
+    Transform(
         "unused-settings",
         drop_unused,
+        does="drop lr_schedule and horizon where they are unset",
         why="only the algorithms that read it still have it",
         covers=_NO_LONGER_COMMON,
     ),
@@ -148,9 +119,24 @@ MIGRATION = Migration(
         "torch_compile_worker_dynamo_mode",
         why="their defaults change nothing",
     ),
-    Transform("module_state_dir", rename_module_folders, why="an RLModule now loads from there"),
-    Transform("optimizer-names", name_optimizers, why="a module may now have several optimizers"),
-    Transform("module-specs", complete_specs, why="a spec may now name a state to start from"),
+    Transform(
+        "module-folders",
+        lambda agent, step: learner_folder.name_state_folders(agent),
+        does="rename the folder of each module's weights",
+        why="an RLModule now loads from there",
+    ).only(stack=("hybrid", "new")),
+    Transform(
+        "optimizer-names",
+        lambda agent, step: learner_folder.name_optimizers(agent),
+        does="name each optimizer default_optimizer",
+        why="a module may now have several optimizers",
+    ).only(stack=("hybrid", "new")),
+    AddFields("SingleAgentRLModuleSpec", {"load_state_path": None}, why=_STARTING_STATE),
+    AddFields(
+        "MultiAgentRLModuleSpec",
+        {"load_state_path": None, "modules_to_load": None},
+        why=_STARTING_STATE,
+    ),
     Harmless(
         "*.AppoHyperparameters",
         "*.ImpalaHyperparameters",

@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
-from rlckpt.agent import agent
-from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.findings import Finding
+from rlckpt.agent.agent import Agent
 from rlckpt.formats.graph import Call, Global
-from rlckpt.rules import DropKey, Migration, Step, Transform, change
+from rlckpt.rules import DropKey, Migration, Step, Transform
 
-from ._hybrid import DEFAULT_STACK_FLIPPED
-from ._loading_faults import ENV_RUNNERS_UNLOADABLE, LEARNER_SKIPPED
+from .transforms.hybrid import DEFAULT_STACK_FLIPPED
+from .transforms.loading_faults import ENV_RUNNERS_UNLOADABLE, LEARNER_SKIPPED
 
 
-def store_evaluation_mapping(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    file = checkpoint.state_file("algorithm_state")
-    for config in checkpoint.configs:
+def store_evaluation_mapping(agent: Agent, step: Step) -> None:
+    for config in agent.configs:
         function = config.get("policy_mapping_fn")
         is_function = isinstance(function, Call | Global)  # msgpack holds a placeholder
-        if is_function and config.file == file and config.role == "evaluation_config":
-            agent.algorithm_state(checkpoint)["eval_policy_mapping_fn"] = function
-            yield change("store evaluation's policy_mapping_fn", config.file, new=function)
+        if is_function and config.file == agent.state.place and config.role == "evaluation_config":
+            agent.store_evaluation_mapping(function)
 
 
 MIGRATION = Migration(
@@ -30,6 +24,7 @@ MIGRATION = Migration(
     Transform(
         "eval_policy_mapping_fn",
         store_evaluation_mapping,
+        does="store evaluation's policy_mapping_fn",
         why="without it, loading gives evaluation the mapping of training",
     ),
     LEARNER_SKIPPED,

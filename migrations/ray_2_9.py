@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.agent import Agent
 from rlckpt.findings import Finding
-from rlckpt.formats.graph import Global, dig, mapping
+from rlckpt.formats.graph import Global
 from rlckpt.formats.values import name_of
 from rlckpt.rules import (
     ConvertKey,
@@ -19,8 +19,8 @@ from rlckpt.rules import (
     change,
 )
 
-from ._gone import EXAMPLES_GONE, LEFT_IN_2_9, packages_gone
-from ._loading_faults import ENV_RUNNERS_UNLOADABLE, LEARNER_SKIPPED
+from .transforms.gone import EXAMPLES_GONE, LEFT_IN_2_9, packages_gone
+from .transforms.loading_faults import ENV_RUNNERS_UNLOADABLE, LEARNER_SKIPPED
 
 _PG_POLICIES = {
     "PGTorchPolicy": "ray.rllib.algorithms.pg.pg_torch_policy",
@@ -29,12 +29,11 @@ _PG_POLICIES = {
 }
 
 
-def import_pg_policies(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    for file in checkpoint.glob("*policy_state.pkl"):
-        spec = mapping(dig(checkpoint[file], "policy_spec"))
-        if isinstance(name := spec.get("policy_class"), str) and name in _PG_POLICIES:
-            spec["policy_class"] = new = Global(_PG_POLICIES[name], name)
-            yield change(f"{name} becomes {new.path}", file, old=name, new=new)
+def import_pg_policies(agent: Agent, step: Step) -> Iterator[Finding]:
+    for policy in agent.worker_policies:
+        if isinstance(name := policy.stored_class, str) and name in _PG_POLICIES:
+            policy.set_class(Global(_PG_POLICIES[name], name))
+            yield change(f"{name} becomes {policy.class_name}")
 
 
 MIGRATION = Migration(
@@ -54,6 +53,7 @@ MIGRATION = Migration(
     Transform(
         "pg-policy",
         import_pg_policies,
+        does="store PG's policies by their classes",
         why="PG still runs, but its policies lost their names",
     ).only("PG"),
     Harmless(

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 from functools import lru_cache
-from typing import Any
 
 
 class Kind(str, Enum):
@@ -24,7 +22,19 @@ class Kind(str, Enum):
     """Worth knowing. Nothing was edited."""
 
 
-_EDITS = (Kind.LOSS, Kind.CHANGE, Kind.TIDY)
+ALTERING = (Kind.LOSS, Kind.CHANGE, Kind.TIDY)
+"""The kinds after which the output differs from the original."""
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    """One value that was set or removed. A side is None where there was, or is, no such key."""
+
+    subject: str
+    """The part of the agent, such as `settings`, `weights`, `optimizer`, `names` or `files`."""
+    key: str
+    old: str | None
+    new: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,27 +52,12 @@ class Finding:
     release: str | None = None
     """The Ray release that brought it about."""
     accepted: bool = False
+    edits: tuple[Edit, ...] = ()
 
     @property
     def blocks(self) -> bool:
         return self.kind is Kind.BLOCKER or (self.kind is Kind.LOSS and not self.accepted)
 
-    @property
-    def edits(self) -> bool:
-        return self.kind in _EDITS
-
 
 shared_finding = lru_cache(maxsize=8192)(Finding)
 """Most recur in each copy of a config and each checkpoint of a store, and are slow to make."""
-
-
-def merged(findings: Iterable[Finding], name: str, why: str, release: str | None) -> list[Finding]:
-    """The same finding in many files becomes one. The arguments fill in what it leaves blank."""
-    places: dict[tuple[Any, ...], list[str]] = {}
-    for each in findings:
-        what = each.kind, each.summary, each.name or name, each.why or why
-        places.setdefault((what, each.old, each.new, each.hint), []).extend(each.places)
-    return [
-        shared_finding(*what, tuple(dict.fromkeys(files)), old, new, hint, release)
-        for (what, old, new, hint), files in places.items()
-    ]

@@ -1,8 +1,9 @@
 """Which games keep Ray's Atari wrappers. The expectations are what Ray 2.2 and 2.3 do with Pong."""
 
 import pytest
-from rlckpt.migrations._connectors import is_atari
 from test_releases_2_0_to_2_5 import POLICY, everywhere, migrated, obstacles, opened
+
+from rlckpt.agent.stock_environments import is_atari
 
 EARLY, LATER = "2.2.0/ppo-filter", "2.4.0/ppo-filter"
 

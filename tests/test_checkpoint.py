@@ -7,9 +7,10 @@ import shutil
 
 import pytest
 from conftest import FIXTURES
+from raw import files, state_in
 
 import rlckpt
-from rlckpt.agent import agent
+from rlckpt.agent.agent import Agent
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.agent.layouts.locate import locate
 
@@ -33,7 +34,7 @@ def test_a_folder_inside_a_checkpoint_that_is_not_rays_is_searched_on_its_own(co
 def test_every_copy_of_the_config_is_found_under_one_spelling():
     checkpoint = Checkpoint.open(FIXTURES / "2.5.1/ppo-multi-agent")
     complete = [config for config in checkpoint.configs if config.complete]
-    assert {config.file for config in complete} >= set(checkpoint.glob("*_state.pkl"))
+    assert {config.file for config in complete} >= set(files(checkpoint, "*_state.pkl"))
     assert checkpoint.config.file == "algorithm_state.pkl"
     for config in complete:
         assert (config["framework_str"], config["num_rollout_workers"]) == ("torch", 0)
@@ -176,10 +177,10 @@ def test_no_fixture_raises_a_false_alarm():
 )
 def test_steps_are_counted_when_only_remote_runners_sampled(fixture):
     checkpoint = Checkpoint.open(FIXTURES / fixture)
-    runner = checkpoint.state("env_runner/state")
-    sampled, runner["num_env_steps_sampled_lifetime"] = agent.env_steps(checkpoint), 0
+    runner = state_in(checkpoint, "env_runner/state")
+    sampled, runner["num_env_steps_sampled_lifetime"] = Agent(checkpoint).env_steps, 0
     assert sampled
-    assert agent.env_steps(checkpoint) == sampled
+    assert Agent(checkpoint).env_steps == sampled
 
 
 def test_a_module_may_have_no_weights_but_may_not_be_missing(copy_of):

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 
 import rlckpt
 from rlckpt import RlckptError
-from rlckpt.agent import agent
+from rlckpt.agent.agent import Agent
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.formats.arrays import make_array
 from rlckpt.formats.npy import encode_array
@@ -194,7 +194,7 @@ def test_sac_heeds_the_model_config_only_from_ray_2_4(minor, function):
 @pytest.mark.parametrize("fixture", ["2.5.1/sac-custom-model", "2.40.0/sac-new"])
 def test_safetensors_holds_each_weight_under_its_own_name(fixture, tmp_path):
     saved = load_file(rlckpt.export(FIXTURES / fixture, tmp_path / "w.safetensors").output)
-    (policy,) = agent.policies(Checkpoint.open(FIXTURES / fixture))
+    (policy,) = Agent(Checkpoint.open(FIXTURES / fixture)).policies
     stored = {name: (array.shape, array.flat()) for name, array in policy.weights.items()}
     assert {name: (each.shape, each.ravel().tolist()) for name, each in saved.items()} == stored
 

@@ -3,83 +3,97 @@
 import pytest
 from conftest import FIXTURES
 
+from rlckpt.agent.agent import Agent
 from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.agent.config import find_configs
-from rlckpt.agent.index import Index
+from rlckpt.agent.index import File
+from rlckpt.agent.journal import Journal
 from rlckpt.agent.layouts.locate import find_all
-from rlckpt.formats.graph import Call, Global
-from rlckpt.rules import EditData, Rule, tidy
+from rlckpt.agent.settings import find_settings
+from rlckpt.formats.graph import Call, Global, find
+from rlckpt.rules import running
 from rlckpt.upgrade.plan import Options, plan
 
 
-def identities(nodes):
-    return set(map(id, nodes))
-
-
 def stale_answers(checkpoint):
-    for file, kept in checkpoint.indexes.items():
-        fresh = Index(file, checkpoint.document(file))
-        names = {name for name in fresh.names.split() if not name.startswith("numpy.")}
-        if not names <= set(kept.names.split()):
-            yield file, "names"
-        held = (each.entries for each in checkpoint.configs if each.file == file)
-        if identities(held) != identities(each.entries for each in find_configs(fresh)):
-            yield file, "configs"
-        if kept.globals.keys() != fresh.globals.keys():
-            yield file, "globals"
-        if any(identities(kept.of(kind)) != identities(fresh.of(kind)) for kind in (Call, Global)):
-            yield file, "nodes"
+    """It asks copies, since a search would put the index right."""
+    for kept in checkpoint.indexed:
+        found = find(kept.document.graph)
+        if not all(checkpoint.mentions(node.path) for node in found.globals):
+            yield kept.name, "names"
+        for kind in ("globals", "calls", "dicts"):
+            there, listed = ({id(n) for n in getattr(f, kind) if n} for f in (found, kept._found))
+            if not (there == listed if kept._is_exact else there <= listed):
+                yield kept.name, kind
+        fresh = File(kept.name, kept.document, Journal())
+        fresh.reindex()
+        held = [id(each.entries.stored) for each in checkpoint.configs if each.file == kept.name]
+        if held != [id(each.entries.stored) for each in find_settings(fresh)]:
+            yield kept.name, "configs"
 
 
 @pytest.mark.parametrize(
     "root", find_all(FIXTURES), ids=lambda root: str(root.relative_to(FIXTURES))
 )
-def test_no_rule_leaves_an_answer_stale(root, monkeypatch):
+def test_no_rule_leaves_the_index_stale(root, monkeypatch):
     stale = []
 
-    def checked(rule, checkpoint, *arguments, apply=Rule.apply):
-        findings = apply(rule, checkpoint, *arguments)
-        if any(finding.edits for finding in findings):
-            stale.extend((rule, *each) for each in stale_answers(checkpoint))
-        return findings
+    def checked(rule, agent, step, claims=running._claims):
+        found = claims(rule, agent, step)
+        if any(edits for _, edits in found) and type(rule).__name__ != "AddKeys":
+            agent.raw.close()
+            stale.extend((rule.name, *each) for each in stale_answers(agent.raw))
+        return found
 
-    monkeypatch.setattr(Rule, "apply", checked)
+    monkeypatch.setattr(running, "_claims", checked)
     plan(Checkpoint(root), Options("2.61"))
     assert stale == []
 
 
-@pytest.mark.parametrize(
-    "fixture", ["2.0.0/ppo-filter", "2.5.1/ppo-multi-agent", "2.22.0/ppo-multi-agent-new"]
-)
-def test_what_is_remembered_between_rules_never_changes_the_plan(fixture, monkeypatch):
-    def findings():
-        return plan(Checkpoint.open(FIXTURES / fixture), Options("2.61")).findings
-
-    def afresh(rule, checkpoint, *arguments, apply=Rule.apply):
-        checkpoint.refresh()
-        return apply(rule, checkpoint, *arguments)
-
-    remembering = findings()
-    monkeypatch.setattr(Rule, "apply", afresh)
-    assert findings() == remembering
-
-
-def test_a_rule_that_breaks_its_promise_is_noticed():
-    def smuggle(checkpoint, step):
-        checkpoint["algorithm_state.pkl"]["extra"] = Global("ray.rllib", "Smuggled")
-        yield tidy("add a class", "algorithm_state.pkl")
-
-    checkpoint = Checkpoint.open(FIXTURES / "2.5.1/ppo-filter")
-    assert not [*stale_answers(checkpoint)]
-    EditData("smuggle", smuggle, why="").apply(checkpoint, None)
-    assert [*stale_answers(checkpoint)] == [("algorithm_state.pkl", "names")]
+def test_an_edit_behind_the_models_back_is_what_that_test_notices():
+    agent = Agent.open(FIXTURES / "2.5.1/ppo-filter")
+    assert not [*stale_answers(agent.raw)]
+    agent.state.stored["extra"] = Global("ray.rllib", "Smuggled")
+    assert {what for _, what in stale_answers(agent.raw)} == {"names", "globals"}
 
 
 @pytest.mark.parametrize(
     "value", [Global("ray.new", "Thing"), "ray.new.Thing", {"a": "ray.new.Thing"}]
 )
-def test_a_name_set_through_a_config_is_found(value):
-    checkpoint = Checkpoint.open(FIXTURES / "2.5.1/ppo-filter")
-    assert not checkpoint.naming("ray.new.")
-    checkpoint.config["env"] = value
-    assert [index.file for index in checkpoint.naming("ray.new.")] == [checkpoint.config.file]
+def test_a_name_is_found_once_it_is_set_and_not_once_it_is_gone(value):
+    agent = Agent.open(FIXTURES / "2.5.1/ppo-filter")
+
+    def found():
+        return agent.names(lambda name: name.startswith("ray.new."))
+
+    assert found() == set()
+    agent.config["env"] = value
+    assert found() == {"ray.new.Thing"}
+    agent.config["env"] = None
+    assert found() == set()
+
+
+def test_a_dict_is_found_whether_it_is_set_whole_or_filled_later():
+    agent = Agent.open(FIXTURES / "2.5.1/ppo-filter")
+    agent.config["env_config"] = {"whole": {"needle": 1}, "later": {}}
+    agent.config.part("env_config", "later")["needle"] = 2
+    assert [each["needle"] for each in agent.having("needle", "")] == [1, 2]
+
+
+def test_overrides_become_settings_as_they_are_set():
+    agent = Agent.open(FIXTURES / "2.5.1/ppo-filter")
+    agent.config["evaluation_config"] = {"gamma": 0.5}
+    assert [(c.role, c["gamma"]) for c in agent.configs if not c.complete] == [
+        ("evaluation_config", 0.5)
+    ]
+
+
+def test_an_edit_through_the_bare_graph_is_indexed():
+    agent = Agent.open(FIXTURES / "2.5.1/ppo-filter")
+    agent.raw["algorithm_state.pkl"]["extra"] = Call.instance("mine.Thing", {"size": 3})
+    assert [each["size"] for each in agent.objects("Thing")] == [3]
+
+
+def test_a_part_that_is_missing_refuses_edits():
+    agent = Agent.open(FIXTURES / "2.5.1/ppo-filter")
+    with pytest.raises(LookupError, match="there is no modle to edit"):
+        agent.config.part("modle")["use_lstm"] = True

@@ -9,15 +9,15 @@ import pytest
 from conftest import FIXTURES
 from packaging.version import Version
 
+from rlckpt.agent.agent import Agent
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.findings import Kind
 from rlckpt.formats.graph import Call, Global, attributes, dig, walk
 from rlckpt.formats.pickle_reader import read_pickle
 from rlckpt.formats.pickle_writer import dumps
 from rlckpt.releases import resolve
-from rlckpt.rules import Platform, Step
+from rlckpt.rules import Platform, Step, run
 from rlckpt.upgrade import libraries
-from rlckpt.upgrade.plan import run
 from rlckpt.verify.environments import ensure
 
 POLICY = "policies/default_policy/policy_state.pkl"
@@ -45,7 +45,7 @@ def names(value):
 
 def apply(checkpoint, source, target):
     step = Step(source.release, target.release, source, target, "PPO")
-    return run(libraries.steps(), checkpoint, step)
+    return run(libraries.STEPS, Agent(checkpoint), step)
 
 
 def carried(stored, source=NEW, target=OLD, kind="algorithm"):
@@ -53,7 +53,6 @@ def carried(stored, source=NEW, target=OLD, kind="algorithm"):
     checkpoint = Checkpoint.open(FIXTURES / "2.5.1/ppo-filter")
     checkpoint.kind = kind
     checkpoint[POLICY]["sample"] = stored
-    checkpoint.refresh()
     findings = apply(checkpoint, source, target)
     # Of several findings with one name, any other kind says more than a change does.
     findings.sort(key=lambda each: each.kind not in (Kind.CHANGE, Kind.TIDY))
@@ -246,7 +245,9 @@ def restored_optimizer():
 
 
 def test_an_optimizers_settings_and_steps_become_plain_numbers():
-    stored, _ = carried(restored_optimizer(), OLD, NEW)
+    checkpoint = Checkpoint.open(FIXTURES / "2.5.1/ppo-filter")
+    checkpoint[POLICY]["_optimizer_variables"] = [stored := restored_optimizer()]
+    apply(checkpoint, OLD, NEW)
     group = {"lr": 0.5, "betas": (0.5, 0.75), "foreach": None, "params": [0]}
     assert stored == {"state": {0: {"step": 3}}, "param_groups": [group]}
     assert type(stored["state"][0]["step"]) is float

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from conftest import FIXTURES
+from raw import nodes_in
 
 import rlckpt
 from rlckpt import RlckptError
@@ -56,11 +57,15 @@ def test_the_record_holds_the_source_digest_the_target_and_old_values(copy_of):
         f"{hashlib.sha256(data).hexdigest()}  {name}\n"
         for name, data in sorted(contents(root).items())
     )
-    assert record["format"] == 1
+    assert record["format"] == 2
     assert entry["source"]["digest"] == "sha256:" + hashlib.sha256(listing.encode()).hexdigest()
     assert (entry["source"]["ray"], entry["target"]["ray"]) == ("2.5.1", "2.9.0")
     values = {each["name"]: (each["old"], each["new"]) for each in entry["findings"]}
     assert values["gamma"] == (repr(Checkpoint.open(root).config["gamma"]), "0.5")
+    (gamma,) = (each for each in entry["findings"] if each["name"] == "gamma")
+    assert gamma["edits"] == [
+        {"subject": "settings", "key": "gamma", "old": values["gamma"][0], "new": "0.5"}
+    ]
     assert values["is_atari"][0] in ("False", "None")
 
 
@@ -294,8 +299,7 @@ def test_cpu_moves_tensors_and_drops_gpu_requests(tmp_path):
         checkpoint[POLICY]["device"] = Call(Global("torch", "device"), ("cuda", 0))
 
     def devices(checkpoint):
-        nodes = (node for index in checkpoint.indexes.values() for node in index.nodes)
-        return [node for node in nodes if type(node) is Persistent]
+        return [node for node in nodes_in(checkpoint) if type(node) is Persistent]
 
     root = edited(FOUNDING, tmp_path / "gpu", onto_gpu)
     assert {node.key[3] for node in devices(Checkpoint.open(root))} == {"cuda:0"}

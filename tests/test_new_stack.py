@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 from conftest import FIXTURES
+from raw import algorithm_state
 from test_export import POLICY_STATE, answers_file, clip_from_below, edited, episodes
 
 import rlckpt
 from rlckpt import RlckptError
-from rlckpt.agent import agent
+from rlckpt.agent.agent import Agent
 from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.entries import Entries
 from rlckpt.commands.verify import Verifier
 from rlckpt.formats.arrays import as_array, scalar
 from rlckpt.formats.graph import Global, dig
@@ -28,7 +30,7 @@ def obstacles(report):
 
 
 def assert_acts_as_saved(converted, fixture, tmp_path):
-    assert agent.stack(Checkpoint.open(converted)) == "new"
+    assert Agent(Checkpoint.open(converted)).stack == "new"
     for policy in episodes(fixture):
         file = rlckpt.export(converted, tmp_path / f"{policy}.onnx", policy=policy).output
         act = rlckpt.verify(file, against=answers_file(fixture))["act"]
@@ -68,7 +70,7 @@ def test_settings_and_counters_keep_their_effect(tmp_path):
     assert new.config["lr"] == old.config["lr_schedule"]
     assert new.config["_train_batch_size_per_learner"] == old.config["train_batch_size"]
     assert new.config["kl_coeff"] == old[POLICY_STATE]["current_kl_coeff"] != old.config["kl_coeff"]
-    assert (agent.iteration(new), agent.env_steps(new)) == (2, agent.env_steps(old))
+    assert (Agent(new).iteration, Agent(new).env_steps) == (2, Agent(old).env_steps)
 
 
 def test_no_note_says_that_the_old_stack_is_kept(tmp_path):
@@ -177,7 +179,7 @@ def test_a_league_keeps_the_roles_that_its_worker_was_last_given(tmp_path):
     latest = Global("league", "newest_mapping")
 
     def add_policy(checkpoint):
-        worker = agent.worker_state(checkpoint)
+        worker = Entries(algorithm_state(checkpoint)["worker"]).stored
         worker.update(policy_mapping_fn=latest, is_policy_to_train=["guard"])
 
     original = edited("2.5.1/ppo-multi-agent", tmp_path / "league", add_policy)

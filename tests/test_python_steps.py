@@ -9,8 +9,10 @@ import cloudpickle
 import pytest
 from conftest import FIXTURES
 from picklescan.scanner import scan_directory_path
+from raw import nodes_in, state_in
 
 import rlckpt
+from rlckpt.agent.agent import Agent
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.errors import RlckptError
 from rlckpt.findings import Kind
@@ -21,9 +23,8 @@ from rlckpt.formats.pickle_reader import read_pickle
 from rlckpt.formats.pickle_writer import dumps
 from rlckpt.formats.values import same
 from rlckpt.releases import resolve
-from rlckpt.rules import Platform, Step
+from rlckpt.rules import Platform, Step, run
 from rlckpt.upgrade import python as python_steps
-from rlckpt.upgrade.plan import run
 
 EXTRA = "extra.pkl"
 
@@ -57,7 +58,7 @@ def carry(under):
             self.checkpoint[EXTRA] = read_pickle(pickled).value
             before, after = resolve(of.partition("/")[0]), resolve(ray)
             step = Step(before, after, Platform(before, source), Platform(after, target), None)
-            found = run(python_steps.steps(replace or {}), self.checkpoint, step)
+            found = run(python_steps.steps(replace or {}), Agent(self.checkpoint), step)
             self.findings = [each for each in found if each.places in ((), (EXTRA,))]
             self.blockers = [each for each in self.findings if each.blocks]
 
@@ -318,7 +319,7 @@ def test_the_source_python_is_inferred_with_how_sure_that_is(
     dump = "\nimport cloudpickle, sys; cloudpickle.dump({'weights': value}, sys.stdout.buffer)"
     (tmp_path / "agent").mkdir()
     (tmp_path / "agent/policy_state.pkl").write_bytes(under(python, script + dump))
-    version, certainty = python_steps.infer_python(Checkpoint.open(tmp_path / "agent"))
+    version, certainty = python_steps.infer_python(Agent(Checkpoint).open(tmp_path / "agent"))
     assert (version, certainty[: len(expected[1])]) == expected
 
 
@@ -329,7 +330,7 @@ def migrated(fixture, folder, **options):
 
 
 def code_in(checkpoint):
-    return [node for index in checkpoint.indexes.values() for node in index.nodes if is_code(node)]
+    return [node for node in nodes_in(checkpoint) if is_code(node)]
 
 
 @pytest.mark.parametrize("fixture", ["2.2.0/ppo-filter", "2.5.1/dqn", "2.5.1/ppo-tune"])
@@ -339,7 +340,7 @@ def test_no_bytecode_of_rays_own_is_left(fixture, tmp_path):
 
 
 def test_tunes_wrapper_gives_way_to_the_algorithm(tmp_path):
-    state = migrated("2.5.1/ppo-tune", tmp_path / "out", to="2.9").state("algorithm_state")
+    state = state_in(migrated("2.5.1/ppo-tune", tmp_path / "out", to="2.9"), "algorithm_state")
     assert same(dig(state, "algorithm_class"), Global("ray.rllib.algorithms.ppo.ppo", "PPO"))
 
 
@@ -357,8 +358,9 @@ def test_two_hops_equal_one_and_trip_no_scanner(tmp_path):
     migrated(fixture, tmp_path / "half", to="2.7", python="3.8")
     stepwise = migrated(tmp_path / "half", tmp_path / "stepwise", to="2.9", python="3.10")
     assert same(code_in(direct), code_in(stepwise))
-    assert [code.source() for code in python_steps.stored_code(direct)] == [
-        code.source() for code in python_steps.stored_code(Checkpoint.open(FIXTURES / fixture))
+    assert [code.source() for code in python_steps.stored_code(Agent(direct))] == [
+        code.source()
+        for code in python_steps.stored_code(Agent(Checkpoint).open(FIXTURES / fixture))
     ]
 
     def flagged(folder):

@@ -11,9 +11,8 @@ from rlckpt.formats.graph import walk
 from rlckpt.formats.pickle_reader import read_pickle
 from rlckpt.formats.pickle_writer import dumps
 from rlckpt.releases import resolve
-from rlckpt.rules import Platform, Step
+from rlckpt.rules import Platform, Step, run
 from rlckpt.upgrade import python
-from rlckpt.upgrade.plan import run
 from rlckpt.verify.environments import ensure
 
 pytestmark = pytest.mark.ray

@@ -6,16 +6,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from conftest import FIXTURES
-from rlckpt.migrations._serialized_spaces import serialize_space
+from raw import algorithm_state, files, imported, state_in
 from test_verify import planted
 
 import rlckpt
-from rlckpt.agent import agent
+from rlckpt.agent.agent import Agent
 from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.agent.spaces import decode_array, read_space
+from rlckpt.agent.serialized_spaces import serialize_space
+from rlckpt.agent.spaces import read_space
 from rlckpt.commands.verify import Verifier
 from rlckpt.formats.arrays import as_array, make_array
 from rlckpt.formats.graph import Call, Fold, Global, attributes, dig, mapping, walk
+from rlckpt.formats.npy import decode_array
 from rlckpt.formats.pickle_reader import glimpse
 from rlckpt.formats.pickle_writer import dumps
 from rlckpt.formats.values import name_of, same
@@ -33,7 +35,6 @@ def opened(fixture, settings=None):
     for config in checkpoint.configs:
         if config.complete:
             config.update(settings or {})
-    checkpoint.refresh()
     return checkpoint
 
 
@@ -72,7 +73,7 @@ def without(copy_of, fixture, *patterns):
 
 
 def batches(checkpoint):
-    state = agent.algorithm_state(checkpoint)
+    state = algorithm_state(checkpoint)
     return dig(state, "local_replay_buffer", "replay_buffers", "default_policy", "_storage")
 
 
@@ -129,7 +130,7 @@ def test_a_stop_on_the_way_changes_nothing(fixture, stop, tmp_path):
     halfway = rlckpt.migrate(FIXTURES / fixture, to=stop, output=tmp_path / "halfway").output
     resumed = migrated(Checkpoint.open(halfway), python="3.11")
     direct = migrated(fixture, python="3.11")
-    assert [name for name in direct.documents if not same(direct[name], resumed[name])] == []
+    assert [name for name in direct.parsed if not same(direct[name], resumed[name])] == []
 
 
 def test_ray_2_1_finds_no_replay_mode_under_multiagent():
@@ -150,7 +151,7 @@ def test_ray_2_0_gets_the_single_file_that_its_restore_reads():
     assert checkpoint[".tune_metadata"]["relative_checkpoint_path"] == "checkpoint-2"
     spec = old_worker(checkpoint)["policy_specs"]["default_policy"]
     assert dig(spec, "policy_class").module == "ray.rllib.algorithms.ppo.ppo_torch_policy"
-    assert not any(".agents." in path for path in checkpoint.globals)
+    assert not any(".agents." in path for path in imported(checkpoint))
 
 
 @pytest.mark.parametrize("absent", [(), ("params.pkl",)])
@@ -164,7 +165,7 @@ def test_params_alone_give_the_same_settings_as_the_last_result(copy_of, fixture
     derived = {"simple_optimizer", "rollout_fragment_length", "replay_buffer_config"}
     differing = {key for key in whole.config if not same(ours.config[key], whole.config[key])}
     assert differing <= derived
-    assert agent.iteration(ours) == 2
+    assert Agent(ours).iteration == 2
     assert (
         ours[STATE]["counters"].entries["num_env_steps_sampled"] == ours[POLICY]["global_timestep"]
     )
@@ -223,7 +224,7 @@ def test_a_policy_id_that_is_no_folder_name_blocks(name):
     for held in map(old_worker(checkpoint).get, ("state", "policy_specs")):
         held[name] = held.pop("default_policy")
     assert "policy-id" in obstacles(checkpoint)
-    assert not checkpoint.glob("policies/*")
+    assert not files(checkpoint, "policies/*")
 
 
 def test_a_second_single_file_in_the_folder_blocks(copy_of):
@@ -245,7 +246,7 @@ def test_an_agent_of_no_known_algorithm_blocks():
 )
 def test_the_users_own_environment_is_needed_and_gets_a_note_on_gymnasium(env, own):
     checkpoint = opened("2.2.0/ppo-filter", {"env": env})
-    assert [need.name for need in needs(checkpoint) if need.registered] == [env] * own
+    assert [need.name for need in needs(Agent(checkpoint)) if need.registered] == [env] * own
     findings = plan(checkpoint, Options(to="2.3")).findings
     assert ("gym-api" in [each.name for each in findings]) is own
 
@@ -384,7 +385,6 @@ def test_a_config_of_rays_own_dict_class_becomes_a_plain_one():
     spec = checkpoint[POLICY]["policy_spec"]
     kind = Global("ray.rllib.algorithms.ppo.ppo", "_deprecated_default_config")
     spec["config"] = Call(kind, new=True, entries=spec["config"])
-    checkpoint.refresh()
     assert migrated(checkpoint)[POLICY]["policy_spec"]["config"]["gamma"] == 0.95
 
 
@@ -475,7 +475,7 @@ def test_only_ray_2_0_restarts_the_counters_of_an_execution_plan(to, restart):
 
 def add_guard_later(checkpoint):
     """As `add_policy` leaves it: in the worker's state, but in none of the configs."""
-    last_result = agent.tune_metadata(checkpoint)["last_result"]
+    last_result = Agent(checkpoint).tune_metadata["last_result"]
     for config in (checkpoint["params.pkl"], last_result["config"]):
         config["multiagent"]["policies"] = {"scout": (None, None, None, {})}
 
@@ -498,7 +498,7 @@ def test_verify_sees_the_stored_state_of_a_policy_that_was_added_later(copy_of, 
 
 
 def weights(checkpoint):
-    (policy,) = agent.policies(checkpoint)
+    (policy,) = Agent(checkpoint).policies
     return {name: array.flat() for name, array in policy.weights.items()}
 
 
@@ -519,7 +519,7 @@ def test_tensorflow_weights_leave_out_the_target_network(fixture, to, kept, tmp_
 
 def test_variables_that_a_model_shares_with_its_target_all_stay():
     checkpoint = opened("1.13.0/dqn-tf-graph")
-    stored = mapping(agent.policies(checkpoint)[0].stored_weights)
+    stored = mapping(Agent(checkpoint).policies[0].stored_weights)
     for name in list(stored)[14:]:
         del stored[name]
     assert len(weights(migrated(checkpoint))) == 14
@@ -587,9 +587,9 @@ def test_sac_goes_on_ignoring_the_model_settings():
 )
 def test_only_atari_pictures_go_without_a_preprocessor(settings, wrapped):
     checkpoint = migrated("2.2.0/ppo-filter", settings, to="2.40")
-    _, connectors = checkpoint.state("policies/default_policy/policy_state")["connector_configs"][
-        "agent"
-    ]
+    _, connectors = state_in(checkpoint, "policies/default_policy/policy_state")[
+        "connector_configs"
+    ]["agent"]
     assert ("ObsPreprocessorConnector" not in dict(connectors)) == wrapped
 
 
@@ -614,7 +614,6 @@ def test_a_policys_own_filter_stays_ignored():
     checkpoint = opened("1.13.0/ppo-multi-agent")
     specs = old_worker(checkpoint)["policy_specs"]
     specs["scout"].args[3]["observation_filter"] = "MeanStdFilter"
-    checkpoint.refresh()
     configs = migrated(checkpoint, to="2.40").configs
     assert {config.effective("observation_filter") for config in configs} == {"NoFilter"}
 
@@ -656,14 +655,13 @@ def with_swish(settings=None):
     state["weights"] = weights
     optimizer["param_groups"][0]["params"] = list(range(len(weights)))
     optimizer["state"] = {slot: moments.get(name, {}) for slot, name in enumerate(weights)}
-    checkpoint.refresh()
     return checkpoint
 
 
 def through_swish(checkpoint, stack, head):
     weights = {
         name: np.reshape(array.flat(), array.shape)
-        for name, array in agent.policies(checkpoint)[0].weights.items()
+        for name, array in Agent(checkpoint).policies[0].weights.items()
     }
     signal = np.array([0.5, -1.0, 2.0, 0.3])
     for layer in (f"{stack}.0._model", f"{stack}.1._model"):

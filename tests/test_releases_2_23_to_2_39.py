@@ -5,17 +5,16 @@ import zipfile
 
 import pytest
 from conftest import FIXTURES
-from rlckpt.migrations._new_stack import keywords, module_keywords, optimizers
-from rlckpt.migrations._rl_modules import model_configs
-from rlckpt.migrations._space_objects import space_object
+from raw import algorithm_state, files, keywords, module_keywords, optimizers, rename_classes
 from test_releases_2_40_to_2_61 import everywhere, migrated, numbers, obstacles, opened
 
 import rlckpt
-from rlckpt.agent import agent
+from rlckpt.agent.agent import Agent
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.agent.layouts.layout import CONSTRUCTOR
+from rlckpt.agent.space_objects import space_object
 from rlckpt.agent.spaces import Space, read_space
-from rlckpt.findings import Kind
+from rlckpt.findings import Edit, Kind
 from rlckpt.formats.arrays import as_array, make_array, payload, scalar
 from rlckpt.formats.graph import Call, Global, attributes, dig, mapping
 from rlckpt.formats.values import name_of, same
@@ -45,7 +44,7 @@ def findings(checkpoint, to):
 
 def with_model(fixture, **options):
     checkpoint = opened(fixture)
-    for _, model in model_configs(checkpoint):
+    for model in Agent(checkpoint).model_configs:
         model.update(options)
     return checkpoint
 
@@ -53,30 +52,28 @@ def with_model(fixture, **options):
 def as_algorithm(checkpoint, name):
     """Pass PPO's state off as another algorithm's, where no release could make a fixture of it."""
     path = f"ray.rllib.algorithms.{name.lower()}.{name.lower()}"
-    for uses in checkpoint.globals.values():
-        for _, node in uses:
-            if node.name in ("PPO", "PPOConfig"):
-                node.module, node.name = path, node.name.replace("PPO", name)
-    checkpoint.refresh()
+    names = {"PPO": f"{path}.{name}", "PPOConfig": f"{path}.{name}Config"}
+    rename_classes(checkpoint, lambda node: names.get(node.name))
     return checkpoint
 
 
 def saved_by(fixture, version, **settings):
     checkpoint = opened(fixture, **settings)
-    checkpoint["rllib_checkpoint.json"]["ray_version"] = version
+    for label in Agent(checkpoint).labels:
+        label["ray_version"] = version
     return checkpoint
 
 
 def weights(checkpoint):
     return {
         (policy.id, name): array.flat()
-        for policy in agent.policies(checkpoint)
+        for policy in Agent(checkpoint).policies
         for name, array in policy.weights.items()
     }
 
 
 def model_of(checkpoint):
-    return module_keywords(checkpoint, agent.policies(checkpoint)[0])["model_config"]
+    return module_keywords(checkpoint, Agent(checkpoint).policies[0])["model_config"]
 
 
 def pieces(checkpoint, pipeline):
@@ -138,14 +135,14 @@ def test_the_minibatch_in_force_is_kept():
 
 def test_the_record_has_the_minibatch_size_that_was_replaced():
     found = findings(opened(NEW, mini_batch_size_per_learner=16), "2.38")["minibatch_size"]
-    assert (found.old, found.new) == ("32", "16")
+    assert found.edits == (Edit("settings", "minibatch_size", "32", "16"),)
 
 
 @pytest.mark.parametrize(("dtype", "fails"), [("|u1", True), ("<i4", True), ("<f8", False)])
 def test_observations_that_encoders_no_longer_convert_are_a_loss(dtype, fails):
     def observing():
         checkpoint = opened(FILTER)
-        space = agent.policies(checkpoint)[0].stored_observation_space
+        space = Agent(checkpoint).policies[0].stored_space("observation_space")
         attributes(space)["low"] = make_array([0] * 4, dtype)
         return checkpoint
 
@@ -167,7 +164,6 @@ def test_a_runner_that_had_another_network_than_the_learner_is_a_loss(own, learn
         checkpoint = with_model(FILTER, **learned)
         spec = "ray.rllib.core.rl_module.rl_module.SingleAgentRLModuleSpec"
         checkpoint.config["_rl_module_spec"] = Call.instance(spec, {"model_config_dict": dict(own)})
-        checkpoint.refresh()
         return checkpoint
 
     assert obstacles(with_spec(), "2.52") == {}
@@ -195,7 +191,7 @@ def test_a_search_space_passes_through():
 
 def test_the_record_says_that_sacs_lr_is_unset_so_that_verify_expects_it():
     moved = findings(saved_by(SAC, "2.35.0", lr=0.02), "2.36")["lr"]
-    assert (moved.old, moved.new) == ("0.02", "None")
+    assert Edit("settings", "lr", "0.02", "None") in moved.edits
 
 
 def test_sac_keeps_its_learning_rate_and_batch():
@@ -277,11 +273,11 @@ def test_the_tree_has_the_files_of_a_native_one():
 def test_weights_spaces_and_progress_reach_the_tree():
     before, after = opened(TEAM), migrated(TEAM, "2.33")
     assert weights(after) == weights(before)
-    for old, new in zip(agent.policies(before), agent.policies(after), strict=True):
+    for old, new in zip(Agent(before).policies, Agent(after).policies, strict=True):
         assert str(new.action_space) == str(old.action_space)
         bounds = (each.observation_space.array("high").flat() for each in (new, old))
         assert next(bounds) == next(bounds)
-    assert agent.iteration(after) == 2
+    assert Agent(after).iteration == 2
     assert after["env_runner/state.pkl"]["num_env_steps_sampled_lifetime"] == 128
     assert after["rllib_checkpoint.json"]["checkpoint_version"] == "2.0"
 
@@ -333,7 +329,7 @@ def test_a_hybrid_keeps_its_policies_and_its_learner_becomes_a_tree():
     assert findings(checkpoint, "2.33")["learner-skipped"].kind is Kind.NOTE
     assert "learner/learner/rl_module/default_policy/module_state.pt" in checkpoint
     assert weights(checkpoint) == weights(opened(HYBRID))
-    assert checkpoint.glob("learner/module_state/*") == []
+    assert files(checkpoint, "learner/module_state/*") == []
 
 
 def test_a_hybrid_policy_finds_its_spec():
@@ -351,7 +347,9 @@ def test_a_class_from_the_users_script_is_taken_from_the_config():
     described = checkpoint[OLD_MODULE + "rl_module_metadata.json"]["module_spec_dict"]
     described["module_class"] = "__main__.Own"
     plan(checkpoint, Options(to="2.33"))
-    assert same(checkpoint[f"{agent.MODULES}default_policy/{CONSTRUCTOR}"]["class"], own)
+    assert same(
+        checkpoint[f"learner_group/learner/rl_module/default_policy/{CONSTRUCTOR}"]["class"], own
+    )
 
 
 def test_a_module_added_in_training_joins_the_config():
@@ -379,16 +377,16 @@ def test_a_stored_replay_buffer_gets_its_index_and_then_is_a_loss():
     def with_buffer():
         checkpoint = opened(NEW)
         buffer = {"_tree_idx_to_sample_idx": [(0, 0), (5, 1), (2, 2)]}
-        agent.algorithm_state(checkpoint)["local_replay_buffer"] = buffer
+        algorithm_state(checkpoint)["local_replay_buffer"] = buffer
         return checkpoint
 
-    state = agent.algorithm_state(migrated(with_buffer(), "2.31"))
+    state = algorithm_state(migrated(with_buffer(), "2.31"))
     assert state["local_replay_buffer"]["_max_idx"] == 5
     assert obstacles(with_buffer(), "2.33")["replay-buffer"].kind is Kind.LOSS
 
 
 def test_metrics_whose_window_changed_restart_and_counters_stay():
-    stats = dig(agent.algorithm_state(migrated(NEW, "2.24")), "metrics_logger", "stats")
+    stats = dig(algorithm_state(migrated(NEW, "2.24")), "metrics_logger", "stats")
     assert ("env_runners", "episode_return_max") not in stats
     assert ("env_runners", "episode_return_mean") in stats
     assert sum(map(scalar, stats["num_env_steps_sampled_lifetime",]["values"])) == 128
@@ -399,7 +397,7 @@ def test_what_the_tree_cannot_hold_is_blocked():
     tensorflow.files[OLD_MODULE + "module_state_dir/module_state.index"] = tensorflow.sources[
         "algorithm_state.pkl"
     ]
-    for name in headless.glob("learner/*"):
+    for name in files(headless, OLD_MODULE.replace("default_policy/", "rl_module_metadata.json")):
         del headless[name]
     described = textual[OLD_MODULE + "rl_module_metadata.json"]["module_spec_dict"]
     described["module_config"]["observation_space"] = {"space": "text"}
@@ -435,7 +433,9 @@ def test_the_model_config_reaches_the_config_and_the_module():
 
 def test_the_users_own_module_keeps_the_keys_that_it_may_read():
     checkpoint = with_model(FILTER, post_fcnet_hiddens=[4])
-    checkpoint[f"{agent.MODULES}default_policy/{CONSTRUCTOR}"]["class"] = Global("user_code", "Own")
+    checkpoint[f"learner_group/learner/rl_module/default_policy/{CONSTRUCTOR}"]["class"] = Global(
+        "user_code", "Own"
+    )
     model = everywhere(migrated(checkpoint, "2.38"), "_model_config")
     assert model["post_fcnet_hiddens"] == model["head_fcnet_hiddens"] == [4]
     assert model["fcnet_activation"] == "tanh"
@@ -474,7 +474,10 @@ def test_modules_have_the_arguments_and_heads_of_native_ones():
     )
     assert sorted(next(heads)) == sorted(next(heads))
     for folder in ("", "scout/"):
-        ours, theirs = (each[agent.MODULES + folder + CONSTRUCTOR] for each in (checkpoint, native))
+        ours, theirs = (
+            each["learner_group/learner/rl_module/" + folder + CONSTRUCTOR]
+            for each in (checkpoint, native)
+        )
         assert name_of(ours["class"]) == name_of(theirs["class"])
         assert ours["ctor_args_and_kwargs"][0] == ()
         assert keywords(ours).keys() == keywords(theirs).keys()
@@ -488,7 +491,7 @@ def test_modules_have_the_arguments_and_heads_of_native_ones():
 
 def test_of_the_two_forms_that_ray_2_38_stores_the_keywords_remain():
     checkpoint = saved_by("2.39.0/ppo-filter-new", "2.38.0")
-    constructor = checkpoint[f"{agent.MODULES}default_policy/{CONSTRUCTOR}"]
+    constructor = checkpoint[f"learner_group/learner/rl_module/default_policy/{CONSTRUCTOR}"]
     given = keywords(constructor)
     config = Call.instance("ray.rllib.core.rl_module.rl_module.RLModuleConfig", {})
     constructor["ctor_args_and_kwargs"] = ((config,), dict(given))

@@ -6,15 +6,23 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from conftest import FIXTURES
-from rlckpt.migrations._connectors import FORCE_CONNECTORS
-from rlckpt.migrations._new_stack import keywords, module_keywords, optimizers
+from raw import (
+    algorithm_state,
+    files,
+    keywords,
+    module_keywords,
+    optimizers,
+    rename_classes,
+    state_in,
+)
+from rlckpt.migrations.transforms.connectors import FORCE_CONNECTORS
 
-from rlckpt.agent import agent
+from rlckpt.agent.agent import Agent
 from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.agent.spaces import decode_array
 from rlckpt.findings import Kind
 from rlckpt.formats.arrays import as_array, make_array, scalar
 from rlckpt.formats.graph import Call, Global, attributes, dig, mapping
+from rlckpt.formats.npy import decode_array
 from rlckpt.formats.pickle_writer import dumps
 from rlckpt.formats.values import name_of, same
 from rlckpt.upgrade.plan import Options, plan
@@ -31,7 +39,6 @@ def opened(fixture, **settings):
     for config in checkpoint.configs:
         if config.complete:
             config.update(settings)
-    checkpoint.refresh()
     return checkpoint
 
 
@@ -43,6 +50,10 @@ def migrated(checkpoint, to="2.61"):
 
 def obstacles(checkpoint, to="2.61"):
     return {each.name: each for each in plan(checkpoint, Options(to=to)).findings if each.blocks}
+
+
+def force_connectors(checkpoint):
+    return [*FORCE_CONNECTORS.apply(Agent(checkpoint), None)]
 
 
 def everywhere(checkpoint, key):
@@ -58,11 +69,11 @@ def numbers(stored):
 
 
 def metrics(checkpoint, stem="algorithm_state"):
-    return checkpoint.state(stem)["metrics_logger"]["stats"]
+    return state_in(checkpoint, stem)["metrics_logger"]["stats"]
 
 
 def module_of(checkpoint):
-    return agent.policies(checkpoint)[0]
+    return Agent(checkpoint).policies[0]
 
 
 def pieces(checkpoint, pipeline):
@@ -114,7 +125,7 @@ def test_built_connectors_equal_rays_own():
         connectors(opened("2.5.1/ppo-filter")),
         without_connectors("2.5.1/ppo-filter"),
     )
-    FORCE_CONNECTORS.apply(checkpoint, None)
+    force_connectors(checkpoint)
     ours, our_actions = connectors(checkpoint)
     assert list(ours) == list(rays)
     assert list(our_actions) == list(rays_actions)
@@ -137,16 +148,16 @@ def test_built_connectors_equal_rays_own():
 )
 def test_built_connectors_follow_the_config(settings, first):
     checkpoint = without_connectors("2.5.1/dqn", **settings)
-    FORCE_CONNECTORS.apply(checkpoint, None)
+    force_connectors(checkpoint)
     assert next(iter(connectors(checkpoint)[0].items())) == first
 
 
 def test_a_filter_that_cannot_become_a_connector_stops_the_migration():
     custom = without_connectors("2.5.1/ppo-filter", observation_filter=Global("mine", "Clip"))
-    assert FORCE_CONNECTORS.apply(custom, None)[0].kind is Kind.BLOCKER
+    assert force_connectors(custom)[0].kind is Kind.BLOCKER
     unsaved = without_connectors("2.5.1/ppo-filter")
-    agent.algorithm_state(unsaved)["worker"]["filters"].clear()
-    assert FORCE_CONNECTORS.apply(unsaved, None)[0].name == "filter-statistics"
+    algorithm_state(unsaved)["worker"]["filters"].clear()
+    assert force_connectors(unsaved)[0].name == "filter-statistics"
 
 
 # Counters
@@ -163,7 +174,7 @@ def test_counters_survive_three_changes_of_format():
     totals = {key: stat["lifetime_sum"] for key, stat in metrics(checkpoint).items()}
     assert totals[f"env_runners--{SAMPLED}"] == steps
     assert totals["learners--__all_modules__--num_env_steps_trained_lifetime"] == trained
-    assert checkpoint.state("env_runner/state")[SAMPLED] == steps
+    assert state_in(checkpoint, "env_runner/state")[SAMPLED] == steps
     native = metrics(opened("2.61.0/ppo-filter-new"))
     assert all(stat.keys() == native[key].keys() for key, stat in metrics(checkpoint).items())
 
@@ -201,9 +212,9 @@ def test_a_learner_does_not_report_its_old_steps_again():
 
 def test_a_runner_that_never_sampled_gets_the_algorithms_count():
     checkpoint = opened("2.40.0/ppo-filter-new")
-    runner = checkpoint.state("env_runner/state")
+    runner = state_in(checkpoint, "env_runner/state")
     steps, runner[SAMPLED] = runner[SAMPLED], 0
-    assert migrated(checkpoint, "2.53").state("env_runner/state")[SAMPLED] == steps
+    assert state_in(migrated(checkpoint, "2.53"), "env_runner/state")[SAMPLED] == steps
 
 
 @pytest.mark.parametrize(("runners", "kept"), [(1, True), (4, False)])
@@ -225,7 +236,9 @@ def test_queue_metrics_restart_in_2_54():
 
 def test_a_mapping_that_was_changed_on_the_runners_alone_is_kept():
     checkpoint = opened("2.40.0/ppo-multi-agent-new")
-    checkpoint.state("env_runner/state")["agent_to_module_mapping_fn"] = Global("league", "draw")
+    state_in(checkpoint, "env_runner/state")["agent_to_module_mapping_fn"] = Global(
+        "league", "draw"
+    )
     assert name_of(everywhere(migrated(checkpoint), "policy_mapping_fn")) == "league.draw"
     unchanged = plan(opened("2.40.0/ppo-multi-agent-new"), Options(to="2.41")).findings
     assert "policy_mapping_fn" not in {each.name for each in unchanged}
@@ -264,7 +277,7 @@ def test_merged_statistics_are_not_merged_again():
 
 
 def test_a_filters_buffer_is_still_to_be_merged():
-    stored = dig(agent.algorithm_state(migrated("2.40.0/ppo-filter")), "worker", "filters")
+    stored = dig(algorithm_state(migrated("2.40.0/ppo-filter")), "worker", "filters")
     buffer = attributes(dig(stored, "default_policy", "buffer"))
     assert buffer["num_pushes_delta"] == buffer["num_pushes"] > 0
     assert (numbers(buffer["mean_delta_array"]) == numbers(buffer["mean_array"])).all()
@@ -335,17 +348,17 @@ def test_parameter_numbers_are_out_of_rays_reach_until_2_56():
 
 def test_superseded_state_is_gone():
     checkpoint = migrated("2.40.0/ppo-multi-agent-new", "2.41")
-    assert not checkpoint.glob("*.pt")
-    assert checkpoint.state("learner_group/learner/rl_module/module_state") == {}
+    assert not files(checkpoint, "*.pt")
+    assert state_in(checkpoint, "learner_group/learner/rl_module/module_state") == {}
     assert checkpoint["rllib_checkpoint.json"]["checkpoint_version"] == "2.1"
 
 
 def test_bc_layers_are_renamed():
     checkpoint = opened("2.40.0/ppo-filter-new")
-    for _, node in checkpoint.globals[module_of(checkpoint).class_name]:
-        node.module = "ray.rllib.algorithms.bc.torch.bc_torch_rl_module"
-        node.name = "BCTorchRLModule"
-    checkpoint.refresh()
+    cloning = {
+        "PPOTorchRLModule": "ray.rllib.algorithms.bc.torch.bc_torch_rl_module.BCTorchRLModule"
+    }
+    rename_classes(checkpoint, lambda node: cloning.get(node.name))
     head = module_of(checkpoint).weights["pi.net.mlp.0.weight"].flat()
     weights = module_of(migrated(checkpoint, "2.41")).weights
     assert weights["_pi_head.net.mlp.0.weight"].flat() == head
@@ -389,7 +402,7 @@ def test_what_the_new_stack_lost_is_blocked():
 @pytest.mark.parametrize("fixture", ["2.40.0/ppo-filter", "2.40.0/ppo-filter-new"])
 def test_default_convolutions_for_64x64_images_are_kept(fixture):
     checkpoint = opened(fixture)
-    space = module_of(checkpoint).stored_observation_space
+    space = module_of(checkpoint).stored_space("observation_space")
     fields = attributes(space) or mapping(space["space"])
     fields["_shape" if "_shape" in fields else "shape"] = (64, 64, 3)
     config = migrated(checkpoint).config
@@ -559,7 +572,7 @@ def test_an_lstm_fed_its_previous_action_gets_a_plain_size():
 def test_msgpack_that_ray_cannot_read_becomes_pickle():
     before = module_of(opened("2.40.0/ppo-msgpack")).weights
     checkpoint = migrated("2.40.0/ppo-msgpack", "2.41")
-    assert not checkpoint.glob("*.msgpck")
+    assert not files(checkpoint, "*.msgpck")
     assert checkpoint["rllib_checkpoint.json"]["format"] == "cloudpickle"
     after = module_of(checkpoint).weights
     assert all(after[name].flat() == array.flat() for name, array in before.items())

@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 import pytest
+from raw import files
 from test_releases_2_40_to_2_61 import POLICY, everywhere, migrated, obstacles, opened
 
-from rlckpt.agent import agent
+from rlckpt.agent.agent import Agent
 from rlckpt.findings import Kind
 from rlckpt.formats.arrays import make_array
 from rlckpt.formats.graph import Call, Global, dig, mapping
@@ -31,7 +32,7 @@ def hop(checkpoint, before, after, algorithm, final=True):
     source = Platform(resolve(before), (3, 11))
     target = replace(source, release=resolve(after if final else "latest"))
     step = Step(source.release, resolve(after), source, target, algorithm)
-    return {each.name: each for each in run(migration_to(step.after), checkpoint, step)}
+    return {each.name: each for each in run(migration_to(step.after), Agent(checkpoint), step)}
 
 
 def test_the_step_that_early_appo_stored_in_its_config_does_not_block():
@@ -65,9 +66,9 @@ def test_the_result_has_the_files_and_keys_of_a_native_checkpoint(source, native
 @pytest.mark.parametrize("fixture", ["sac-custom-model", "ppo-hybrid", "ppo-multi-agent", "appo"])
 def test_an_ordinary_agent_reaches_every_release_with_its_weights(fixture, to):
     before, after = opened(f"2.5.1/{fixture}"), migrated(f"2.5.1/{fixture}", to)
-    assert agent.stack(after) == agent.stack(before)
-    assert agent.iteration(after) == 2
-    for old, new in zip(agent.policies(before), agent.policies(after), strict=True):
+    assert Agent(after).stack == Agent(before).stack
+    assert Agent(after).iteration == 2
+    for old, new in zip(Agent(before).policies, Agent(after).policies, strict=True):
         assert same(old.stored_weights, new.stored_weights)
 
 
@@ -143,7 +144,7 @@ def test_the_iteration_count_moves_out_of_tunes_file():
     checkpoint[".tune_metadata"]["iteration"] = 731
     migrated(checkpoint, "2.9")
     assert checkpoint[STATE]["training_iteration"] == 731
-    assert checkpoint.glob(".*") == []
+    assert files(checkpoint, ".*") == []
 
 
 def test_a_missing_iteration_count_is_said():
@@ -162,7 +163,6 @@ def test_a_multi_binary_space_loses_the_argument_that_breaks_it():
     checkpoint = opened("2.5.1/dqn")
     space = {"space": "multi-binary", "n": 4, "dtype": "|i1"}
     checkpoint[POLICY]["policy_spec"]["observation_space"]["original_space"] = {"space": space}
-    checkpoint.refresh()
     migrated(checkpoint, "2.6")
     assert space == {"space": "multi-binary", "n": 4}
 
@@ -184,8 +184,8 @@ def test_a_setting_that_ray_no_longer_honours_is_a_named_loss(fixture, key, valu
 
 def with_images(fixture, *shapes):
     checkpoint = opened(fixture)
-    for policy, shape in zip(agent.policies(checkpoint), shapes, strict=True):
-        policy.stored_observation_space["space"]["shape"] = shape
+    for policy, shape in zip(Agent(checkpoint).policies, shapes, strict=True):
+        policy.stored_space("observation_space")["space"]["shape"] = shape
     return checkpoint
 
 
@@ -218,7 +218,7 @@ def test_rays_example_classes_are_followed():
 
 def test_a_learners_files_and_specs_take_the_form_of_2_6():
     checkpoint = migrated("2.5.1/ppo-hybrid", "2.6")
-    assert checkpoint.glob("learner/*.pt") == [
+    assert files(checkpoint, "learner/*.pt") == [
         "learner/module_state/default_policy/module_state_dir/module_state.pt",
         "learner/optimizer_state/default_policy_default_optimizer.pt",
     ]
@@ -280,6 +280,9 @@ def test_each_policys_model_moves_to_a_spec_that_keeps_the_users_class():
 
 def test_the_env_runner_of_2_9_goes_on_sending_raw_actions():
     checkpoint = opened("2.9.0/ppo-filter", _enable_new_api_stack=True, env_runner_cls=ENV_RUNNER)
+    with_learner = opened("2.10.0/ppo-new")
+    for name in files(with_learner, "learner/*"):
+        checkpoint.put(name, with_learner.take(name))
     migrated(checkpoint, "2.21")
     assert everywhere(checkpoint, "normalize_actions") is False
     assert everywhere(checkpoint, "_model_config_dict.uses_new_env_runners") is True

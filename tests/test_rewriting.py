@@ -36,7 +36,7 @@ def test_its_own_ray_loads_it_rewritten(name, verifier, tmp_path):
             if isinstance(node, Pickle):
                 node.source = None  # or it would just be copied
     write_files(checkpoint, tmp_path)
-    pickles = [file for file, each in checkpoint.documents.items() if type(each.graph) is Pickle]
+    pickles = [file for file, each in checkpoint.parsed.items() if type(each.graph) is Pickle]
     if not pickles:
         pytest.skip("it is all msgpack")
     assert any(

@@ -2,10 +2,12 @@
 
 import pytest
 from conftest import FIXTURES
+from raw import files
 
+from rlckpt.agent.agent import Agent
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.errors import RlckptError
-from rlckpt.findings import Kind
+from rlckpt.findings import Edit, Kind
 from rlckpt.formats.graph import Global
 from rlckpt.releases import resolve
 from rlckpt.rules import (
@@ -14,27 +16,29 @@ from rlckpt.rules import (
     ConvertKey,
     DropKey,
     MoveClass,
-    MoveFile,
     Platform,
     Refuse,
     RenameKey,
     SetKey,
     Step,
+    Transform,
+    run,
 )
-from rlckpt.upgrade.plan import Options, plan, run
+from rlckpt.upgrade.plan import Options, plan
 
 
 @pytest.fixture
 def checkpoint():
     checkpoint = Checkpoint.open(FIXTURES / "2.5.1/ppo-multi-agent")
     checkpoint.config["evaluation_config"] = {"num_workers": 3, "gamma": 0.1}
-    checkpoint.refresh()
     return checkpoint
 
 
 def apply(checkpoint, *rules):
     source, target = (Platform(resolve(version), (3, 11)) for version in ("2.5.1", "2.9"))
-    return run(rules, checkpoint, Step(source.release, resolve("2.6"), source, target, "PPO"))
+    return run(
+        rules, Agent(checkpoint), Step(source.release, resolve("2.6"), source, target, "PPO")
+    )
 
 
 def test_a_rename_reaches_objects_dicts_and_overrides_in_either_spelling(checkpoint):
@@ -75,7 +79,6 @@ def test_a_move_takes_classes_packages_and_names_given_as_text(checkpoint):
         "package": Global("ray.p.q", "Kept"),
         "lookalike": Global("ray.a.b", "Older"),
     }
-    checkpoint.refresh()
     apply(checkpoint, MoveClass("ray.a.b.Old", to="ray.c.New"), MoveClass("ray.p", to="ray.r.s"))
     assert (held["class"].module, held["class"].name, held["text"]) == (
         "ray.c",
@@ -83,15 +86,6 @@ def test_a_move_takes_classes_packages_and_names_given_as_text(checkpoint):
         "ray.c.New",
     )
     assert (held["package"].module, held["lookalike"].path) == ("ray.r.s.q", "ray.a.b.Older")
-
-
-def test_a_file_moves_in_every_folder(checkpoint):
-    count = len(checkpoint.glob("*/policy_state.pkl"))
-    apply(checkpoint, MoveFile("policy_state.pkl", to="other.pkl", why=""))
-    assert (len(checkpoint.glob("*/other.pkl")), checkpoint.glob("*/policy_state.pkl")) == (
-        count,
-        [],
-    )
 
 
 @pytest.mark.parametrize(
@@ -121,3 +115,37 @@ def test_a_later_name_of_a_setting_leads_to_the_one_that_the_target_has(checkpoi
     with pytest.raises(RlckptError) as raised:
         plan(checkpoint, Options("2.9", settings={"num_env_runners": 0}))
     assert "num_rollout_workers" in raised.value.hint
+
+
+def test_an_edit_is_reported_as_data_with_its_files(checkpoint):
+    (finding,) = apply(checkpoint, ConvertKey("clip_param", lambda old: 0.5, why=""))
+    assert finding.edits == (Edit("settings", "clip_param", "0.3", "0.5"),)
+    policies = files(checkpoint, "*/policy_state.pkl")
+    assert finding.places == ("algorithm_state.pkl", *policies, ".tune_metadata")
+
+
+def test_a_transform_that_yields_nothing_is_reported_by_what_it_does(checkpoint):
+    def slow_down(agent, step):
+        for optimizer in agent.optimizers:
+            optimizer.groups[0]["eps"] = 0.5
+
+    rule = Transform("eps", slow_down, does="raise eps", why="")
+    (finding,) = apply(checkpoint, rule)
+    assert (finding.kind, finding.summary) == (Kind.CHANGE, "raise eps")
+    assert finding.edits == (Edit("optimizer", "eps", "1e-08", "0.5"),)
+    assert finding.places == tuple(files(checkpoint, "*/policy_state.pkl"))
+    assert apply(checkpoint, rule) == []
+
+
+def test_a_rule_is_a_frozen_value():
+    rule = DropKey("a", "b", why="gone", neutral=(None,))
+    assert rule == DropKey("a", "b", why="gone", neutral=(None,)) != rule.only("PPO")
+    assert (rule.describe(), rule.trigger.algorithms) == ("drop a, b", ())
+    with pytest.raises(AttributeError):
+        rule.why = "kept"
+
+
+def test_a_fault_in_a_rule_is_not_blamed_on_the_checkpoint(checkpoint):
+    rule = Transform("broken", lambda agent, step: {}["key"], does="", why="")
+    with pytest.raises(RlckptError, match=r"rlckpt failed on .*, at broken \(KeyError"):
+        apply(checkpoint, rule)

@@ -5,17 +5,18 @@ import shutil
 
 import pytest
 from conftest import FIXTURES
+from raw import files
 from test_object_store import put, s3  # noqa: F401 (a fixture)
 
 import rlckpt
 from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.agent.layouts.layout import RECORD
 from rlckpt.cli.verify import print_proof
 from rlckpt.commands.verify import Verifier
 from rlckpt.formats.arrays import as_array, make_array
 from rlckpt.formats.graph import Global, mapping
 from rlckpt.releases import resolve
 from rlckpt.store import staging
+from rlckpt.store.record import RECORD
 from rlckpt.verify.environments import ensure
 
 pytestmark = pytest.mark.ray
@@ -43,7 +44,6 @@ def planted(folder, fault, name="damaged"):
     """A copy of the checkpoint in `folder`, with `fault` applied."""
     checkpoint = Checkpoint.open(folder)
     fault(checkpoint)
-    checkpoint.refresh()
     damaged = folder.with_name(name)
     damaged.mkdir()
     staging.write_files(checkpoint, damaged)
@@ -258,7 +258,7 @@ def test_rays_own_checkpoints_pass_on_both_stacks(verifier, name):
 def test_connectors_of_remote_runners_reach_the_local_one(verifier, copy_of):
     def as_saved_with_no_local_runner(checkpoint):
         checkpoint.config.update(num_env_runners=8, create_local_env_runner=False)
-        for name in checkpoint.glob("env_runner/*"):
+        for name in files(checkpoint, "env_runner/*"):
             if "connector/" in name:
                 checkpoint.move(name, name.removeprefix("env_runner/"))
             else:

@@ -12,6 +12,7 @@ from conftest import FIXTURES
 from test_verify import planted
 
 import rlckpt
+from rlckpt.agent.agent import Agent
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.commands.verify import Verifier
 from rlckpt.formats.graph import Call, Global
@@ -52,7 +53,7 @@ def wait_until(condition, seconds=120):
 
 
 def test_functions_and_outside_code_are_listed():
-    listed = code_to_trust(Checkpoint.open(FIXTURES / "2.5.1/ppo-multi-agent"))
+    listed = code_to_trust(Agent(Checkpoint.open(FIXTURES / "2.5.1/ppo-multi-agent")))
     assert "import user_code.Team" in listed
     assert any(each.startswith("function teams.<locals>.<lambda>") for each in listed)
 
@@ -60,7 +61,7 @@ def test_functions_and_outside_code_are_listed():
 def test_a_class_named_as_text_is_listed(copy_of):
     checkpoint = Checkpoint.open(copy_of("2.61.0/ppo-filter"))
     checkpoint.config["callbacks_class"] = "my_project.Hooks"
-    assert "import my_project.Hooks" in code_to_trust(checkpoint)
+    assert "import my_project.Hooks" in code_to_trust(Agent(checkpoint))
 
 
 def test_nothing_runs_without_trust(cli, copy_of, tmp_path):

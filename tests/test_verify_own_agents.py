@@ -11,10 +11,10 @@ from conftest import FIXTURES
 from test_verify import planted, verifier  # noqa: F401 (a fixture)
 
 import rlckpt
-from rlckpt.agent.layouts.layout import RECORD
 from rlckpt.cli.verify import print_proof
 from rlckpt.formats.graph import Global
 from rlckpt.releases import resolve
+from rlckpt.store.record import RECORD
 from rlckpt.verify.environments import ensure
 
 # ruff: noqa: F811 (tests take the imported fixture)

@@ -5,13 +5,14 @@ import sys
 
 import pytest
 from conftest import FIXTURES
+from raw import rename_classes
 from test_verify import POLICY, planted
 
 import rlckpt
-from rlckpt.agent.layouts.layout import RECORD
 from rlckpt.commands.verify import Verifier
 from rlckpt.formats.graph import Call, Global, mapping
 from rlckpt.releases import resolve
+from rlckpt.store.record import RECORD
 from rlckpt.verify.declared import Declared
 from rlckpt.verify.probe.differences import is_unsaved_optimizer
 from rlckpt.verify.probe.settings import entries
@@ -115,9 +116,9 @@ def test_a_module_answers_without_its_dropout(verifier, copy_of, tmp_path, monke
     """Ray 2.61 switches it off to act, and 2.40 does not."""
 
     def add_dropout(checkpoint):
-        for name, uses in checkpoint.globals.items():
-            for _, node in uses if name.endswith("PPOTorchRLModule") else ():
-                node.module, node.name = "with_dropout", "Module"
+        rename_classes(
+            checkpoint, lambda node: "PPOTorchRLModule" in node.name and "with_dropout.Module"
+        )
         if checkpoint.config:
             everywhere(_rl_module_spec=spec)(checkpoint)
 

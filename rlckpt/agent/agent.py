@@ -1,205 +1,222 @@
-"""What a checkpoint says about its agent, wherever its layout keeps that."""
+"""The stored agent: what rules, reports and conversions work on."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.agent.layouts.layout import CONSTRUCTOR, SINGLE_FILE
-from rlckpt.agent.spaces import Space, read_space
-from rlckpt.formats.arrays import Array, as_array, scalar
-from rlckpt.formats.graph import dig, mapping
+from rlckpt.agent.entries import Entries
+from rlckpt.agent.filter import Filter
+from rlckpt.agent.layouts import optimizers
+from rlckpt.agent.layouts.algorithm import StoredAlgorithm
+from rlckpt.agent.layouts.components import Component, find_components
+from rlckpt.agent.layouts.layout import Kind
+from rlckpt.agent.layouts.policies import WorkerPolicy, find_policies
+from rlckpt.agent.pipeline import PIPELINES, Pipeline, PipelineKind
+from rlckpt.agent.policy import Optimizer, Policies, Policy
+from rlckpt.agent.settings import Settings
+from rlckpt.formats.graph import Call, Global
 from rlckpt.formats.values import name_of
+from rlckpt.store.storage import Location, PathLike
 
 Stack = Literal["old", "hybrid", "new"]
-DEFAULT_POLICY = "default_policy"
-MODULES = "learner_group/learner/rl_module/"
-_SAMPLED = "num_env_steps_sampled_lifetime"
+_STACK_FLAGS = ("enable_rl_module_and_learner", "_enable_new_api_stack", "_enable_rl_module_api")
 
 
-@dataclass(frozen=True)
-class Policy:
-    """A Policy of the old stack, or an RLModule of the new one."""
+class Agent(StoredAlgorithm):
+    """Live views over a checkpoint. An edit through any of them records itself."""
 
-    id: str
-    file: str
-    """The one that holds its weights."""
-    class_name: str | None
-    stored_weights: Any
-    stored_observation_space: Any
-    stored_action_space: Any
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        super().__init__(checkpoint)
+        self._policies = Policies()
+        self._policies_of: object = None
+
+    @classmethod
+    def open(cls, path: PathLike) -> Agent:
+        return cls(Checkpoint.open(path))
 
     @property
-    def weights(self) -> dict[str, Array]:
-        return dict(_arrays(self.stored_weights))
+    def root(self) -> Location:
+        return self.raw.root
 
     @property
-    def observation_space(self) -> Space | None:
-        return read_space(self.stored_observation_space)
+    def kind(self) -> Kind:
+        return self.raw.kind
+
+    # Settings
 
     @property
-    def action_space(self) -> Space | None:
-        return read_space(self.stored_action_space)
+    def configs(self) -> list[Settings]:
+        """Every copy of the config, and every set of overrides."""
+        return self.raw.configs
 
+    @property
+    def complete_configs(self) -> list[Settings]:
+        return [config for config in self.raw.configs if config.complete]
 
-def algorithm_state(checkpoint: Checkpoint) -> dict[Any, Any]:
-    single_file = next(filter(SINGLE_FILE.fullmatch, checkpoint.files), None)
-    return mapping(checkpoint.get(single_file or checkpoint.state_file("algorithm_state")))
+    @property
+    def config(self) -> Settings | None:
+        """The copy that Ray builds from. An RLModule's checkpoint has none."""
+        return self.raw.config
 
+    def setting(self, key: str, default: Any = None) -> Any:
+        config = self.config
+        return config.get(key, default) if config else default
 
-def algorithm_class(checkpoint: Checkpoint) -> Any:
-    stored = algorithm_state(checkpoint).get("algorithm_class")
-    if stored is None and checkpoint.kind == "algorithm":
-        return dig(checkpoint.get(CONSTRUCTOR), "class")
-    return stored
+    def holding(self, key: str) -> list[Settings]:
+        """The configs that store `key`. Where copies share the dict that holds it, the first."""
+        found: dict[int, Settings] = {}
+        for config in self.raw.configs:
+            holder, name = config.slot(key)
+            if holder and name in holder:
+                found.setdefault(id(holder), config)
+        return [*found.values()]
 
+    def lacking(self, key: str) -> Iterator[Settings]:
+        """The complete configs that have a place for `key`, but not the key."""
+        for config in self.raw.configs:
+            if config.complete:
+                holder, name = config.slot(key)
+                if holder is not None and name not in holder:
+                    yield config
 
-def tune_metadata(checkpoint: Checkpoint) -> dict[Any, Any]:
-    names = (name for name in checkpoint.files if name.endswith(".tune_metadata"))
-    return mapping(checkpoint.get(next((name for name in names if "/" not in name), None)))
+    @property
+    def stack(self) -> Stack:
+        """The API stack. A hybrid samples through Policies, and learns through RLModules."""
+        if (config := self.config) is None:
+            return "new" if self.kind == "module" else "old"
+        stored = config.entries.stored
+        if not any(stored.get(flag) is True for flag in _STACK_FLAGS):  # -1 is unset, yet truthy
+            return "old"
+        if "enable_env_runner_and_connector_v2" in stored:
+            return "new" if stored["enable_env_runner_and_connector_v2"] else "hybrid"
+        runner = stored.get("env_runner_cls")
+        is_new = runner and "RolloutWorker" not in (name_of(runner) or str(runner))
+        return "new" if is_new else "hybrid"
 
+    @property
+    def framework(self) -> str:
+        """`torch`, `tf` or `tf2`."""
+        # A user's own trainer can leave the default in its policies' config.
+        for stated in (self.params.get("framework"), self.setting("framework_str")):
+            if isinstance(stated, str):
+                return stated
+        names = " ".join(policy.class_name or "" for policy in self.policies)
+        return "tf2" if "Tf" in names or "TF" in names else "torch"
 
-def stated_release(checkpoint: Checkpoint) -> str | None:
-    """The Ray version that the checkpoint claims, which may be `3.0.0.dev0`."""
-    described = (checkpoint[name] for name in checkpoint.documents if name.endswith(".json"))
-    claims = (dig(each, "ray_version") for each in (*described, tune_metadata(checkpoint)))
-    return next((claim for claim in claims if isinstance(claim, str)), None)
+    # Parts
 
+    @property
+    def policies(self) -> Policies:
+        if self._policies_of is not self.raw.parsed:
+            self._policies = find_policies(self.raw, self.single_file)
+            self._policies_of = self.raw.parsed
+        return self._policies
 
-def stack(checkpoint: Checkpoint) -> Stack:
-    """The API stack. A hybrid samples through Policies, and learns through RLModules."""
-    config = checkpoint.config
-    if config is None:
-        return "new" if checkpoint.kind == "module" else "old"
-    # -1 means unset, yet is truthy.
-    flags = ("enable_rl_module_and_learner", "_enable_new_api_stack", "_enable_rl_module_api")
-    if not any(config.get(flag) is True for flag in flags):
-        return "old"
-    if "enable_env_runner_and_connector_v2" in config:
-        return "new" if config["enable_env_runner_and_connector_v2"] else "hybrid"
-    runner = config.get("env_runner_cls")
-    return "new" if runner and "RolloutWorker" not in (name_of(runner) or str(runner)) else "hybrid"
+    @property
+    def worker_policies(self) -> list[WorkerPolicy]:
+        """The policies that are Policies, and not RLModules."""
+        return [policy for policy in self.policies if isinstance(policy, WorkerPolicy)]
 
+    @property
+    def modules(self) -> list[Policy]:
+        """The RLModules that a learner trains, on the new stack or the hybrid one."""
+        found = (each.module if isinstance(each, WorkerPolicy) else each for each in self.policies)
+        return [*filter(None, found)]
 
-def framework(checkpoint: Checkpoint) -> str:
-    """`torch`, `tf` or `tf2`."""
-    # A user's own trainer can leave the default in its policies' config, whatever the trial said.
-    config = checkpoint.config
-    trial = checkpoint.get("params.json") if "params.json" in checkpoint.documents else None
-    for stated in (dig(trial, "framework"), config and config.get("framework_str")):
-        if isinstance(stated, str):
-            return stated
-    names = " ".join(policy.class_name or "" for policy in policies(checkpoint))
-    return "tf2" if "Tf" in names or "TF" in names else "torch"
+    @property
+    def optimizers(self) -> list[Optimizer]:
+        return [optimizer for policy in self.policies for optimizer in policy.optimizers]
 
+    def label_optimizers(self) -> None:
+        """Store each with the id of its module, as from Ray 2.41 on."""
+        optimizers.label(self.raw, {module.id for module in self.policies})
 
-def iteration(checkpoint: Checkpoint) -> int | None:
-    stored = algorithm_state(checkpoint).get("training_iteration")
-    return _count(stored) or _count(tune_metadata(checkpoint).get("iteration")) or _count(stored)
+    @property
+    def filters(self) -> list[Filter]:
+        """Each MeanStdFilter, be it an object or a connector's state on either stack."""
+        return [Filter(each) for each in self.having("running_stats", "filter") if "shape" in each]
 
+    @property
+    def components(self) -> list[Component]:
+        return [*find_components(self.raw)]
 
-def env_steps(checkpoint: Checkpoint) -> int | None:
-    state = algorithm_state(checkpoint)
-    places = (
-        dig(state, "counters", "num_env_steps_sampled"),
-        dig(checkpoint.state("env_runner/state"), _SAMPLED),
-        *_logged_steps(dig(state, "metrics_logger", "stats")),
-        dig(tune_metadata(checkpoint), "last_result", "timesteps_total"),
-        dig(tune_metadata(checkpoint), "timesteps_total"),
-        dig(state, "train_exec_impl", "counters", "num_steps_sampled"),
-        dig(checkpoint.state("policy_state"), "global_timestep"),
-    )
-    return next(filter(None, map(_count, places)), None)
+    @property
+    def pipelines(self) -> list[Pipeline]:
+        """The stored connector pipelines of the new stack's env runners, evaluation's too."""
+        folders = {f"{kind.name}_connector": kind for kind in PIPELINES}
+        stored = (each for each in self.components if each.name in folders)
+        return [Pipeline(folders[each.name], each) for each in stored]
 
+    def pipeline(self, kind: PipelineKind) -> Pipeline:
+        """The one that training samples through. With only remote runners, it lies at the top."""
+        at_top = Component(self.raw, f"{kind.name}_connector/")
+        local = self.runner.child(at_top.name)
+        return Pipeline(kind, at_top if at_top.exists and not local.exists else local)
 
-def _logged_steps(stats: Any) -> Iterator[Any]:
-    """The only count where remote runners did the sampling, in each release's spelling."""
-    for key in ((_SAMPLED,), ("env_runners", _SAMPLED), f"env_runners--{_SAMPLED}"):
-        yield dig(stats, key, "lifetime_sum")
-        if isinstance(values := dig(stats, key, "values"), list):
-            yield sum(filter(None, map(_count, values)))
+    @property
+    def model_configs(self) -> list[Entries]:
+        """Every one that an RLModule is built from, whether a config, a spec or a module has it."""
+        keys = ("_model_config", "_model_config_dict")
+        found = [config.part(key) for config in self.configs for key in keys if key in config]
+        for key in ("model_config", "model_config_dict"):
+            found += (each.part(key) for each in self.having(key, "arguments"))
+        return [*{id(each.stored): each for each in found if each.exists}.values()]
 
+    # Objects and names, wherever they stand
 
-def policies(checkpoint: Checkpoint) -> list[Policy]:
-    return [*_policy_files(checkpoint)] or [*_in_worker(checkpoint)] or [*_modules(checkpoint)]
+    def having(self, key: str, subject: str) -> list[Entries]:
+        """Each dict and object that has `key`."""
+        return [Entries(d, file, subject) for file in self.raw.indexed for d in file.dicts(key)]
 
+    def objects(self, *classes: str) -> list[Entries]:
+        """The attributes of each object of these classes, which go by their bare names."""
+        return [
+            Entries(call.state, file, name)
+            for name in classes
+            if self.raw.mentions(f".{name}")
+            for file in self.raw.indexed
+            for call in file.calls_of(name)
+        ]
 
-def worker_state(checkpoint: Checkpoint) -> Any:
-    worker = algorithm_state(checkpoint).get("worker")
-    return getattr(worker, "value", worker)
+    def replace_objects(self, name: str, replacement: Callable[[Call], Any]) -> None:
+        """Put `replacement(stored)` in the place of each object of a class."""
+        for file in self.raw.indexed if self.raw.mentions(f".{name}") else ():
+            if stored := set(file.calls_of(name)):
+                file.substitute(name, lambda n, stored=stored: replacement(n) if n in stored else n)  # type: ignore[misc]
 
+    def imports(self, wanted: Callable[[Global], object] = bool) -> dict[str, list[str]]:
+        """Each wanted dotted name that loading would import, with its files."""
+        found: dict[str, list[str]] = {}
+        for file in self.raw.indexed:
+            for path in dict.fromkeys(node.path for node in file.globals(wanted)):
+                found.setdefault(path, []).append(file.name)
+        return found
 
-def _policy_files(checkpoint: Checkpoint) -> Iterator[Policy]:
-    for name in checkpoint.documents:
-        stem = name.rpartition(".")[0]
-        if stem.endswith("policy_state") and name == checkpoint.state_file(stem):
-            state = checkpoint[name]
-            policy_id = stem.removeprefix("policies/").rpartition("/")[0] or DEFAULT_POLICY
-            yield _policy(policy_id, name, dig(state, "weights"), dig(state, "policy_spec"))
+    def names(self, wanted: Callable[[str], object]) -> set[str]:
+        """Each wanted dotted name that is imported, or is Ray's and given as text."""
+        found = set(self.imports(lambda node: wanted(node.path)))
+        return found | {d[key] for file in self.raw.indexed for d, key in file.texts(wanted)}
 
+    def rename(self, moved: Callable[[Global], Global | None]) -> Iterator[tuple[str, str]]:
+        """Import each name from where `moved` says. Yields old and new once a name is done."""
+        # All are found before any is moved, in case two files share one.
+        uses: dict[tuple[str, str], list[Any]] = {}
+        for file in self.raw.indexed:
+            for node in file.globals(moved):
+                uses.setdefault((node.module, node.name), []).append((file, node))
+        for name, found in uses.items():
+            old = Global(*name)
+            new = moved(old) or old
+            for file, node in found:
+                file.rename(node, old, new)
+            yield old.path, new.path
 
-def _in_worker(checkpoint: Checkpoint) -> Iterator[Policy]:
-    worker, file = (
-        worker_state(checkpoint),
-        next(filter(SINGLE_FILE.fullmatch, checkpoint.files), ""),
-    )
-    for policy_id, state in mapping(dig(worker, "state")).items():
-        weights = mapping(state).get("weights", state)
-        yield _policy(str(scalar(policy_id)), file, weights, dig(worker, "policy_specs", policy_id))
-
-
-def _policy(policy_id: str, file: str, weights: Any, spec: Any) -> Policy:
-    names = ("policy_class", "observation_space", "action_space")
-    # Up to Ray 1.13 a PolicySpec is a named tuple.
-    kind, *spaces = (
-        dig(spec, name) or dig(getattr(spec, "args", None), index)
-        for index, name in enumerate(names)
-    )
-    return Policy(
-        policy_id, file, kind if isinstance(kind, str) else name_of(kind), weights, *spaces
-    )
-
-
-def _modules(checkpoint: Checkpoint) -> Iterator[Policy]:
-    for name in checkpoint.documents:
-        stem = name.rpartition(".")[0]
-        if not stem.endswith("module_state") or name != checkpoint.state_file(stem):
-            continue
-        folder = stem.removesuffix("module_state").removesuffix("module_state_dir/")
-        weights = checkpoint[name]  # a container of modules has a state too, with none
-        if next(_arrays(weights), None) is None or folder.startswith(("env_runner", "eval_")):
-            continue
-        constructor = checkpoint.get(folder + CONSTRUCTOR)
-        arguments = dig(constructor, "ctor_args_and_kwargs")
-        spec = dig(checkpoint.get(folder + "rl_module_metadata.json"), "module_spec_dict")
-        given = (dig(arguments, 1), dig(arguments, 0, 0), dig(arguments, 1, "config"))
-        config: Any = next(
-            (each for each in (*given, dig(spec, "module_config")) if dig(each, "action_space")), {}
-        )
-        yield Policy(
-            folder.rstrip("/").rpartition("/")[2] or DEFAULT_POLICY,
-            name,
-            name_of(dig(constructor, "class")) or dig(spec, "module_class"),
-            weights,
-            dig(config, "observation_space"),
-            dig(config, "action_space"),
-        )
-
-
-def _arrays(stored: Any) -> Iterator[tuple[str, Array]]:
-    """TensorFlow's eager policies store a list, and some policies a dict of dicts."""
-    pending, seen = [("", stored)], set()
-    for name, value in pending:
-        if array := as_array(value):
-            yield name[1:], array
-        elif id(value) not in seen:
-            seen.add(id(value))
-            held = enumerate(value) if isinstance(value, list | tuple) else mapping(value).items()
-            pending += ((f"{name[:1000]}.{scalar(key)}", item) for key, item in held)
-
-
-def _count(value: Any) -> int | None:
-    value = scalar(value)
-    return int(value) if isinstance(value, int | float) and 0 <= value < 1 << 63 else None
+    def rename_texts(self, moved: Callable[[str], str | None]) -> Iterator[tuple[str, str]]:
+        """The same for Ray's names that are given as text."""
+        for file in self.raw.indexed:
+            for holder, key in file.texts(moved):
+                old = holder[key]
+                Entries(holder, file, "names")[key] = moved(old)
+                yield old, holder[key]

@@ -1,101 +1,128 @@
-"""What one file's graph holds, sorted for the rules that look through it.
+"""One parsed file, with an index of its graph that follows every edit.
 
-A plan asks hundreds of times, and a search of the graph costs as much as fifty rules. So each
-answer is kept until an edit may have changed it.
+A plan asks hundreds of questions, and a walk of the graph costs as much as fifty rules. So the
+index starts as what the reader met, and only grows. A node that was removed stays in it until a
+search would answer with that node: only then is the graph walked again.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Callable
 from itertools import chain
 from typing import Any
 
+from rlckpt.agent.journal import ABSENT, PLAIN, Journal
+from rlckpt.agent.layouts.configs import holds_overrides, is_config
 from rlckpt.formats.documents import Document
-from rlckpt.formats.graph import ATOMS, Call, Global, walk
+from rlckpt.formats.graph import Call, Fold, Found, Global, find, substitute
 
 RAY = "ray."
 
 
-class Index:
-    def __init__(self, file: str, document: Document) -> None:
-        self.file, self.document = file, document
+class File:
+    def __init__(self, name: str, document: Document, journal: Journal) -> None:
+        self.name, self.document, self._journal = name, document, journal
+        self._start(document.found)
 
-    @cached_property
-    def nodes(self) -> list[Any]:
-        return walk(self.document.graph)
+    def globals(self, wanted: Callable[[Global], object]) -> list[Global]:
+        return self._search(lambda: [*filter(wanted, self._found.globals)])
 
-    @cached_property
-    def _kinds(self) -> dict[type, list[Any]]:
-        kinds = defaultdict(list)
-        for node in self.nodes:
-            kinds[type(node)].append(node)
-        return kinds
+    def calls(self, wanted: Callable[[Call], object]) -> list[Call]:
+        return self._search(lambda: [*filter(wanted, self._found.calls)])
 
-    def of(self, kind: type) -> list[Any]:
-        return self._kinds[kind]
+    def calls_of(self, name: str) -> list[Call]:
+        """Of a class or function, by its bare name."""
+        return self._search(
+            lambda: [c for c in self._found.calls if type(c.func) is Global and c.func.name == name]
+        )
 
-    @cached_property
-    def globals(self) -> dict[str, list[Global]]:
-        """By dotted name."""
-        found: dict[str, list[Global]] = {}
-        for node in self.of(Global):
-            found.setdefault(node.path, []).append(node)
-        return found
+    def dicts(self, key: str, wanted: Callable[[Any], object] = bool) -> list[dict[Any, Any]]:
+        """Those that have `key`."""
+        return self._search(lambda: [d for d in self._found.dicts if key in d and wanted(d)])
 
-    @cached_property
-    def calls(self) -> dict[str, list[Call]]:
-        """By the bare name of what is called."""
-        found: dict[str, list[Call]] = {}
-        for call in self.of(Call):
-            if type(call.func) is Global:
-                found.setdefault(call.func.name, []).append(call)
-        return found
+    def texts(self, wanted: Callable[[str], object]) -> list[tuple[dict[Any, Any], Any]]:
+        """Ray's classes given as text, as in JSON and msgpack: the dict and key of each."""
+
+        def keys(node: dict[Any, Any]) -> list[Any]:
+            texts = ((key, value) for key, value in node.items() if type(value) is str)
+            return [key for key, text in texts if text.startswith(RAY) and wanted(text)]
+
+        if not any(map(wanted, self._texts)):
+            return []
+        holders = self._search(lambda: [*filter(keys, self._found.dicts)])
+        return [(node, key) for node in holders for key in keys(node)]
 
     @property
-    def names_as_text(self) -> list[tuple[dict[Any, Any], Any]]:
-        """Ray's classes given as text, as in JSON and msgpack: the dict and key of each."""
-        return [
-            (node, key)
-            for node in self.of(dict)
-            for key, value in node.items()
-            if type(value) is str and value.startswith(RAY)
-        ]
+    def folds(self) -> list[Fold]:
+        return self._search(lambda: self._found.folds)
 
-    @cached_property
-    def names(self) -> str:
-        """A quick way to rule a dotted name out. It may keep some that went, and lack numpy's."""
-        return " ".join([*self.globals, *_texts(self.of(dict))])
+    def record(self, subject: str, key: str, old: Any = ABSENT, new: Any = ABSENT) -> None:
+        """`new` has taken the place of `old`. For a node that was edited in place, both are it."""
+        self._journal.write(self.name, subject, key, old, new)
+        if type(old) not in PLAIN and old and self._follow(key, find(old)):
+            self._is_exact = False
+        if type(new) not in PLAIN and new:
+            self.include(key, new)
+        elif type(new) is str and new.startswith(RAY):
+            self._texts.add(new)
+            self._journal.names.add(new)
 
-    def forget_names(self) -> None:
-        """After classes were renamed where they stand."""
-        self._forget("globals", "calls", "names")
+    def record_rename(self, subject: str, old: str, new: str) -> None:
+        """The graph holds the same nodes after it."""
+        self._journal.write_name(self.name, subject, old, new)
 
-    def forget_nodes(self) -> None:
-        """After an edit that brought no new copy of the config, and no name but numpy's."""
-        self._forget("nodes", "_kinds", "globals", "calls")
+    def include(self, key: str, value: Any) -> None:
+        """Index a value that now stands under `key`."""
+        if self._follow(key, found := find(value)):
+            self._found.extend(found)
+            self._learn_names(found)
 
-    def follow_setting(self, old: Any, new: Any) -> None:
-        """After `new` took the place of `old`. A missing one is None."""
-        if (added := _names_in(new)) or _names_in(old):
-            self.names += added
-            self.forget_nodes()
+    def rename(self, node: Global, old: Global, new: Global) -> None:
+        self.record_rename("names", old.path, new.path)
+        self._journal.names.add(new.path)
+        node.module, node.name = new.module, new.name
 
-    def _forget(self, *answers: str) -> None:
-        for answer in answers:
-            vars(self).pop(answer, None)
+    def substitute(self, subject: str, swap: Callable[[Any], Any]) -> None:
+        """Put `swap(node)` wherever a Call or Global stands."""
+        swapped = []
 
+        def watched(node: Any) -> Any:
+            if (new := swap(node)) is not node:
+                swapped.append((node, new))
+            return new
 
-def _texts(dicts: Iterable[dict[Any, Any]]) -> list[str]:
-    values = chain.from_iterable(map(dict.values, dicts))
-    return [value for value in values if type(value) is str and value.startswith(RAY)]
+        substitute(self.document.graph, watched)
+        for old, new in swapped:
+            self.record(subject, old.path, old, new)
 
+    def reindex(self) -> None:
+        """After edits that were not recorded."""
+        self._start(find(self.document.graph))
 
-def _names_in(value: Any) -> str:
-    if type(value) in ATOMS:
-        return f" {value}" if type(value) is str and value.startswith(RAY) else ""
-    nodes = walk(value) if value else ()
-    texts = _texts(node for node in nodes if type(node) is dict)
-    paths = (node.path for node in nodes if type(node) is Global)
-    return "".join(f" {name}" for name in (*paths, *texts))
+    def release(self, is_edited: bool) -> None:
+        """Leave the document with a true index, for whichever file holds it next."""
+        is_true = self._is_exact and not is_edited
+        self.document.found = self._found if is_true else find(self.document.graph)
+
+    def _start(self, found: Found) -> None:
+        self._found, self._is_exact, self._texts = found, True, set[str]()
+        self._learn_names(found)
+        self._journal.rearranged.add(self.name)
+
+    def _learn_names(self, found: Found) -> None:
+        values = chain.from_iterable(map(dict.values, found.dicts))
+        self._texts.update([text for text in values if type(text) is str and text.startswith(RAY)])
+        self._journal.names.update(self._texts, [node.path for node in found.globals])
+
+    def _follow(self, key: str, found: Found) -> bool:
+        """Whether a value that came or went holds anything that is indexed."""
+        if found.dicts and (holds_overrides(key) or any(map(is_config, found.dicts))):
+            self._journal.rearranged.add(self.name)
+        return bool(found.globals or found.calls or found.dicts)
+
+    def _search(self, search: Callable[[], list[Any]]) -> list[Any]:
+        if (nodes := search()) and not self._is_exact:
+            self._found, self._is_exact = find(self.document.graph), True
+            return search()
+        # A node that was stored in a second place is listed twice.
+        return [*{id(node): node for node in nodes}.values()] if nodes else nodes

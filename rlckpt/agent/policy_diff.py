@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from rlckpt.agent.agent import Policy
+from rlckpt.agent.policy import Policy
 from rlckpt.agent.spaces import Space
 from rlckpt.formats.arrays import Array, payload, scalar
 from rlckpt.formats.blob import Blob

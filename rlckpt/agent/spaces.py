@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import base64
-import zlib
 from dataclasses import dataclass, field
 from typing import Any
 
 from rlckpt.formats.arrays import Array, as_array, dtype_of, scalar
 from rlckpt.formats.blob import FormatError
-from rlckpt.formats.graph import attributes, dig, mapping
+from rlckpt.formats.graph import attributes, mapping
+from rlckpt.formats.npy import decode_array
 from rlckpt.formats.values import name_of, show
 
 MAX_PARTS = 10_000
 MAX_DEPTH = 32
-_MAX_BOUND_BYTES = 1 << 28
 
 
 @dataclass(frozen=True)
@@ -35,6 +33,11 @@ class Space:
     def dtype(self) -> str | None:
         stored = self.fields.get("dtype")
         return stored if isinstance(stored, str) else dtype_of(stored)
+
+    @property
+    def leaves(self) -> list[Space]:
+        """Itself, or all that a Dict or Tuple is made of."""
+        return [leaf for part in self.parts.values() for leaf in part.leaves] or [self]
 
     def array(self, name: str) -> Array | None:
         """`low`, `high` or `nvec`."""
@@ -73,17 +76,3 @@ def read_space(stored: Any) -> Space | None:
         return Space(kind, fields, {scalar(key): read(part, depth + 1) for key, part in parts})
 
     return None if stored is None else read(stored, 0)
-
-
-def decode_array(text: str) -> Array:
-    """RLlib writes an array in a serialized space as an .npy file, compressed, in base64."""
-    import ast
-
-    try:
-        data = zlib.decompressobj().decompress(base64.b64decode(text), _MAX_BOUND_BYTES)
-        end = 10 + int.from_bytes(data[8:10], "little")
-        header = ast.literal_eval(data[10:end].decode())
-        descr, shape, fortran = (dig(header, key) for key in ("descr", "shape", "fortran_order"))
-        return Array(str(descr), tuple(map(int, shape)), data[end:], bool(fortran))
-    except (ValueError, TypeError, SyntaxError, RecursionError, zlib.error) as error:
-        raise FormatError("a space holds a damaged array") from error

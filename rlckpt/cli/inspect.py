@@ -11,6 +11,7 @@ import rlckpt
 from rlckpt.cli import options
 from rlckpt.cli.findings import print_findings
 from rlckpt.cli.output import count, heading, line, paragraph, print_json, table
+from rlckpt.findings import ALTERING
 
 if TYPE_CHECKING:
     from rlckpt.commands.inspect import InspectReport
@@ -93,7 +94,7 @@ def _print(report: InspectReport, verbose: bool) -> None:
         )
     if report.findings is not None:
         heading(f"On {report.target}")
-        if not any(finding.edits or finding.blocks for finding in report.findings):
+        if not any(finding.kind in ALTERING or finding.blocks for finding in report.findings):
             paragraph("  ", "It loads as it is.", "green")
         print_findings(report.findings, verbose)
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.agent.layouts.locate import Folder, survey, unreachable
 from rlckpt.errors import RlckptError, UnsupportedError, explain
-from rlckpt.findings import Finding, Kind
+from rlckpt.findings import ALTERING, Finding, Kind
 from rlckpt.store.parallel import UNREADABLE, Progress, for_each
 from rlckpt.store.storage import Location, PathLike, Remote, shown
 from rlckpt.store.walk import is_excluded
@@ -55,7 +55,9 @@ class Checked:
         return (
             [each for each in weighty if each.blocks]
             or weighty
-            or [each for each in self.findings if each.edits and each.name not in _LABELS]
+            or [
+                each for each in self.findings if each.kind in ALTERING and each.name not in _LABELS
+            ]
         )
 
 

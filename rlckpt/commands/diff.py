@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from rlckpt.agent import agent
+from rlckpt.agent.agent import Agent
 from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.agent.missing import missing_files
+from rlckpt.agent.layouts.validation import missing_files
 from rlckpt.agent.policy_diff import PolicyDifference, compare_policies
 from rlckpt.errors import RlckptError
 from rlckpt.formats import by_value
 from rlckpt.formats.graph import Global
 from rlckpt.releases import Release, resolve
 from rlckpt.rules import ABSENT, MoveClass, facts_of
-from rlckpt.store.storage import PathLike
+from rlckpt.store.storage import PathLike, shown
 from rlckpt.upgrade.plan import Options, plan
 from rlckpt.upgrade.registry import hops, migration_to, renames
 from rlckpt.upgrade.settings import (
@@ -73,7 +73,7 @@ class _Side:
     label: str
     release: Release
     algorithm: str | None = None
-    checkpoint: Checkpoint | None = None
+    agent: Agent | None = None
 
     @property
     def defaults(self) -> dict[str, Any]:
@@ -81,9 +81,9 @@ class _Side:
 
     @property
     def values(self) -> dict[str, Any]:
-        if self.checkpoint is None:
+        if self.agent is None:
             return self.defaults
-        return leaves(in_force(self.checkpoint, self.release, self.algorithm))
+        return leaves(in_force(self.agent, self.release, self.algorithm))
 
 
 def diff(first: PathLike, second: PathLike, *, algorithm: str | None = None) -> DiffReport:
@@ -92,14 +92,14 @@ def diff(first: PathLike, second: PathLike, *, algorithm: str | None = None) -> 
     algorithm = _named(algorithm, a, b) if algorithm else a.algorithm or b.algorithm
     for side in (a, b):
         side.algorithm = side.algorithm or algorithm
-        if algorithm and not side.checkpoint and algorithm not in side.release.algorithms:
+        if algorithm and not side.agent and algorithm not in side.release.algorithms:
             raise RlckptError(
                 f"Ray {side.release} has no {algorithm}",
                 hint=f"it has {', '.join(sorted(side.release.algorithms))}",
             )
     policies = None
-    if a.checkpoint and b.checkpoint:
-        policies = compare_policies(agent.policies(a.checkpoint), agent.policies(b.checkpoint))
+    if a.agent and b.agent:
+        policies = compare_policies(a.agent.policies, b.agent.policies)
     differences = sorted(
         _differences(a, b),
         key=lambda each: (not each.behaviour, each.origin != "set", each.group, each.key),
@@ -111,10 +111,10 @@ def _side(given: PathLike) -> _Side:
     if isinstance(given, str) and _RELEASE.fullmatch(given):  # ./2.9 is a folder
         release = resolve(given)
         return _Side(f"Ray {release}", release)
-    checkpoint = Checkpoint.open(given)
-    source = identify(checkpoint)
-    label = f"{given} (Ray {source.ray})"
-    return _Side(label, source.platform.release, source.algorithm, checkpoint)
+    agent = Agent.open(given)
+    source = identify(agent.raw)
+    label = f"{shown(given)} (Ray {source.ray})"
+    return _Side(label, source.platform.release, source.algorithm, agent)
 
 
 def _named(algorithm: str, *sides: _Side) -> str:
@@ -190,9 +190,9 @@ def _by_name(side: _Side, renamed: dict[str, str]) -> dict[str, _Leaf]:
 
 def _carried(older: _Side, release: Release, stored: dict[str, _Leaf]) -> dict[str, Any]:
     """The older side's values as `release` writes them: by the plan, or at least by moved names."""
-    if older.checkpoint and older.release.minor != release.minor:
-        copy = Checkpoint(older.checkpoint.root)
-        if not missing_files(copy) and not plan(copy, Options(str(release))).stuck:
+    if older.agent and older.release.minor != release.minor:
+        copy = Agent(Checkpoint(older.agent.root))
+        if not missing_files(copy) and not plan(copy.raw, Options(str(release))).stuck:
             return leaves(in_force(copy, release, older.algorithm))
     carried = {name: leaf.value for name, leaf in stored.items() if isinstance(leaf.value, Global)}
     for _, step in hops(older.release, release):

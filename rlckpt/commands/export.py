@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rlckpt.agent import agent
-from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.agent import Agent
+from rlckpt.agent.policy import Policy
 from rlckpt.errors import RlckptError
 from rlckpt.formats.blob import FormatError
 from rlckpt.formats.safetensors_file import safetensors_pieces
@@ -78,29 +78,29 @@ def export(
         raise RlckptError(
             f"{shown(output)} is not a local .onnx or .safetensors file", hint="-o policy.onnx"
         )
-    checkpoint = Checkpoint.open(path)
-    chosen = _choose(checkpoint, policy)
-    report = ExportReport(checkpoint.root, file, chosen.id, "")
+    agent = Agent.open(path)
+    chosen = _choose(agent, policy)
+    report = ExportReport(agent.root, file, chosen.id, "")
     try:
         if file.suffix == ".onnx":
             tracing = _Tracing(trust, list(imports), source, python, progress)
-            save, report = _onnx(checkpoint, chosen, from_release, tracing, report)
+            save, report = _onnx(agent, chosen, from_release, tracing, report)
         else:
-            save, report = _safetensors(checkpoint, chosen, report)
+            save, report = _safetensors(agent, chosen, report)
         _write(file, save, force)
     except FormatError as error:
         raise RlckptError(
-            f"cannot read the weights in {checkpoint.root / chosen.file}: {error}",
+            f"cannot read the weights in {agent.root / chosen.file}: {error}",
             hint="copy it again, as binary, from where it was saved",
         ) from error
     return report
 
 
-def _choose(checkpoint: Checkpoint, wanted: str | None) -> agent.Policy:
-    policies = {each.id: each for each in agent.policies(checkpoint)}
+def _choose(agent: Agent, wanted: str | None) -> Policy:
+    policies = {each.id: each for each in agent.policies}
     if not policies:
         raise RlckptError(
-            f"{checkpoint.root} holds no weights that rlckpt can read",
+            f"{agent.root} holds no weights that rlckpt can read",
             hint="copy the whole folder again; .gitignore often leaves out *.pkl",
         )
     if wanted is None and len(policies) == 1:
@@ -108,19 +108,17 @@ def _choose(checkpoint: Checkpoint, wanted: str | None) -> agent.Policy:
     if wanted is None or wanted not in policies:
         problem = "has several policies" if wanted is None else f"has no policy {wanted}, only"
         raise RlckptError(
-            f"{checkpoint.root} {problem}: {show(list(policies))[1:-1]}",
+            f"{agent.root} {problem}: {show(list(policies))[1:-1]}",
             hint=f"choose one: --policy {shlex.quote(next(iter(policies)))}",
         )
     return policies[wanted]
 
 
-def _safetensors(
-    checkpoint: Checkpoint, policy: agent.Policy, report: ExportReport
-) -> tuple[_Save, ExportReport]:
-    arrays = unread_arrays(checkpoint, policy)
+def _safetensors(agent: Agent, policy: Policy, report: ExportReport) -> tuple[_Save, ExportReport]:
+    arrays = unread_arrays(policy)
     if not arrays:
         raise RlckptError(
-            f"the policy {policy.id} of {checkpoint.root} has no weights",
+            f"the policy {policy.id} of {agent.root} has no weights",
             hint="rlckpt inspect lists the policies",
         )
     code = f"from safetensors.numpy import load_file\n\nweights = load_file({str(report.output)!r})"
@@ -146,46 +144,46 @@ class _Tracing:
     python: str | None
     progress: Callable[[str], None]
 
-    def is_allowed(self, checkpoint: Checkpoint) -> bool:
+    def is_allowed(self, agent: Agent) -> bool:
         from rlckpt.verify.trust import code_to_trust
 
         if not callable(self.trust):
             return self.trust
-        return self.trust(checkpoint.root, code_to_trust(checkpoint) or ["its network"])
+        return self.trust(agent.root, code_to_trust(agent) or ["its network"])
 
     def trace(
-        self, checkpoint: Checkpoint, policy: str, from_release: str | None
+        self, agent: Agent, policy: str, from_release: str | None
     ) -> tuple[ModelProto, list[str]]:
         from rlckpt.verify.tracing import trace
         from rlckpt.verify.verifier import Verifier
 
         code: Any = {"source": self.source, "imports": self.imports}
         with Verifier(trust=True, progress=self.progress, **code) as child:
-            return trace(child, checkpoint, policy, from_release=from_release, python=self.python)
+            return trace(child, agent.raw, policy, from_release=from_release, python=self.python)
 
 
 def _onnx(
-    checkpoint: Checkpoint,
-    policy: agent.Policy,
+    agent: Agent,
+    policy: Policy,
     from_release: str | None,
     tracing: _Tracing,
     report: ExportReport,
 ) -> tuple[_Save, ExportReport]:
     def refusal(reason: UnrecognisedError, hint: str) -> RlckptError:
-        problem = f"cannot export {checkpoint.root} exactly: the policy {policy.id} {reason}"
+        problem = f"cannot export {agent.root} exactly: the policy {policy.id} {reason}"
         return RlckptError(problem, hint=hint)
 
     try:
-        model, notes = _read(checkpoint, policy, from_release)
+        model, notes = _read(agent, policy, from_release)
     except UnrecognisedError as unknown:
-        if agent.framework(checkpoint) != "torch":
+        if agent.framework != "torch":
             raise refusal(unknown, _FROM_TENSORFLOW) from unknown
         if not policy.weights:
             raise refusal(unknown, _OTHER_WAYS) from unknown
-        if not tracing.is_allowed(checkpoint):
+        if not tracing.is_allowed(agent):
             raise refusal(unknown, _TRACE_IT) from unknown
         try:
-            model, notes = tracing.trace(checkpoint, policy.id, from_release)
+            model, notes = tracing.trace(agent, policy.id, from_release)
         except UnrecognisedError as untraceable:
             raise refusal(untraceable, _OTHER_WAYS) from untraceable
     return lambda file: file.write_bytes(model.SerializeToString()), dataclasses.replace(
@@ -197,20 +195,18 @@ def _onnx(
     )
 
 
-def _read(
-    checkpoint: Checkpoint, policy: agent.Policy, from_release: str | None
-) -> tuple[ModelProto, list[str]]:
+def _read(agent: Agent, policy: Policy, from_release: str | None) -> tuple[ModelProto, list[str]]:
     from rlckpt.networks.onnx_model import build_model
 
-    release = identify(checkpoint, from_release).platform.release
+    release = identify(agent.raw, from_release).platform.release
     try:
-        actor = read_actor(checkpoint, policy, release)
+        actor = read_actor(agent, policy, release)
         return build_model(actor, {"policy": policy.id, "ray": str(release)}), actor.notes
     except FormatError:
         raise
     except (LookupError, TypeError, AttributeError, ValueError) as error:
         raise RlckptError(
-            f"{checkpoint.root / policy.file} is not laid out as Ray {release.minor} saves it "
+            f"{agent.root / policy.file} is not laid out as Ray {release.minor} saves it "
             f"({type(error).__name__}: {error})",
             hint="if another release saved it, name that one with --from",
         ) from error

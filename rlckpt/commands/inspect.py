@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from rlckpt.agent import agent
-from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.agent.missing import missing_files
+from rlckpt.agent.agent import Agent
+from rlckpt.agent.entries import Entries
+from rlckpt.agent.layouts.validation import missing_files, require_whole
+from rlckpt.agent.policy import Policy
 from rlckpt.findings import Finding
-from rlckpt.formats.graph import dig, mapping
 from rlckpt.rules import Platform
-from rlckpt.store.record import read_history
+from rlckpt.store.record import history_of
 from rlckpt.store.storage import Location, PathLike
 from rlckpt.upgrade.needs import Need, needs
-from rlckpt.upgrade.plan import Options, plan, require_whole
+from rlckpt.upgrade.plan import Options, plan
 from rlckpt.upgrade.python import stored_code
 from rlckpt.upgrade.settings import Setting, batch_size, changed_settings
 from rlckpt.upgrade.source import identify, stored_algorithm_name
@@ -85,51 +85,51 @@ def inspect(
     code: bool = False,
 ) -> InspectReport:
     """Describe a checkpoint without running any of it. With a target, plan its migration too."""
-    checkpoint = Checkpoint.open(path)
-    source = identify(checkpoint, from_release)
-    missing = missing_files(checkpoint)
-    if missing and not checkpoint.configs and not agent.policies(checkpoint):
-        require_whole(checkpoint)
-    if source.release is None and checkpoint.config and "params.json" in checkpoint.documents:
+    agent = Agent.open(path)
+    source = identify(agent.raw, from_release)
+    missing = missing_files(agent)
+    if not missing or not (agent.configs or agent.policies):
+        require_whole(agent)
+    if source.release is None and agent.config:
         # The only config in so old a checkpoint may be the defaults that a stored class refers to.
-        checkpoint.config.update(mapping(checkpoint["params.json"]))
+        agent.config.update(agent.params)
     report = InspectReport(
-        path=checkpoint.root,
-        kind=checkpoint.kind,
-        size=sum(blob.size for blob in checkpoint.sources.values()),
+        path=agent.root,
+        kind=agent.kind,
+        size=sum(blob.size for blob in agent.raw.sources.values()),
         ray=source.ray,
         ray_basis=source.ray_basis,
         python=source.python and "{}.{}".format(*source.python),
         python_basis=source.python_basis,
-        migrated_from=dig(read_history(checkpoint.root), 0, "source", "ray"),
+        migrated_from=Entries(next(iter(history_of(agent.raw)), None)).at("source", "ray"),
         algorithm=source.algorithm,
-        algorithm_class=stored_algorithm_name(checkpoint),
-        framework=agent.framework(checkpoint),
-        stack=agent.stack(checkpoint),
-        iteration=agent.iteration(checkpoint),
-        env_steps=agent.env_steps(checkpoint),
-        batch_size=batch_size(checkpoint),
-        policies=[_summary(policy) for policy in agent.policies(checkpoint)],
-        needs=needs(checkpoint),
+        algorithm_class=stored_algorithm_name(agent),
+        framework=agent.framework,
+        stack=agent.stack,
+        iteration=agent.iteration,
+        env_steps=agent.env_steps,
+        batch_size=batch_size(agent),
+        policies=[_summary(policy) for policy in agent.policies],
+        needs=needs(agent),
         code=[
             CarriedCode(each.kind, each.name, each.place, each.source())
-            for each in stored_code(checkpoint)
+            for each in stored_code(agent)
         ],
-        settings=changed_settings(checkpoint, source.nearest, source.algorithm, show_secrets),
+        settings=changed_settings(agent, source.nearest, source.algorithm, show_secrets),
         missing=missing,
     )
     if to is None and python is None and not code:
         return report
-    planned = plan(checkpoint, Options(to or (None if python else source.ray), python), source)
+    planned = plan(agent.raw, Options(to or (None if python else source.ray), python), source)
     report = replace(report, target=planned.target, findings=planned.findings)
     if code and not planned.stuck:
         from rlckpt.printed.script import builder_script
 
-        report = replace(report, script=builder_script(checkpoint, planned, show_secrets))
+        report = replace(report, script=builder_script(agent, planned, show_secrets))
     return report
 
 
-def _summary(policy: agent.Policy) -> PolicySummary:
+def _summary(policy: Policy) -> PolicySummary:
     spaces = (policy.observation_space, policy.action_space)
     observations, actions = (str(space) if space else None for space in spaces)
     parameters = sum(array.size for array in policy.weights.values())

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rlckpt.agent.agent import Agent
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.agent.layouts.layout import is_state
 from rlckpt.agent.layouts.locate import only_one, without_copies
@@ -118,7 +119,7 @@ def migrate_one(
     else:
         output = output or default_output(root, planned.target.release.minor)
         outcome = delivery.to(output, dry_run, move)
-    code = loading_code(checkpoint, output, planned.findings)
+    code = loading_code(Agent(checkpoint), output, planned.findings)
     return MigrateReport(outcome, *facts, output, backup, code)
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from rlckpt.agent.spaces import decode_array
+from rlckpt.agent.entries import Entries
 from rlckpt.formats.arrays import as_array, scalar
-from rlckpt.formats.graph import attributes, mapping
+from rlckpt.formats.npy import decode_array
 from rlckpt.networks.description import Filter, Numbers, UnrecognisedError
 from rlckpt.networks.weights import to_numpy
 
@@ -16,11 +16,11 @@ _SMALL_NUMBER = 1e-6  # what Ray adds to the deviation
 
 
 def read_filter(stored: Any) -> Filter:
-    fields = attributes(stored) or mapping(stored)
+    fields = Entries(stored)
     held = _first(fields, "running_stats", "rs")
     if isinstance(held, list) and len(held) == 1:
         held = held[0]
-    statistics = attributes(held) or mapping(held)
+    statistics = Entries(held)
     count = scalar(_first(statistics, "num_pushes", "_n"))
     if not isinstance(count, int | float) or as_array(fields.get("shape")) is None:
         raise UnrecognisedError("filters a composite or discrete observation before flattening it")
@@ -37,7 +37,7 @@ def read_filter(stored: Any) -> Filter:
     return Filter(int(count), mean, squares, shift, scale, centres, scales, clip)
 
 
-def _first(entries: dict[Any, Any], *keys: str) -> Any:
+def _first(entries: Entries, *keys: str) -> Any:
     return next((entries[key] for key in keys if key in entries), None)
 
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from rlckpt.agent.entries import Entries
 from rlckpt.formats.arrays import scalar
-from rlckpt.formats.graph import mapping
 from rlckpt.formats.values import name_of, show
 from rlckpt.networks.description import Layer, Network, Numbers, Parallel, Part, UnrecognisedError
 from rlckpt.networks.weights import Weights, filters_of
@@ -47,14 +47,14 @@ class Blueprint:
     def model(self, amended_by: str = "") -> dict[str, Any]:
         """The model config. SAC amends it for its actor, and for its critics."""
         former = {"policy_model_config": "policy_model", "q_model_config": "Q_model"}
-        own = mapping(self.config.get(amended_by)) or self.config.get(former.get(amended_by, ""))
-        models = (mapping(self.config.get("model")), mapping(own))
+        own = self.config.get(amended_by) or self.config.get(former.get(amended_by, ""))
+        models = (Entries(self.config.get("model")), Entries(own))
         for key in (*_OWN_CODE, *_OTHER_MODELS):
             for value in (model.get(key) for model in models):
                 if value and value != DEPRECATED:
                     raise UnrecognisedError(f"has {key}={name_of(value) or show(value, 60)}")
         ignores_model = amended_by and self.minor < _SAC_AMENDS_MODEL
-        return (_MODEL_DEFAULTS if ignores_model else models[0]) | models[1]
+        return {**(_MODEL_DEFAULTS if ignores_model else models[0]), **models[1]}
 
     @property
     def is_image(self) -> bool:

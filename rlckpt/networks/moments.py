@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from rlckpt.agent.entries import Entries
+from rlckpt.agent.policy import Optimizer
 from rlckpt.formats.arrays import as_array, scalar
-from rlckpt.formats.graph import Call, dig, mapping
-from rlckpt.migrations._torch_archives import unpacked
+from rlckpt.formats.graph import Call
 from rlckpt.networks import keras
 from rlckpt.networks.description import Numbers, UnrecognisedError
 from rlckpt.networks.model_v2 import CRITICS
@@ -49,47 +50,36 @@ def blank_moments(policy: StoredPolicy) -> Moments:
 
 def read_moments(policy: StoredPolicy) -> Moments:
     """Blank if Ray saved none."""
-    moments = blank_moments(policy)
-    stored: Any = _learners(policy) if policy.hybrid else policy.state.get("_optimizer_variables")
-    if not (stored.items or stored.entries if isinstance(stored, Call) else stored):
-        return moments
+    moments, stored = blank_moments(policy), policy.policy.tensorflow_optimizer
     if policy.blueprint.torch:
-        _torch(moments, policy, stored)
-    elif mapping(stored):
-        _graph(moments, mapping(stored))
-    else:
-        _eager(moments, policy, stored.items if isinstance(stored, Call) else stored)
+        if optimizers := policy.policy.optimizers:
+            _torch(moments, policy, optimizers)
+    elif isinstance(stored, dict | Call) and (named := Entries(stored)):
+        _graph(moments, named)
+    elif listed := stored.items if isinstance(stored, Call) else stored:
+        _eager(moments, policy, listed)
     return moments
 
 
-def _learners(policy: StoredPolicy) -> list[Any]:
-    checkpoint, name = policy.checkpoint, f"{policy.policy.id}_default_optimizer"
-    files = [f"learner/optimizer_state/{stem}.pt" for stem in (name, policy.policy.id)]
-    found = [unpacked(checkpoint.document(file)) for file in files if file in checkpoint]
-    return [
-        *filter(None, [*found, dig(checkpoint.state("learner/learner/state"), "optimizer", name)])
-    ]
-
-
-def _torch(moments: Moments, policy: StoredPolicy, optimizers: Any) -> None:
+def _torch(moments: Moments, policy: StoredPolicy, optimizers: list[Optimizer]) -> None:
     names = [name for name in policy.variables if not name.endswith("_const")]
     owners = ("action_model.", *CRITICS, "log_alpha") if policy.blueprint.family == "SAC" else ("",)
     owned = [*filter(None, ([n for n in names if n.startswith(owner)] for owner in owners))]
     if len(owned) != len(optimizers):
         raise UnrecognisedError(f"has {len(optimizers)} optimizers")
     for optimizer, parameters in zip(optimizers, owned, strict=True):
-        group = mapping(dig(optimizer, "param_groups", 0))
+        group = optimizer.groups[0]
         # Before torch 1.6, parameters went by their ids and not by their positions.
-        slots = dict(zip(map(scalar, group["params"]), parameters, strict=False))
-        for slot, state in mapping(dig(optimizer, "state")).items():
+        slots = dict(zip(map(scalar, optimizer.parameters), parameters, strict=False))
+        for slot, state in optimizer.moments.items():
             if scalar(slot) not in slots:
                 raise UnrecognisedError("has an optimizer with more parameters than its network")
-            moments.put(slots[scalar(slot)], [dig(state, field) for field in FIELDS])
+            moments.put(slots[scalar(slot)], [state.get(field) for field in FIELDS])
         settings = {key: scalar(group.get(key)) for key in ("lr", "eps", "weight_decay")}
         moments.groups.append(settings | {"betas": tuple(map(scalar, group.get("betas", BETAS)))})
 
 
-def _graph(moments: Moments, stored: dict[str, Any]) -> None:
+def _graph(moments: Moments, stored: Entries) -> None:
     powers = [scalar(each) for name, each in stored.items() if name.endswith("/beta2_power")]
     if len(powers) != 1 or not any(name.endswith("/Adam") for name in stored):
         raise UnrecognisedError("has an optimizer that is not one Adam")
@@ -104,7 +94,7 @@ def _graph(moments: Moments, stored: dict[str, Any]) -> None:
 
 def _eager(moments: Moments, policy: StoredPolicy, stored: list[Any]) -> None:
     """Keras lists the step count, and the moments of all variables that get a gradient."""
-    given = [mapping(dig(each.func.state, 2)) for each in stored]
+    given = [each.func.state[2] for each in stored]
     roles = zip(policy.variables, keras.variable_names(policy.blueprint), strict=True)
     trained = [name for name, role in roles if not role.startswith(keras.UNUSED)]
     first, second = (

@@ -5,18 +5,16 @@ from __future__ import annotations
 import re
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from rlckpt.agent import agent
-from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.agent.config import Config
-from rlckpt.agent.layouts.layout import CONSTRUCTOR, SINGLE_FILE
+from rlckpt.agent.agent import Agent
+from rlckpt.agent.entries import Entries
+from rlckpt.agent.layouts.policies import WorkerPolicy
+from rlckpt.agent.policy import Connector
+from rlckpt.agent.stock_environments import is_atari
 from rlckpt.formats.arrays import scalar
-from rlckpt.formats.graph import dig, mapping
 from rlckpt.formats.values import name_of, show
-from rlckpt.migrations._connectors import is_atari
 from rlckpt.networks import keras
 from rlckpt.networks.description import Actor, Filter, Network, Numbers, UnrecognisedError
 from rlckpt.networks.filters import read_filter
@@ -54,14 +52,11 @@ def family_of(algorithm: str) -> str:
 class StoredPolicy:
     """Its network is a function of its arrays, so that an optimizer's moments can follow them."""
 
-    def __init__(self, checkpoint: Checkpoint, policy: agent.Policy, release: Release) -> None:
-        self.checkpoint, self.policy, self.release = checkpoint, policy, release
-        self.worker = dig(agent.algorithm_state(checkpoint), "worker")
-        single_file = SINGLE_FILE.fullmatch(policy.file)
-        held = dig(self.worker, "state", policy.id) if single_file else checkpoint[policy.file]
-        self.state = mapping(held)
+    def __init__(self, agent: Agent, policy: WorkerPolicy, release: Release) -> None:
+        self.agent, self.policy, self.release = agent, policy, release
+        self.module = policy.module
         self.config = self._config()
-        self.hybrid = agent.stack(checkpoint) == "hybrid"
+        self.hybrid = agent.stack == "hybrid"
         known = _POLICY_CLASS.fullmatch(policy.class_name or "")
         if not known:
             raise UnrecognisedError(f"is of the class {policy.class_name}")
@@ -75,18 +70,9 @@ class StoredPolicy:
         )
 
     @cached_property
-    def module(self) -> agent.Policy | None:
-        """A hybrid's learner has the whole module, where its Policy may lack the critic."""
-        folder = re.compile(rf"learner/(.*/)?{re.escape(self.policy.id)}/(\w+/)?module_state\.pt")
-        file = next(filter(folder.fullmatch, self.checkpoint.files), None)
-        if file is None:
-            return None
-        return replace(self.policy, file=file, stored_weights=self.checkpoint[file])
-
-    @cached_property
     def variables(self) -> dict[str, Numbers]:
         """As stored, but without TensorFlow's copy of a target network."""
-        arrays = stored_arrays(self.checkpoint, self.module or self.policy)
+        arrays = stored_arrays(self.module or self.policy)
         if self.blueprint.torch:
             return arrays if self.hybrid else without_aliases(arrays)
         if self.hybrid:
@@ -133,40 +119,36 @@ class StoredPolicy:
     @property
     def _sampling(self) -> Mapping[str, Any]:
         """Without connectors, the sampler clips and rescales for all policies alike."""
-        return self.config if self._connectors() else self.checkpoint.config or self.config
+        return self.config if self._connectors() else self.agent.config or self.config
 
     def _reward_clip(self) -> Any:
         if connectors := dict(self._connectors()):
-            stored = mapping(connectors.get("ClipRewardAgentConnector"))
+            stored = Entries(connectors.get("ClipRewardAgentConnector"))
             return stored.get("sign") or scalar(stored.get("limit")) or False
         clip = scalar(self._sampling.get("clip_rewards"))
         return self.wraps_atari if clip is None else clip
 
     def _config(self) -> Mapping[str, Any]:
-        spec = self.state.get("policy_spec") or dig(self.worker, "policy_specs", self.policy.id)
-        own = Config(mapping(dig(spec, "config") or dig(getattr(spec, "args", None), 3)), "")
-        main = self.checkpoint.config
+        own, main = self.policy.overrides, self.agent.config
         if main is None:
             raise UnrecognisedError("was saved without its config, which params.pkl holds")
         # In the oldest layout a policy has only its overrides, and nested ones are merged.
         nested = {
-            key: mapping(main.get(key)) | value for key, value in own.items() if type(value) is dict
+            key: {**main.part(key), **value} for key, value in own.items() if type(value) is dict
         }
         return ChainMap(nested, own, main)
 
     def _hybrid_model(self) -> Mapping[str, Any]:
-        spec = self.config.get("_rl_module_spec") or self.config.get("rl_module_spec")
-        spec = dig(spec, "module_specs", self.policy.id) or dig(spec, "module_specs") or spec
-        require_stock(dig(spec, "module_class"), dig(spec, "catalog_class"))
-        folder = self.module and self.module.file.rpartition("/")[0] + "/"
-        if folder and (folder + CONSTRUCTOR in self.checkpoint or "/module_state_" in folder):
-            return module_recipe(self.checkpoint, folder.partition("/module_state_")[0].rstrip("/"))
-        given = dig(spec, "model_config_dict") or self.config.get("_model_config_dict")
-        return self.blueprint.model() | mapping(given)
+        top = Entries(self.config.get("_rl_module_spec") or self.config.get("rl_module_spec"))
+        spec = top.part("module_specs", self.policy.id) or top.part("module_specs") or top
+        require_stock(spec.get("module_class"), spec.get("catalog_class"))
+        if self.module and self.module.stored_class:
+            return module_recipe(self.module)
+        given = spec.get("model_config_dict") or self.config.get("_model_config_dict")
+        return {**self.blueprint.model(), **Entries(given)}
 
-    def _connectors(self) -> list[Any]:
-        stored = (dig(self.state, "connector_configs", side, 1) for side in ("agent", "action"))
-        return [connector for listed in stored for connector in listed or ()]
+    def _connectors(self) -> list[Connector]:
+        return [*self.policy.connectors("agent"), *self.policy.connectors("action")]
 
     def _require_known_steps(self) -> None:
         config = self.config
@@ -175,7 +157,7 @@ class StoredPolicy:
                 raise UnrecognisedError(f"has the connector {show(name, 60)}")
         if config.get("observation_fn"):
             raise UnrecognisedError("has an observation_fn")
-        kind = dig(config.get("exploration_config"), "type") or "StochasticSampling"
+        kind = Entries(config.get("exploration_config")).get("type") or "StochasticSampling"
         name = kind if isinstance(kind, str) else name_of(kind) or ""
         package, _, bare = name.rpartition(".")
         if bare not in _EXPLORATIONS or not (package or "ray.rllib.").startswith("ray.rllib."):
@@ -196,7 +178,7 @@ class StoredPolicy:
             return None
         if kind not in ("MeanStdFilter", "ConcurrentMeanStdFilter"):
             raise UnrecognisedError(f"has the observation filter {name_of(kind) or show(kind, 60)}")
-        stored = dig(self.worker, "filters", self.policy.id)
+        stored = self.agent.worker_filters.get(self.policy.id)
         if stored is None:
             raise UnrecognisedError("has a filter that only the Algorithm's checkpoint holds")
         return read_filter(stored)

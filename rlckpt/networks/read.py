@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 
-from rlckpt.agent import agent
-from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.agent import Agent
+from rlckpt.agent.layouts.policies import WorkerPolicy
+from rlckpt.agent.policy import Policy
 from rlckpt.networks import new_stack
 from rlckpt.networks.description import (
     Actor,
@@ -18,10 +19,10 @@ from rlckpt.networks.old_stack import StoredPolicy
 from rlckpt.releases import Release
 
 
-def read_actor(checkpoint: Checkpoint, policy: agent.Policy, release: Release) -> Actor:
-    if agent.stack(checkpoint) == "new":
-        return checked(new_stack.read_actor(checkpoint, policy, release))
-    return checked(StoredPolicy(checkpoint, policy, release).actor())
+def read_actor(agent: Agent, policy: Policy, release: Release) -> Actor:
+    if not isinstance(policy, WorkerPolicy):
+        return checked(new_stack.read_actor(agent, policy, release))
+    return checked(StoredPolicy(agent, policy, release).actor())
 
 
 def checked(actor: Actor) -> Actor:

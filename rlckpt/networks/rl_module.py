@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rlckpt.formats.arrays import scalar
-from rlckpt.formats.graph import dig
+from rlckpt.formats.by_value import StoredClass
 from rlckpt.formats.values import name_of
 from rlckpt.networks.description import Layer, Network, Numbers, Part, UnrecognisedError
 from rlckpt.networks.weights import Weights, filters_of
@@ -30,7 +30,7 @@ _CHANNELS_LAST = (2, 6)
 def require_stock(module_class: Any, catalog: Any) -> None:
     # Migrations derive these from Ray's own. The first is for SAC's former critic.
     if name_of(catalog) in ("JointCriticCatalog", PREVIOUS_STEP_CATALOG):
-        catalog = dig(catalog.args, 2, 0)
+        catalog = StoredClass(catalog).bases[0]
     for given in filter(None, (module_class, catalog)):
         name = given if isinstance(given, str) else name_of(given) or "an object"
         if not _STOCK.match(name) or ".tf." in name:

@@ -8,12 +8,10 @@ from typing import Any, get_args
 
 import numpy as np
 
-from rlckpt.agent import agent
-from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.policy import Policy
 from rlckpt.formats.arrays import Array, payload, scalar
 from rlckpt.formats.blob import FormatError
 from rlckpt.formats.values import show
-from rlckpt.migrations._torch_archives import unpacked
 from rlckpt.networks.description import (
     Activation,
     Conv,
@@ -56,13 +54,13 @@ def to_array(numbers: Numbers) -> Array:
     return Array(numbers.dtype.str, numbers.shape, numbers.tobytes())
 
 
-def unread_arrays(checkpoint: Checkpoint, policy: agent.Policy) -> dict[str, Array]:
-    unpacked(checkpoint.document(policy.file))
+def unread_arrays(policy: Policy) -> dict[str, Array]:
+    policy.unpack()
     return policy.weights
 
 
-def stored_arrays(checkpoint: Checkpoint, policy: agent.Policy) -> dict[str, Numbers]:
-    return {name: to_numpy(array) for name, array in unread_arrays(checkpoint, policy).items()}
+def stored_arrays(policy: Policy) -> dict[str, Numbers]:
+    return {name: to_numpy(array) for name, array in unread_arrays(policy).items()}
 
 
 def activation(name: Any) -> Activation:

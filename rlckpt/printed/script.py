@@ -6,8 +6,7 @@ from typing import Any
 
 from packaging.version import Version
 
-from rlckpt.agent import agent
-from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.agent import Agent
 from rlckpt.errors import RlckptError
 from rlckpt.formats.blob import FormatError
 from rlckpt.formats.graph import Global, mapping
@@ -34,24 +33,24 @@ _MERGED = ("model", "policy_model_config", "q_model_config")
 """Their builders update the default, so they take only what differs."""
 
 
-def builder_script(checkpoint: Checkpoint, planned: Plan, show_secrets: bool) -> str:
+def builder_script(agent: Agent, planned: Plan, show_secrets: bool) -> str:
     """For `checkpoint` as `planned` has left it."""
     release, name = planned.target.release, planned.source.algorithm
     facts = facts_of(release, name)
-    if checkpoint.config is None or name is None or not facts.config_path:
+    if agent.config is None or name is None or not facts.config_path:
         raise RlckptError(
-            f"{checkpoint.root} holds no config that Ray {release.minor} has builder calls for",
+            f"{agent.root} holds no config that Ray {release.minor} has builder calls for",
             hint="give the Algorithm's checkpoint, and --to 2.4 or later",
         )
-    literals = Literals(show_secrets, {policy.id for policy in agent.policies(checkpoint)})
+    literals = Literals(show_secrets, {policy.id for policy in agent.policies})
     calls: dict[str, list[str]] = {}
     assignments = []
-    for key, value in _needed(checkpoint, planned, facts).items():
+    for key, value in _needed(agent, planned, facts).items():
         try:
             source = literals.setting(key, value)
         except (RecursionError, FormatError) as error:
             raise RlckptError(
-                f"{checkpoint.root}: {key} is too deep or too large to be written as code",
+                f"{agent.root}: {key} is too deep or too large to be written as code",
                 hint="leave out --code",
             ) from error
         if key in facts.groups and key not in _NO_ARGUMENT:
@@ -60,7 +59,7 @@ def builder_script(checkpoint: Checkpoint, planned: Plan, show_secrets: bool) ->
             assignments.append(f"config.{key} = {source}")
         else:
             assignments.append(f"setattr(config, {literals.source(key)}, {source})")
-    subclass = _users_class(checkpoint)
+    subclass = _users_class(agent)
     chain = [f"{literals.name(Global.of(facts.config_path))}()"]
     for method in sorted(calls, key=lambda method: (*_FIRST, method).index(method)):
         chain += _call(method, calls[method])
@@ -70,19 +69,19 @@ def builder_script(checkpoint: Checkpoint, planned: Plan, show_secrets: bool) ->
     paragraphs = [
         "\n".join(sorted(literals.imports, key=lambda row: (row.startswith("from"), row))),
         *literals.definitions,
-        "\n".join(registrations(checkpoint)),
+        "\n".join(registrations(agent)),
         "\n".join(["config = (", *(f"    {row}" for row in chain), ")", *assignments]),
         f"algo = config.{build}()",
     ]
     return "\n\n".join(filter(None, paragraphs)) + "\n"
 
 
-def _needed(checkpoint: Checkpoint, planned: Plan, facts: Algorithm) -> dict[str, Any]:
+def _needed(agent: Agent, planned: Plan, facts: Algorithm) -> dict[str, Any]:
     defaults = {**facts.defaults, **defaults_of(facts)}
-    if agent.stack(checkpoint) == "old" and defaults.get("_prior_exploration_config"):
+    if agent.stack == "old" and defaults.get("_prior_exploration_config"):
         defaults["exploration_config"] = defaults["_prior_exploration_config"]
     needed = {}
-    for key, value in in_force(checkpoint, planned.target.release, facts.name).items():
+    for key, value in in_force(agent, planned.target.release, facts.name).items():
         default = defaults.get(key, ABSENT)
         if key in _MERGED:
             value, default = _own_entries(value, default), {}
@@ -96,8 +95,8 @@ def _own_entries(value: Any, default: Any) -> dict[Any, Any]:
     return {k: v for k, v in entries if not is_default(v, mapping(default).get(k, ABSENT))}
 
 
-def _users_class(checkpoint: Checkpoint) -> Global | None:
-    stored = agent.algorithm_class(checkpoint)
+def _users_class(agent: Agent) -> Global | None:
+    stored = agent.algorithm_class
     return stored if isinstance(stored, Global) and not stored.path.startswith("ray.") else None
 
 

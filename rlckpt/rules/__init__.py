@@ -1,5 +1,6 @@
 """The vocabulary of release modules."""
 
+from rlckpt.agent.journal import ABSENT, blocker, change, loss, note, tidy
 from rlckpt.rules.keys import (
     DEFAULT,
     DEPRECATED,
@@ -9,33 +10,47 @@ from rlckpt.rules.keys import (
     DropKey,
     KeepDefault,
     RenameKey,
+    ResetKeys,
     SetKey,
     default_of,
-    holders,
-    lacking,
     retire,
 )
-from rlckpt.rules.rule import ABSENT, Migration, Rule, blocker, change, loss, note, tidy
-from rlckpt.rules.state import EditData, Harmless, MoveClass, MoveFile, Refuse, Transform
+from rlckpt.rules.rule import Migration, Rule
+from rlckpt.rules.running import run
+from rlckpt.rules.state import (
+    AddFields,
+    Advise,
+    Harmless,
+    Lose,
+    MoveClass,
+    Refuse,
+    RenameFields,
+    RenameWeights,
+    Transform,
+)
 from rlckpt.rules.step import Platform, Step, facts_of
 
 __all__ = [
     "ABSENT",
     "DEFAULT",
     "DEPRECATED",
+    "AddFields",
     "AddKeys",
     "AdoptDefault",
+    "Advise",
     "ConvertKey",
     "DropKey",
-    "EditData",
     "Harmless",
     "KeepDefault",
+    "Lose",
     "Migration",
     "MoveClass",
-    "MoveFile",
     "Platform",
     "Refuse",
+    "RenameFields",
     "RenameKey",
+    "RenameWeights",
+    "ResetKeys",
     "Rule",
     "SetKey",
     "Step",
@@ -44,10 +59,9 @@ __all__ = [
     "change",
     "default_of",
     "facts_of",
-    "holders",
-    "lacking",
     "loss",
     "note",
     "retire",
+    "run",
     "tidy",
 ]

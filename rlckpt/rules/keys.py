@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.agent.config import Config
+from rlckpt.agent.agent import Agent
+from rlckpt.agent.journal import ABSENT, change, loss, note, tidy
 from rlckpt.agent.secrets import display
+from rlckpt.agent.settings import Settings
 from rlckpt.findings import Finding
 from rlckpt.formats.values import fresh, same
 from rlckpt.releases import Algorithm
-from rlckpt.rules.rule import ABSENT, Rule, change, loss, note, tidy
+from rlckpt.rules.rule import Rule
 from rlckpt.rules.step import Step, facts_of
 
 DEFAULT: Any = object()
@@ -21,183 +22,191 @@ DEPRECATED = -1
 """What Ray leaves in a setting that it has retired."""
 
 
-def holders(checkpoint: Checkpoint, key: str) -> list[Config]:
-    """The configs that store `key`. Where copies share the dict that holds it, only the first."""
-    found: dict[int, Config] = {}
-    for config in checkpoint.configs:
-        holder, name = config.slot(key)
-        if holder and name in holder:
-            found.setdefault(id(holder), config)
-    return list(found.values())
-
-
-def lacking(checkpoint: Checkpoint, key: str) -> Iterator[Config]:
-    """The complete configs that have a place for `key`, but not the key."""
-    for config in checkpoint.configs:
-        holder, name = config.slot(key)
-        if holder is not None and name not in holder and config.complete:
-            yield config
-
-
 def default_of(facts: Algorithm, key: str) -> Any:
     """A fresh copy of a default, or ABSENT."""
     return facts.default(key) if facts.has(key) else ABSENT
 
 
-def retire(config: Config, key: str, step: Step) -> None:
+def retire(config: Settings, key: str, step: Step) -> None:
     """Remove a key, unless Ray keeps it as a stub that this form of config must have."""
-    stub = default_of(step.new, key)
-    if (
-        stub is not ABSENT
-        and config.complete
-        and (config.owner or config.from_to_dict or "." in key)
-    ):
-        config[key] = stub
+    must_have = config.complete and (config.owner or config.from_to_dict or "." in key)
+    if must_have and step.new.has(key):
+        config[key] = step.new.default(key)
     else:
         del config[key]
 
 
+@dataclass(frozen=True)
 class _KeyRule(Rule):
-    def refresh(self, checkpoint: Checkpoint, findings: list[Finding]) -> None:
-        """A Config reports its own edits."""
+    """About the setting `name`."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "covers", (self.name, *self.covers))
+
+    @property
+    def key(self) -> str:
+        return self.name
 
 
-class AddKeys(_KeyRule):
+class _KeysRule(Rule):
+    def __init__(self, *keys: str, why: str) -> None:
+        super().__init__(keys[0], why=why, covers=keys)
+
+    @property
+    def keys(self) -> Sequence[str]:
+        return self.covers
+
+
+class AddKeys(_KeysRule):
     """New settings take their defaults, since Ray gives none to a policy's stored config."""
 
-    def __init__(self, *keys: str, why: str) -> None:
-        super().__init__(keys[0], why, keys)
+    def describe(self) -> str:
+        return f"add {', '.join(self.keys)}"
 
-    def edit(self, checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    def apply(self, agent: Agent, step: Step) -> Iterator[Finding]:
         added: dict[str, None] = {}
-        files: dict[str, None] = {}
-        for key in filter(step.new.has, self.covers):
-            for config in lacking(checkpoint, key):
-                config[key] = step.new.default(key)
-                added[key] = files[config.file] = None
+        for key in filter(step.new.has, self.keys):
+            for config in agent.lacking(key):
+                config[key], added[key] = step.new.default(key), None
         if added:
-            yield _addition(step.new, tuple(added), tuple(files))
+            yield tidy(f"add {', '.join(added)}")
 
 
-@lru_cache(maxsize=4096)
-def _addition(facts: Algorithm, keys: tuple[str, ...], files: tuple[str, ...]) -> Finding:
-    return tidy(f"add {', '.join(keys)}", *files, new={key: facts.default(key) for key in keys})
-
-
+@dataclass(frozen=True)
 class SetKey(_KeyRule):
     """A new setting takes the value that keeps the old behaviour; it may depend on the config."""
 
-    def __init__(self, key: str, value: Any | Callable[[Config], Any], *, why: str) -> None:
-        super().__init__(key, why, [key])
-        self.value = value
+    value: Any | Callable[[Settings], Any]
 
-    def edit(self, checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-        for config in lacking(checkpoint, self.name):
+    def describe(self) -> str:
+        value = "match the other settings" if callable(self.value) else repr(self.value)
+        return f"set {self.key} to {value}"
+
+    def apply(self, agent: Agent, step: Step) -> Iterator[Finding]:
+        for config in agent.lacking(self.key):
             value = self.value(config) if callable(self.value) else self.value
-            config[self.name] = fresh(value)
-            summary = f"set {self.name} to {display(self.name, value, 60)}"
-            yield change(summary, config.file, new=value)
+            config[self.key] = fresh(value)
+            yield change(f"set {self.key} to {display(self.key, value, 60)}")
 
 
+@dataclass(frozen=True)
 class RenameKey(_KeyRule):
-    def __init__(
-        self,
-        key: str,
-        *,
-        to: str,
-        why: str = "renamed",
-        convert: Callable[[Any], Any] = lambda value: value,
-    ) -> None:
-        super().__init__(key, why, [key, to])
-        self.to, self.convert = to, convert
+    _: KW_ONLY
+    to: str
+    why: str = "renamed"
+    convert: Callable[[Any], Any] | None = None
 
-    def edit(self, checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "covers", (self.name, self.to))
+
+    def describe(self) -> str:
+        return f"rename {self.name} to {self.to}"
+
+    def apply(self, agent: Agent, step: Step) -> Iterator[Finding]:
+        key, to = self.name, self.to
         # Read first: copies that share a nested dict each need the value, wherever it goes.
-        stored = [(each, each[self.name]) for each in checkpoint.configs if self.name in each]
-        for config, old in stored:
-            if self.name in config:
-                retire(config, self.name, step)
-            if self.to in config and same(old, DEPRECATED):
-                continue
-            config[self.to] = new = self.convert(old)
-            summary = f"rename {self.name} to {self.to}"
-            yield change(summary, config.file, name=self.name, old=old, new=new)
+        for config, old in [(each, each[key]) for each in agent.configs if key in each]:
+            if key in config:
+                retire(config, key, step)
+            if same(old, DEPRECATED) and to in config:
+                yield tidy(f"drop {key}")
+            else:
+                config[to] = self.convert(old) if self.convert else old
+                yield change(self.describe())
 
 
+@dataclass(frozen=True)
 class ConvertKey(_KeyRule):
     """The same setting is now written another way."""
 
-    def __init__(self, key: str, convert: Callable[[Any], Any], *, why: str) -> None:
-        super().__init__(key, why, [key])
-        self.convert = convert
+    convert: Callable[[Any], Any]
 
-    def edit(self, checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-        for config in holders(checkpoint, self.name):
-            old = config[self.name]
-            if not same(old, new := self.converted(old, step)):
-                config[self.name] = new
-                summary = f"{self.name} becomes {display(self.name, new, 60)}"
-                yield change(summary, config.file, name=self.name, old=old, new=new)
+    def describe(self) -> str:
+        return f"convert {self.key}"
 
-    def converted(self, old: Any, step: Step) -> Any:
-        return self.convert(old)
+    def apply(self, agent: Agent, step: Step) -> Iterator[Finding]:
+        return _convert(agent, self.key, self.convert)
 
 
-class AdoptDefault(ConvertKey):
+class AdoptDefault(_KeyRule):
     """The new default means what the old one did, and replaces it. Other values stay."""
 
-    def __init__(self, key: str, *, why: str) -> None:
-        super().__init__(key, fresh, why=why)
+    def describe(self) -> str:
+        return f"{self.key} follows its new default"
 
-    def converted(self, old: Any, step: Step) -> Any:
-        new = default_of(step.new, self.name)
-        return new if new is not ABSENT and same(old, default_of(step.old, self.name)) else old
+    def apply(self, agent: Agent, step: Step) -> Iterator[Finding]:
+        old, new = default_of(step.old, self.key), default_of(step.new, self.key)
+        if new is not ABSENT:
+            yield from _convert(agent, self.key, lambda value: new if same(value, old) else value)
 
 
-class KeepDefault(_KeyRule):
+class ResetKeys(_KeysRule):
+    """Their stored values had no effect, and would now do harm."""
+
+    def describe(self) -> str:
+        return f"reset {', '.join(self.keys)}"
+
+    def apply(self, agent: Agent, step: Step) -> Iterator[Finding]:
+        for key in filter(step.new.has, self.keys):
+            yield from _convert(agent, key, lambda _: step.new.default(key))  # noqa: B023
+
+
+def _convert(agent: Agent, key: str, convert: Callable[[Any], Any]) -> Iterator[Finding]:
+    for config in agent.holding(key):
+        if not same(config[key], new := convert(config[key])):
+            config[key] = new
+            yield change(f"{key} becomes {display(key, new, 60)}", name=key)
+
+
+class KeepDefault(_KeysRule):
     """A default changed, and the agent keeps what it trained with."""
 
-    def __init__(self, *keys: str, why: str) -> None:
-        super().__init__(keys[0], why, keys)
+    def describe(self) -> str:
+        return f"keep {', '.join(self.keys)} as trained"
 
-    def edit(self, checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-        for key in self.covers:
+    def apply(self, agent: Agent, step: Step) -> Iterator[Finding]:
+        for key in self.keys:
             old, new = default_of(step.old, key), default_of(step.new, key)
             if old is ABSENT or new is ABSENT or same(old, new):
                 continue
             summary = (
                 f"keep {key} at {display(key, old, 40)}; the default is now {display(key, new, 40)}"
             )
-            for config in lacking(checkpoint, key):
+            for config in agent.lacking(key):
                 config[key] = fresh(old)
-                yield change(summary, config.file, name=key, new=old)
+                yield change(summary, name=key)
             last = default_of(facts_of(step.target.release, step.algorithm), key)
             still_matters = last is not ABSENT and not same(last, DEPRECATED)
-            if still_matters and (main := checkpoint.config) and same(main.get(key, ABSENT), old):
+            if still_matters and (main := agent.config) and same(main.get(key, ABSENT), old):
                 yield note(summary, main.file, name=key)
 
 
-class DropKey(_KeyRule):
+@dataclass(frozen=True, init=False)
+class DropKey(_KeysRule):
     """Ray no longer reads these. Given `neutral` values, any other value is a loss."""
+
+    neutral: tuple[Any, ...] | None
+    hint: str | None
 
     def __init__(
         self, *keys: str, why: str, neutral: tuple[Any, ...] | None = None, hint: str | None = None
     ) -> None:
-        super().__init__(keys[0], why, keys)
-        self.neutral, self.hint = neutral, hint
+        super().__init__(*keys, why=why)
+        vars(self).update(neutral=neutral, hint=hint)
 
-    def edit(self, checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-        for key in self.covers:
-            for config in holders(checkpoint, key):
+    def describe(self) -> str:
+        return f"drop {', '.join(self.keys)}"
+
+    def apply(self, agent: Agent, step: Step) -> Iterator[Finding]:
+        for key in self.keys:
+            for config in agent.holding(key):
                 old = config[key]
                 retire(config, key, step)
-                if key in config and same(old, config[key]):
-                    continue
-                if self._is_neutral(key, old, step):
-                    yield tidy(f"drop {key}", config.file, name=key, old=old)
+                if same(old, config.get(key, ABSENT)) or self._is_neutral(key, old, step):
+                    yield tidy(f"drop {key}", name=key)
                 else:
                     summary = f"{key}={display(key, old, 60)} can no longer be honoured"
-                    yield loss(summary, config.file, name=key, old=old, hint=self.hint)
+                    yield loss(summary, name=key, hint=self.hint)
 
     def _is_neutral(self, key: str, value: Any, step: Step) -> bool:
         return self.neutral is None or any(

@@ -2,98 +2,108 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import ClassVar, TypeVar
 
-from rlckpt.agent import agent
-from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.agent.secrets import display
-from rlckpt.findings import Finding, Kind, merged, shared_finding
+from rlckpt.agent.agent import Agent
+from rlckpt.findings import Finding
 from rlckpt.rules.step import Step
-
-ABSENT: Any = object()
-RECORDED_WIDTH = 10_000
-"""How much of an old value the migration record keeps."""
 
 _Rule = TypeVar("_Rule", bound="Rule")
 
 
-class Rule:
-    """Edits a checkpoint in memory, and says what it did."""
+@dataclass(frozen=True)
+class Trigger:
+    """When a rule is worth running. A field that is left empty rules nothing out."""
 
-    def __init__(self, name: str, why: str, covers: Iterable[str]) -> None:
-        self.name, self.why = name, why
-        self.covers = tuple(covers)
-        """The keys and dotted names that it accounts for. `*` is a wildcard."""
-        self.algorithms: tuple[str, ...] = ()
-        self.stacks: tuple[str, ...] = ()
-        self.final = False
+    algorithms: tuple[str, ...] = ()
+    stacks: tuple[str, ...] = ()
+    kind: str = ""
+    """Of checkpoint: `algorithm`, `policy` or `module`."""
+    final: bool = False
+    """Only where the rule's release is the target."""
+    since: tuple[int, int] = (0, 0)
+    until: tuple[int, int] = (99, 0)
+    """With `since`: the first and the last target."""
+    name: str = ""
+    """Text that some stored dotted name has in it."""
+
+    def admits(self, step: Step, stack: str, kind: str) -> bool:
+        """By all but `name`, which has to be asked of each agent."""
+        return (
+            (not self.algorithms or step.algorithm in self.algorithms)
+            and (not self.stacks or stack in self.stacks)
+            and self.kind in ("", kind)
+            and (step.final or not self.final)
+            and self.since <= step.target.release.version.release[:2] <= self.until
+        )
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One change of Ray's. It says what it means, and when it applies, without being run."""
+
+    name: str
+    _: KW_ONLY
+    why: str
+    covers: Sequence[str] = ()
+    """The keys and dotted names that it accounts for. `*` is a wildcard."""
+    trigger: Trigger = Trigger()
+
+    concerns_agents: ClassVar[bool] = True
+    """False for a rule that no stored agent ever triggers."""
+
+    def describe(self) -> str:
+        return self.name
+
+    def apply(self, agent: Agent, step: Step) -> Iterable[Finding]:
+        """Edit the agent. A change or loss stands for the edits made since the one before it."""
+        return ()
 
     def only(
-        self: _Rule, *algorithms: str, stack: str | tuple[str, ...] = (), final: bool = False
+        self: _Rule,
+        *algorithms: str,
+        stack: str | tuple[str, ...] = (),
+        kind: str = "",
+        final: bool = False,
     ) -> _Rule:
-        """Narrow it to some algorithms or API stacks, or to when its release is the target."""
-        self.algorithms, self.final = algorithms, final
-        self.stacks = (stack,) if isinstance(stack, str) else stack
-        return self
+        """A copy for some algorithms, API stacks or kind of checkpoint, or for a last hop."""
+        stacks = (stack,) if isinstance(stack, str) else stack
+        return self._with(
+            replace(self.trigger, algorithms=algorithms, stacks=stacks, kind=kind, final=final)
+        )
 
-    def apply(
-        self, checkpoint: Checkpoint, step: Step, release: str | None = None
-    ) -> list[Finding]:
-        """`release` is the one whose change it is."""
-        if (
-            (self.algorithms and step.algorithm not in self.algorithms)
-            or (self.final and not step.final)
-            or (self.stacks and agent.stack(checkpoint) not in self.stacks)
-        ):
-            return []
-        if not (findings := [*self.edit(checkpoint, step)]):
-            return []
-        if any(finding.edits for finding in findings):
-            self.refresh(checkpoint, findings)
-        return merged(findings, self.name, self.why, release)
+    def for_targets(self: _Rule, since: str, until: str = "99.0") -> _Rule:
+        """A copy for targets from one minor release up to another, both included."""
+        first, last = (tuple(map(int, each.split("."))) for each in (since, until))
+        return self._with(replace(self.trigger, since=first, until=last))  # type: ignore[arg-type]
 
-    def refresh(self, checkpoint: Checkpoint, findings: list[Finding]) -> None:
-        """Have the checkpoint forget what the edit may have made untrue."""
-        checkpoint.refresh()
+    def naming(self: _Rule, text: str) -> _Rule:
+        """A copy for agents that store a dotted name with `text` in it."""
+        return self._with(replace(self.trigger, name=text))
 
-    def edit(self, checkpoint: Checkpoint, step: Step) -> Iterable[Finding]:
-        raise NotImplementedError
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.name!r})"
+    def _with(self: _Rule, trigger: Trigger) -> _Rule:
+        narrowed = copy(self)
+        object.__setattr__(narrowed, "trigger", trigger)
+        return narrowed
 
 
 class Migration:
-    """What one minor release changed, in the order to apply it."""
+    """Rules, in the order to apply them."""
 
     def __init__(self, *rules: Rule) -> None:
         self.rules = rules
+        self._admitted: dict[tuple[object, ...], list[Rule]] = {}
 
     def __iter__(self) -> Iterator[Rule]:
         return iter(self.rules)
 
-
-def _reporter(kind: Kind) -> Callable[..., Finding]:
-    def report(
-        summary: str,
-        *places: str,
-        name: str = "",
-        why: str = "",
-        old: Any = ABSENT,
-        new: Any = ABSENT,
-        hint: str | None = None,
-    ) -> Finding:
-        """`old` and `new` are graph values. `name` and `why` default to the rule's."""
-        old = None if old is ABSENT else display(name, old, RECORDED_WIDTH)
-        new = None if new is ABSENT else display(name, new, RECORDED_WIDTH)
-        return shared_finding(kind, summary, name, why, places, old, new, hint)
-
-    return report
-
-
-blocker = _reporter(Kind.BLOCKER)
-loss = _reporter(Kind.LOSS)
-change = _reporter(Kind.CHANGE)
-tidy = _reporter(Kind.TIDY)
-note = _reporter(Kind.NOTE)
+    def admitted(self, step: Step, stack: str, kind: str) -> list[Rule]:
+        """Those that such an agent may trigger. A store holds many agents, of a few sorts."""
+        sort = step.algorithm, step.final, step.target.release.minor, stack, kind
+        if sort not in self._admitted:
+            rules = (rule for rule in self.rules if rule.concerns_agents)
+            self._admitted[sort] = [r for r in rules if r.trigger.admits(step, stack, kind)]
+        return self._admitted[sort]

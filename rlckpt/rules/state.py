@@ -1,134 +1,183 @@
-"""Rules about everything but settings: classes, files and state."""
+"""Rules about everything but settings: classes, objects, weights, and what cannot be mended."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar
 
-from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.agent import Agent
+from rlckpt.agent.journal import blocker, change, loss, note, tidy
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import Global
-from rlckpt.rules.rule import Rule, blocker, change
+from rlckpt.formats.values import fresh
+from rlckpt.rules.rule import Rule
 from rlckpt.rules.step import Step
 
-Edit = Callable[[Checkpoint, Step], Iterable[Finding]]
 
-
+@dataclass(frozen=True)
 class MoveClass(Rule):
-    """A class, a function or a whole package has a new dotted name."""
+    """A class, a function or a whole package, by its dotted `name`, has a new one."""
 
-    def __init__(self, path: str, *, to: str, why: str = "moved") -> None:
-        super().__init__(path, why, [path, f"{path}.*", to, f"{to}.*"])
-        self.to = to
+    _: KW_ONLY
+    to: str
+    why: str = "moved"
 
-    def edit(self, checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-        # All are found before any is moved, in case two files share one.
-        indexes = checkpoint.naming(self.name)
-        imported = [
-            (index.file, path, nodes)
-            for index in indexes
-            for path, nodes in index.globals.items()
-            if self._matches(path)
-        ]
-        for node in {node for _, _, nodes in imported for node in nodes}:
-            self._move(node)
-        yield from (self._moved(path, file) for file, path, _ in imported)
-        for index in indexes:
-            for holder, key in index.names_as_text:
-                if self._matches(path := holder[key]):
-                    holder[key] = self.followed(path)
-                    yield self._moved(path, index.file)
-            index.forget_names()
+    def __post_init__(self) -> None:
+        covers = (self.name, f"{self.name}.*", self.to, f"{self.to}.*")
+        vars(self).update(covers=covers, trigger=replace(self.trigger, name=self.name))
 
-    def refresh(self, checkpoint: Checkpoint, findings: list[Finding]) -> None:
-        """`edit` has seen to it."""
+    @property
+    def path(self) -> str:
+        return self.name
+
+    def describe(self) -> str:
+        return f"{self.name} becomes {self.to.replace(':', '.')}"
+
+    def apply(self, agent: Agent, step: Step) -> Iterator[Finding]:
+        for old, new in agent.rename(self._moved):
+            yield change(f"{old} becomes {new}")
+        for old, new in agent.rename_texts(self._moved_text):
+            yield change(f"{old} becomes {new}")
 
     def followed(self, path: str) -> str:
         """What a dotted name is after the move."""
-        moved = self.to.replace(":", ".") + path.removeprefix(self.name)
-        return moved if self._matches(path) else path
+        return self._moved_text(path) or path
 
-    def _matches(self, path: str) -> bool:
-        return path.startswith(self.name) and path[len(self.name) :][:1] in ("", ".")
+    def _moved_text(self, path: str) -> str | None:
+        if not f"{path}.".startswith(f"{self.name}."):
+            return None
+        return self.to.replace(":", ".") + path.removeprefix(self.name)
 
-    def _move(self, node: Global) -> None:
+    def _moved(self, node: Global) -> Global | None:
+        if not f"{node.module}.{node.name}.".startswith(f"{self.name}."):
+            return None
         if len(self.name) <= len(node.module):
-            node.module = self.to + node.module.removeprefix(self.name)
-        else:
-            moved = Global.of(self.to)
-            node.module, node.name = moved.module, moved.name + node.path.removeprefix(self.name)
-
-    def _moved(self, path: str, *files: str) -> Finding:
-        new = self.followed(path)
-        return change(f"{path} becomes {new}", *files, old=Global.of(path), new=Global.of(new))
+            return Global(self.to + node.module.removeprefix(self.name), node.name)
+        moved = Global.of(self.to)
+        return Global(moved.module, moved.name + node.path.removeprefix(self.name))
 
 
-class MoveFile(Rule):
-    """Every file whose name ends in `old` gets the ending `to`. Its format stays."""
+@dataclass(frozen=True)
+class AddFields(Rule):
+    """Objects of the class `name` have new attributes."""
 
-    def __init__(self, old: str, *, to: str, why: str) -> None:
-        super().__init__(old, why, ())
-        self.to = to
+    fields: Mapping[str, Any]
 
-    def edit(self, checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-        for name in [name for name in checkpoint.documents if f"/{name}".endswith(f"/{self.name}")]:
-            checkpoint.move(name, name.removesuffix(self.name) + self.to)
-            yield change(f"rename {self.name} to {self.to}", name, old=self.name, new=self.to)
+    def describe(self) -> str:
+        return f"add {', '.join(self.fields)} to each {self.name}"
 
-    def refresh(self, checkpoint: Checkpoint, findings: list[Finding]) -> None:
-        """`move` has seen to it."""
+    def apply(self, agent: Agent, step: Step) -> Iterator[Finding]:
+        for stored in agent.objects(self.name):
+            stored.update({key: fresh(v) for key, v in self.fields.items() if key not in stored})
+        yield tidy(self.describe(), name=next(iter(self.fields)))
 
 
+@dataclass(frozen=True)
+class RenameFields(Rule):
+    """Whatever has all these keys gets new ones. Users subclass Ray's classes, so none is named."""
+
+    names: Mapping[str, str]
+    _: KW_ONLY
+    beside: str = ""
+    """A further key, where those alone would not tell it from others."""
+
+    def describe(self) -> str:
+        return f"rename {', '.join(f'{old} to {new}' for old, new in self.names.items())}"
+
+    def apply(self, agent: Agent, step: Step) -> Iterable[Finding]:
+        for stored in agent.having(self.beside or next(iter(self.names)), self.name):
+            if all(old in stored for old in self.names):
+                for old, new in self.names.items():
+                    stored.move(old, new)
+        return ()
+
+
+@dataclass(frozen=True)
+class RenameWeights(Rule):
+    """The RLModules of a class, or all, have new names for these attributes."""
+
+    layers: Mapping[str, str]
+    _: KW_ONLY
+    of: str = ""
+    """How the class's dotted name ends."""
+
+    def describe(self) -> str:
+        return (
+            f"rename the layers {' and '.join(self.layers)} to {' and '.join(self.layers.values())}"
+        )
+
+    def apply(self, agent: Agent, step: Step) -> Iterable[Finding]:
+        for module in agent.modules:
+            if (module.class_name or "").endswith(self.of):
+                module.rename_weights(self.layers)
+        return ()
+
+
+@dataclass(frozen=True)
 class Transform(Rule):
-    """Any other edit. The function must yield a finding for whatever it changes."""
+    """Any other edit, by a function of the agent and the step.
 
-    def __init__(self, name: str, function: Edit, *, why: str, covers: Iterable[str] = ()) -> None:
-        super().__init__(name, why, covers)
-        self.function = function
-
-    def edit(self, checkpoint: Checkpoint, step: Step) -> Iterable[Finding]:
-        return self.function(checkpoint, step)
-
-
-class EditData(Transform):
-    """A Transform that spares most of a new search of the graph.
-
-    Its findings name every file that it edits. Where it brings in a copy of the config, or names a
-    class or function (numpy's aside) other than through `checkpoint.configs`, it calls
-    `checkpoint.refresh(file)`.
+    One that yields nothing is reported by `does`. Others yield a finding after each group of edits.
     """
 
-    def refresh(self, checkpoint: Checkpoint, findings: list[Finding]) -> None:
-        for file in {file for finding in findings for file in finding.places}:
-            if index := checkpoint.indexes.get(file):
-                index.forget_nodes()
+    function: Callable[[Agent, Step], Iterable[Finding] | None]
+    _: KW_ONLY
+    does: str
+    harmless: bool = False
+    """Whether what `does` describes has no bearing on the agent."""
+
+    def describe(self) -> str:
+        return self.does
+
+    def apply(self, agent: Agent, step: Step) -> Iterator[Finding]:
+        yield from self.function(agent, step) or ()
+        if self.harmless:
+            yield tidy(self.does)
 
 
-class Refuse(Rule):
+@dataclass(frozen=True)
+class _Verdict(Rule):
+    summary: str
+    _: KW_ONLY
+    hint: str | None = None
+    when: Callable[[Agent], object] = bool
+
+    report: ClassVar[Callable[..., Finding]]
+
+    def describe(self) -> str:
+        return self.summary
+
+    def apply(self, agent: Agent, step: Step) -> Iterator[Finding]:
+        if self.when(agent):
+            yield type(self).report(self.summary, hint=self.hint)
+
+
+class Refuse(_Verdict):
     """This release cannot run such an agent at all."""
 
-    def __init__(
-        self,
-        name: str,
-        summary: str,
-        *,
-        why: str,
-        hint: str,
-        when: Callable[[Checkpoint], object] = lambda checkpoint: True,
-        covers: Iterable[str] = (),
-    ) -> None:
-        super().__init__(name, why, covers)
-        self.summary, self.hint, self.when = summary, hint, when
+    report = blocker
 
-    def edit(self, checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-        if self.when(checkpoint):
-            yield blocker(self.summary, hint=self.hint)
+
+class Lose(_Verdict):
+    """It runs the agent, but not as it was, and no edit mends that."""
+
+    report = loss
+
+
+class Advise(_Verdict):
+    """The agent is as it was, and its owner has something to know."""
+
+    report = note
 
 
 class Harmless(Rule):
     """These keys or dotted names changed, and no checkpoint needs an edit for it."""
 
-    def __init__(self, *names: str, why: str) -> None:
-        super().__init__(names[0], why, names)
+    concerns_agents = False
 
-    def edit(self, checkpoint: Checkpoint, step: Step) -> Iterable[Finding]:
-        return ()
+    def __init__(self, *names: str, why: str) -> None:
+        super().__init__(names[0], why=why, covers=names)
+
+    def describe(self) -> str:
+        return f"{', '.join(self.covers)}: no edit is needed"

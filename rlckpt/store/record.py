@@ -11,7 +11,7 @@ from rlckpt.store.contents import Contents
 from rlckpt.store.storage import Location
 
 RECORD = "rlckpt_migration.json"
-FORMAT = 1
+FORMAT = 2
 
 
 def history_of(checkpoint: Contents) -> list[dict[str, Any]]:

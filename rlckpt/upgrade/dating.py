@@ -5,35 +5,30 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from rlckpt.agent import agent
-from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.agent.config import Config
-from rlckpt.agent.layouts.layout import CONSTRUCTOR, SINGLE_FILE
-from rlckpt.formats.graph import dig, mapping
+from rlckpt.agent.agent import Agent
+from rlckpt.agent.settings import Settings
+from rlckpt.formats.graph import Global
 from rlckpt.formats.values import name_of, same
 from rlckpt.releases import Algorithm, Release, algorithm_name, known, minors
 from rlckpt.rules import DEPRECATED, facts_of
 
-_Minor = tuple[int, int]
 _POLICY_SUFFIX = re.compile(r"(Torch|TF[12]?)Policy$")
-_FIRST, _LAST = (0, 0), (99, 0)
 
 
-def infer_release(checkpoint: Checkpoint) -> tuple[Release, str]:
+def infer_release(agent: Agent) -> tuple[Release, str]:
     """The release that fits best, and how sure that is.
 
     Of several that fit equally, it is the earliest: a rule for a change that the checkpoint already
     has finds nothing to do, while a rule that is skipped is missed.
     """
-    described = (checkpoint[name] for name in checkpoint.documents if name.endswith(".json"))
-    commits = [dig(each, "ray_commit") for each in described]
+    commits = agent.stated_commits
     if built := next((each for each in known() if each.commit and each.commit in commits), None):
         return built, "inferred from its commit"
-    first, last = _layout_span(checkpoint)
+    first, last = agent.layout_span
     candidates = [each for each in minors() if first <= each.version.release[:2] <= last]
-    misfits = {release: _missing_names(checkpoint, release) for release in candidates}
-    if config := checkpoint.config:
-        for release, count in _misfit_keys(config, _algorithm(checkpoint), candidates):
+    misfits = {release: _missing_names(agent, release) for release in candidates}
+    if config := agent.config:
+        for release, count in _misfit_keys(config, _algorithm(agent), candidates):
             misfits[release] += count
     fewest = min(misfits.values())
     best = [release for release in candidates if misfits[release] == fewest]
@@ -43,36 +38,24 @@ def infer_release(checkpoint: Checkpoint) -> tuple[Release, str]:
     return best[0], f"inferred: only {span} fits" if len(best) == 1 else f"inferred: {span} fit"
 
 
-def _layout_span(checkpoint: Checkpoint) -> tuple[_Minor, _Minor]:
-    """The first and last release that write these files."""
-    if any(map(SINGLE_FILE.fullmatch, checkpoint.files)):
-        has_config = dig(agent.algorithm_state(checkpoint), "worker", "policy_config") is not None
-        return ((2, 0), (2, 0)) if has_config else (_FIRST, (1, 13))
-    if checkpoint.glob("*" + CONSTRUCTOR):
-        if checkpoint.glob("*module_state.pt"):
-            return (2, 33), (2, 40)
-        return ((2, 41), _LAST) if checkpoint.glob("*module_state.*") else ((2, 33), _LAST)
-    return ((2, 4), (2, 32)) if checkpoint.kind == "module" else ((2, 1), _LAST)
+def _missing_names(agent: Agent, release: Release) -> int:
+    def is_missing(name: Global) -> bool:
+        return name.module.startswith("ray.") and not release.has(name.module, name.name)
+
+    return len(agent.imports(is_missing))
 
 
-def _missing_names(checkpoint: Checkpoint, release: Release) -> int:
-    named = (uses[0][1] for path, uses in checkpoint.globals.items() if path.startswith("ray."))
-    return sum(not release.has(each.module, each.name) for each in named)
-
-
-def _algorithm(checkpoint: Checkpoint) -> str:
-    stored = agent.algorithm_state(checkpoint).get("algorithm_class")
-    stored = stored or dig(checkpoint.get(CONSTRUCTOR), "class")
-    stored = stored or next((policy.class_name for policy in agent.policies(checkpoint)), None)
+def _algorithm(agent: Agent) -> str:
+    stored = agent.algorithm_class or next((policy.class_name for policy in agent.policies), None)
     name = stored if isinstance(stored, str) else name_of(stored) or ""
     return algorithm_name(_POLICY_SUFFIX.sub("", name.rpartition(".")[2]))
 
 
 def _misfit_keys(
-    config: Config, algorithm: str, candidates: list[Release]
+    config: Settings, algorithm: str, candidates: list[Release]
 ) -> Iterator[tuple[Release, int]]:
     """For each release: its keys that the config lacks, plus other releases' keys that it has."""
-    stored = {*config, *(f"model.{key}" for key in mapping(config.get("model")))}
+    stored = {*config, *(f"model.{key}" for key in config.part("model"))}
     facts = {release: facts_of(release, algorithm) for release in candidates}
     keys = {release: _keys(each) for release, each in facts.items()}
     rays = stored & {key for each in keys.values() for key in each}
@@ -84,7 +67,7 @@ def _misfit_keys(
 
 
 def _keys(facts: Algorithm) -> dict[str, object]:
-    model = mapping(facts.defaults.get("model"))
+    model = facts.defaults.get("model", {})
     # Seen as a stored config is, which calls `num_workers` by its later name.
-    top = dict(zip(Config(dict(facts.defaults), ""), facts.defaults.values(), strict=True))
+    top = dict(zip(Settings(dict(facts.defaults)), facts.defaults.values(), strict=True))
     return top | {f"model.{key}": value for key, value in model.items()}

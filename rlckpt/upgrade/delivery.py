@@ -14,13 +14,13 @@ from typing import Any, Literal
 
 import rlckpt
 from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.journal import RECORDED_WIDTH
 from rlckpt.agent.layouts.layout import arrival_order, copy_name
 from rlckpt.agent.layouts.locate import find_all, owner
 from rlckpt.agent.secrets import display
 from rlckpt.errors import RlckptError
 from rlckpt.formats.graph import dig, mapping
 from rlckpt.formats.values import same
-from rlckpt.rules.rule import RECORDED_WIDTH
 from rlckpt.store import ownership, publish, staging, swap
 from rlckpt.store.archives import Packed
 from rlckpt.store.links import Move

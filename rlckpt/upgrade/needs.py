@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.agent import Agent
 from rlckpt.agent.secrets import mask_text
+from rlckpt.agent.stock_environments import is_stock_environment
 from rlckpt.formats.graph import Call, Global, dig, mapping
 from rlckpt.formats.values import name_of
-from rlckpt.migrations._stock_environments import is_stock_environment
 
 _STACK = re.compile(
     r"(ray|numpy|torch|gym|gymnasium|packaging|pkg_resources|cloudpickle|tensorflow|keras|pandas"
@@ -59,16 +59,13 @@ class Need:
         return self.kind in _REGISTERED.values()
 
 
-def needs(checkpoint: Checkpoint) -> list[Need]:
+def needs(agent: Agent) -> list[Need]:
     """What it refers to by name. Code that it carries by value is `python.stored_code`."""
-    found: dict[tuple[str, str], dict[str, None]] = {}
-    for kind, name, file in (*_registered(checkpoint), *_named(checkpoint)):
-        found.setdefault((kind, mask_text(name)), {})[file] = None
-    return [Need(*key, tuple(files)) for key, files in found.items()]
+    return [*_grouped([*_registered(agent), *_imported(agent)]), *calls_on_load(agent)]
 
 
-def _registered(checkpoint: Checkpoint) -> Iterator[tuple[str, str, str]]:
-    for config in checkpoint.configs:
+def _registered(agent: Agent) -> Iterator[tuple[str, str, str]]:
+    for config in agent.configs:
         for key, kind in _REGISTERED.items():
             name = config.get(key)
             if isinstance(name, str) and not (
@@ -79,17 +76,29 @@ def _registered(checkpoint: Checkpoint) -> Iterator[tuple[str, str, str]]:
                 yield "import" if importable else kind, name, config.file
 
 
-def _named(checkpoint: Checkpoint) -> Iterator[tuple[str, str, str]]:
-    for path, uses in checkpoint.globals.items():
+def calls_on_load(agent: Agent) -> list[Need]:
+    return _grouped(
+        ("call", _unusual_call(call) or "", file.name)
+        for file in agent.raw.indexed
+        for call in file.calls(_unusual_call)
+    )
+
+
+def _grouped(uses: Iterable[tuple[str, str, str]]) -> list[Need]:
+    found: dict[tuple[str, str], dict[str, None]] = {}
+    for kind, name, file in uses:
+        found.setdefault((kind, mask_text(name)), {})[file] = None
+    return [Need(*key, tuple(files)) for key, files in found.items()]
+
+
+def _imported(agent: Agent) -> Iterator[tuple[str, str, str]]:
+    for path, files in agent.imports().items():
         if not (_is_at_hand(path) or _DATA.fullmatch(path)):
-            yield from (("import", path, file) for file, _ in uses)
-    for file, call in checkpoint.each(Call):
-        if name := _unusual_call(call):
-            yield "call", name, file
-        elif call.path.endswith((".subimport", ".import_module")):
-            module = str(dig(call.args, 0))
-            if not _is_at_hand(f"{module}."):
-                yield "import", module, file
+            yield from (("import", path, file) for file in files)
+    for file in agent.raw.indexed:
+        for call in (*file.calls_of("subimport"), *file.calls_of("import_module")):
+            if not _is_at_hand(f"{(module := str(dig(call.args, 0)))}."):
+                yield "import", module, file.name
 
 
 def _unusual_call(call: Call) -> str | None:

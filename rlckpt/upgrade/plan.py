@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from rlckpt.agent import agent
+from rlckpt.agent.agent import Agent
 from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.agent.missing import missing_files
+from rlckpt.agent.layouts.guests import take_guests
+from rlckpt.agent.layouts.validation import require_whole
 from rlckpt.errors import RlckptError, UnsupportedError
-from rlckpt.findings import Finding, Kind
+from rlckpt.findings import ALTERING, Finding, Kind
 from rlckpt.releases import Release, resolve
-from rlckpt.rules import Platform, Rule, Step, note
+from rlckpt.rules import Platform, Rule, Step, note, run
 from rlckpt.upgrade import closing, libraries, python
-from rlckpt.upgrade.calls import Calls, changed_calls
-from rlckpt.upgrade.overrides import Cpu, set_rules
+from rlckpt.upgrade.methods import MethodBehaviour, changed_methods
+from rlckpt.upgrade.overrides import CPU, set_rules
 from rlckpt.upgrade.registry import NEW_STACK_FORM, hops, migration_to, standing_rules
 from rlckpt.upgrade.source import Source, identify
 from rlckpt.upgrade.target import resolve_target
@@ -50,59 +51,145 @@ class Plan:
 
     @property
     def edits(self) -> bool:
-        return any(finding.edits for finding in self.findings)
+        return any(finding.kind in ALTERING for finding in self.findings)
 
 
 def plan(checkpoint: Checkpoint, options: Options, source: Source | None = None) -> Plan:
     """Migrate `checkpoint` in memory, and say what that took. Nothing is written."""
-    require_whole(checkpoint)
+    agent = Agent(checkpoint)
+    require_whole(agent)
     source = source or identify(checkpoint, options.from_release)
     start = source.platform
     target = resolve_target(start, options.to, options.python)
-    if target.release.version.release[:2] < start.release.version.release[:2]:
-        raise UnsupportedError(
-            f"{checkpoint.root} is from Ray {source.ray}, and cannot go back to {target.release}",
-            hint=f"migrate --to {start.release.minor} or later",
-        )
-    whole = Step(start.release, target.release, start, target, source.algorithm)
-    calls = Calls(checkpoint, start)
-    findings = run(closing.OPENING, checkpoint, whole)
-    finishing: list[Rule] = []
-    if _converts(checkpoint, options, target.release):
-        whole, finishing = _convert(checkpoint, whole, options, findings)
+    _require_onward(agent, source, target)
+    behaviour = MethodBehaviour(agent, start)
+
+    journey = _Journey(agent, Step(start.release, target.release, start, target, source.algorithm))
+    journey.run(closing.OPENING)
+    journey.level_guests()
+    finishing = []
+    if _converts(agent, options, target.release):
+        finishing.append(journey.cross_to_new_stack(options.settings))
     else:
-        _cross(checkpoint, whole, findings)
-    if not _stuck(findings):
-        asked: list[Rule] = [*set_rules(options.settings)]
-        asked += [Cpu()] * options.cpu
-        standing = standing_rules(target.release)
-        steps = [*asked, *standing, *python.steps(options.replace), *finishing, *libraries.steps()]
-        findings += run(steps, checkpoint, whole)
-    if not _stuck(findings):
-        findings += run(closing.FIT_TO_TARGET, checkpoint, whole)
-        if checkpoint.kind == "algorithm":
-            findings += changed_calls(calls, Calls(checkpoint, target))
-    losses = {finding.name for finding in findings if finding.kind is Kind.LOSS}
-    for name in sorted(set(options.accept) - losses) if not _stuck(findings) else ():
-        findings.append(
-            note(f"--accept {name} changes nothing", name="accept", why="no loss has that name")
-        )
+        journey.cross(journey.step.before, target.release)
+    asked: list[Rule] = [*set_rules(options.settings)]
+    if options.cpu:
+        asked.append(CPU)
+    journey.run(
+        [*asked, *standing_rules(), *python.steps(options.replace), *finishing, *libraries.STEPS]
+    )
+    journey.run(closing.FIT_TO_TARGET)
+
+    findings = journey.findings
+    if not journey.is_stuck:
+        _require_still_whole(agent)
+        if agent.kind == "algorithm":
+            findings += changed_methods(behaviour, MethodBehaviour(agent, target))
+        findings += _idle_accepts(findings, options.accept)
     return Plan(source, target, [_judged(finding, options.accept) for finding in findings])
 
 
-def _cross(checkpoint: Checkpoint, span: Step, findings: list[Finding]) -> None:
-    latest = findings
-    for before, after in hops(span.before, span.after):
-        if _stuck(latest):
-            break
-        hop = Step(before, after, span.source, span.target, span.algorithm)
-        findings += (latest := run(migration_to(after), checkpoint, hop, after.minor))
+class _Journey:
+    """One agent on its way. It stops at a blocker, as later steps count on earlier ones."""
+
+    def __init__(self, agent: Agent, step: Step) -> None:
+        self.agent, self.step = agent, step
+        self.findings: list[Finding] = []
+        self.is_stuck = False
+
+    def run(
+        self, rules: Iterable[Rule], step: Step | None = None, release: str | None = None
+    ) -> None:
+        if not self.is_stuck and (found := run(rules, self.agent, step or self.step, release)):
+            self.findings += found
+            self.is_stuck = _stuck(found)
+
+    def cross(self, first: Release, last: Release) -> None:
+        whole = self.step
+        for before, after in hops(first, last):
+            hop = Step(before, after, whole.source, whole.target, whole.algorithm)
+            self.run(migration_to(after), hop, after.minor)
+
+    def level_guests(self) -> None:
+        """Bring parts from several releases to the newest of those, each from its own."""
+        if not (guests := take_guests(self.agent)):
+            return
+        whole, sources = self.step, [identify(guest.agent.raw) for guest in guests]
+        releases = [whole.before, *(each.platform.release for each in sources)]
+        for guest, own in zip(guests, sources, strict=True):
+            _require_onward(guest.agent, own, whole.target)
+            alone = _Journey(
+                guest.agent, replace(whole, source=own.platform, algorithm=own.algorithm)
+            )
+            alone.cross(own.platform.release, max(releases))
+            for each in alone.findings:
+                places = tuple(guest.folder + place for place in each.places)
+                self.findings.append(replace(each, places=places))
+            self.is_stuck |= alone.is_stuck
+        self.cross(whole.before, max(releases))
+        for guest in guests:
+            guest.put_back()
+        # Stored code and library objects are still as old as the oldest part.
+        oldest = replace(whole.source, release=min(releases))
+        self.step = replace(whole, before=max(releases), source=oldest)
+
+    def cross_to_new_stack(self, asked: Mapping[str, Any]) -> Rule:
+        """Convert on the way. Returns the rule that finishes the job, for the target's Python.
+
+        Components are written in one form only, that of `NEW_STACK_FORM`. The config comes from
+        the source if that is later. So the turn is at whichever of the two is later.
+        """
+        from rlckpt.upgrade.new_stack import Conversion
+
+        whole, conversion, form = self.step, Conversion(asked), resolve(NEW_STACK_FORM)
+        turn = max(whole.before, form)
+        self.run([conversion.read])
+        self.cross(whole.before, turn)
+
+        count = len(self.findings)
+        self.run([conversion.write], replace(whole, before=turn, after=turn))
+        earlier, written = self.findings[:count], self.findings[count:]
+        undone = conversion.undone(written) if written else set()
+        self.findings = [f for f in earlier if f.kind is not Kind.NOTE or f.name not in undone]
+        self.findings += written
+
+        # The new components catch up with a later source's config. That is no news.
+        count = len(self.findings)
+        self.cross(form, turn)
+        self.findings[count:] = [each for each in self.findings[count:] if each.blocks]
+
+        self.cross(turn, whole.after)
+        self.step = replace(whole, before=min(whole.before, form))
+        return conversion.finish
 
 
-def _converts(checkpoint: Checkpoint, options: Options, target: Release) -> bool:
+def _require_onward(agent: Agent, source: Source, target: Platform) -> None:
+    release = source.platform.release
+    if target.release.version.release[:2] < release.version.release[:2]:
+        raise UnsupportedError(
+            f"{agent.root} is from Ray {source.ray}, and cannot go back to {target.release}",
+            hint=f"migrate --to {release.minor} or later",
+        )
+
+
+def _require_still_whole(agent: Agent) -> None:
+    try:
+        require_whole(agent, as_stored=False)
+    except RlckptError as error:
+        hint = "this is a fault of rlckpt's; please report it"
+        raise RlckptError(f"rlckpt would write a broken checkpoint: {error}", hint) from error
+
+
+def _idle_accepts(findings: list[Finding], accepted: Collection[str]) -> Iterator[Finding]:
+    losses = {finding.name for finding in findings if finding.kind is Kind.LOSS}
+    for name in sorted(set(accepted) - losses):
+        yield note(f"--accept {name} changes nothing", name="accept", why="no loss has that name")
+
+
+def _converts(agent: Agent, options: Options, target: Release) -> bool:
     if options.stack not in (None, "new"):
         raise RlckptError(f"there is no way to the stack {options.stack}", hint="--stack new")
-    if options.stack is None or agent.stack(checkpoint) == "new":
+    if options.stack is None or agent.stack == "new":
         return False
     if target < resolve(NEW_STACK_FORM):
         raise RlckptError(
@@ -111,62 +198,7 @@ def _converts(checkpoint: Checkpoint, options: Options, target: Release) -> bool
     return True
 
 
-def _convert(
-    checkpoint: Checkpoint, whole: Step, options: Options, findings: list[Finding]
-) -> tuple[Step, list[Rule]]:
-    """Cross the releases by way of the new stack. Returns the step and rules that are left."""
-    from rlckpt.upgrade.new_stack import HYBRID_FLAGS, Conversion
-
-    conversion, form = Conversion(options.settings), resolve(NEW_STACK_FORM)
-    turn = max(whole.before, form)
-    findings += run([conversion.read], checkpoint, whole)
-    _cross(checkpoint, replace(whole, after=turn), findings)
-    if not _stuck(findings):
-        written = run([conversion.write], checkpoint, replace(whole, before=turn, after=turn))
-        # What was kept for the old stack's sake is kept no longer.
-        undone = {
-            *HYBRID_FLAGS,
-            "enable_env_runner_and_connector_v2",
-            *(each.name for each in written),
-        }
-        findings[:] = [f for f in findings if f.kind is not Kind.NOTE or f.name not in undone]
-        findings += written
-    # From a later source, the components first catch up with the config. That is no news.
-    catching_up = [*findings]
-    _cross(checkpoint, replace(whole, before=form, after=turn), catching_up)
-    findings += [each for each in catching_up[len(findings) :] if each.blocks]
-    _cross(checkpoint, replace(whole, before=turn), findings)
-    return replace(whole, before=min(whole.before, form)), [conversion.finish]
-
-
-def run(
-    rules: Iterable[Rule], checkpoint: Checkpoint, step: Step, release: str | None = None
-) -> list[Finding]:
-    """Apply rules in order. `release` is the one that they are the changes of."""
-    found: list[Finding] = []
-    for rule in rules:
-        try:
-            found += rule.apply(checkpoint, step, release)
-        except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
-            raise RlckptError(
-                f"{checkpoint.root} is not laid out as Ray {step.before.minor} saves it "
-                f"(at {rule.name}: {type(error).__name__}: {error})",
-                hint="if another release saved it, name that one with --from",
-            ) from error
-    return found
-
-
-def require_whole(checkpoint: Checkpoint) -> None:
-    if missing := missing_files(checkpoint):
-        others = f" and {len(missing) - 1} more" if missing[1:] else ""
-        raise RlckptError(
-            f"{checkpoint.root} lacks {missing[0]}{others}",
-            hint="copy the whole folder again; .gitignore often leaves out *.pkl",
-        )
-
-
 def _stuck(findings: list[Finding]) -> bool:
-    """Later steps count on earlier ones, so they would only report the same cause again."""
     return Kind.BLOCKER in [finding.kind for finding in findings]
 
 

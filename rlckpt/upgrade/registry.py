@@ -7,11 +7,8 @@ from importlib import import_module
 from itertools import pairwise
 from types import ModuleType
 
-from rlckpt.releases import Release, minors, resolve
-from rlckpt.rules import Migration, RenameKey, Rule
-
-_STANDING = ("2.4", "2.41", "2.47")
-"""The modules that have standing rules. Looking in every one would slow each start."""
+from rlckpt.releases import Release, minors
+from rlckpt.rules import Migration, RenameKey
 
 NEW_STACK_FORM = "2.40"
 """`--stack new` writes components as this release saves them."""
@@ -25,10 +22,9 @@ def migration_to(release: Release) -> Migration:
 
 
 @cache
-def standing_rules(target: Release) -> list[Rule]:
-    """Faults of Ray's that began with some release, and that its own checkpoints meet too."""
-    releases = (release for release in map(resolve, _STANDING) if release <= target)
-    return [rule for release in releases for rule in _module(release).STANDING]
+def standing_rules() -> Migration:
+    migration: Migration = import_module("rlckpt.migrations.standing").MIGRATION
+    return migration
 
 
 @cache

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rlckpt.agent import agent
-from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.agent import Agent
+from rlckpt.agent.entries import Entries
+from rlckpt.agent.layouts.configs import SPEC_FIELDS, spec_field
 from rlckpt.agent.secrets import display, is_secret, mask_text
 from rlckpt.formats import by_value
-from rlckpt.formats.graph import Call, attributes, dig, mapping
+from rlckpt.formats.graph import Call
 from rlckpt.formats.values import same, show
 from rlckpt.releases import Algorithm, Release, minors
 from rlckpt.rules import ABSENT, DEPRECATED, facts_of
@@ -53,15 +54,15 @@ def defaults_of(facts: Algorithm) -> dict[str, Any]:
 def fallbacks(facts: Algorithm) -> dict[str, Any]:
     """Each leaf's value if it is left out. The new stack's model config defaults to a bare {}."""
     defaults = defaults_of(facts)
-    model = {**mapping(defaults.get("model")), **_NEW_STACK_MODEL}
+    model = {**defaults.get("model", {}), **_NEW_STACK_MODEL}
     model |= {key.replace("post_fcnet", "head_fcnet"): value for key, value in model.items()}
     model.pop("vf_share_layers", None)  # some algorithms fill in another value than `model` has
     return leaves({"_model_config": model, "_model_config_dict": model}) | leaves(defaults)
 
 
-def in_force(checkpoint: Checkpoint, release: Release, algorithm: str | None) -> dict[str, Any]:
+def in_force(agent: Agent, release: Release, algorithm: str | None) -> dict[str, Any]:
     """The settings that `release` reads for this agent, and the user's own. None that is stale."""
-    config, facts = checkpoint.config, facts_of(release, algorithm)
+    config, facts = agent.config, facts_of(release, algorithm)
     if config is None:
         return {}
     known = defaults_of(facts)
@@ -72,24 +73,26 @@ def in_force(checkpoint: Checkpoint, release: Release, algorithm: str | None) ->
         unset = value is None or same(value, DEPRECATED)
         if not (unset or {name, key} & spelled or _was_rays(key, release, algorithm)):
             values[key] = value
-    if agent.stack(checkpoint) == "new":
-        ignored = [*_OLD_STACK_ONLY, *["model"] * ("_model_config" in known)]
+    if agent.stack == "new":
+        ignored = [*_OLD_STACK_ONLY]
+        if "_model_config" in known:
+            ignored.append("model")
         if any(values.get(key) is not None for key in _PER_LEARNER):
             ignored.append("train_batch_size")
         values = {key: value for key, value in values.items() if key not in ignored}
     return values
 
 
-def batch_size(checkpoint: Checkpoint) -> str | None:
+def batch_size(agent: Agent) -> str | None:
     """The steps in one update, and how that comes about."""
-    config = checkpoint.config
+    config = agent.config
     if config is None:
         return None
     rows, length = config.get("batch_size_B"), config.get("batch_length_T")
     if rows and length:  # DreamerV3
         return _product(rows, "sequences", length, "steps")
     each = next((config[key] for key in _PER_LEARNER if config.get(key) is not None), None)
-    if each is not None and agent.stack(checkpoint) == "new":
+    if each is not None and agent.stack == "new":
         learners = config.get("num_learners", config.get("num_learner_workers")) or 1
         return text(each) if learners == 1 else _product(learners, "learners", each, "each")
     total = config.get("train_batch_size")
@@ -97,9 +100,9 @@ def batch_size(checkpoint: Checkpoint) -> str | None:
 
 
 def changed_settings(
-    checkpoint: Checkpoint, release: Release, algorithm: str | None, show_secrets: bool
+    agent: Agent, release: Release, algorithm: str | None, show_secrets: bool
 ) -> list[Setting]:
-    values = in_force(checkpoint, release, algorithm)
+    values = in_force(agent, release, algorithm)
     for shown_elsewhere in ("policies", "observation_space", "action_space"):
         values.pop(shown_elsewhere, None)
     defaults = fallbacks(facts_of(release, algorithm))
@@ -126,9 +129,10 @@ def leaves(values: Mapping[str, Any]) -> dict[str, Any]:
     """Nested settings by dotted key."""
 
     def below(key: str, value: Any) -> Iterator[tuple[str, Any]]:
-        entries = mapping(value)
-        if isinstance(value, Call) and value.path.endswith(".DefaultModelConfig"):
-            entries = attributes(value)
+        is_object = isinstance(value, Call) and not value.entries
+        entries = (
+            {} if is_object and not value.path.endswith(".DefaultModelConfig") else Entries(value)
+        )
         is_open = key.count(".") < _DEPTH and len(entries) <= 100 and not is_secret(key)
         if is_open and set(map(type, entries)) == {str} and not search_space(value):
             for name, held in entries.items():
@@ -160,28 +164,29 @@ def search_space(value: Any) -> tuple[str, list[Any]] | None:
         return "grid_search", [value["grid_search"]]
     if not isinstance(value, Call) or not value.path.startswith("ray.tune."):
         return None
-    kind, sampler, step = value.path.rpartition(".")[2], dig(value, "sampler"), []
-    if dig(sampler, "q") is not None:
-        sampler, step = dig(sampler, "sampler"), [dig(sampler, "q")]
+    kind, sampler, step = value.path.rpartition(".")[2], Entries(value).get("sampler"), []
+    if Entries(sampler).get("q") is not None:
+        sampler, step = Entries(sampler).get("sampler"), [Entries(sampler).get("q")]
     if kind == "Categorical":
-        return "choice", [dig(value, "categories")]
+        return "choice", [Entries(value).get("categories")]
     if kind not in ("Float", "Integer"):
         return None
-    how, prefix = getattr(sampler, "path", ""), "q" * len(step)
+    how, prefix = getattr(sampler, "path", ""), "q" if step else ""
     if how.endswith("Normal"):
-        return f"{prefix}randn", [dig(sampler, "mean"), dig(sampler, "sd"), *step]
-    name = "log" * how.endswith("LogUniform") + ("uniform" if kind == "Float" else "randint")
-    return prefix + name, [dig(value, "lower"), dig(value, "upper"), *step]
+        return f"{prefix}randn", [Entries(sampler).get("mean"), Entries(sampler).get("sd"), *step]
+    if how.endswith("LogUniform"):
+        prefix += "log"
+    name = "uniform" if kind == "Float" else "randint"
+    return prefix + name, [Entries(value).get("lower"), Entries(value).get("upper"), *step]
 
 
 def _plain(key: str, stored: Any) -> Any:
     """`policies` as just the ids, where none has anything of its own."""
     if key != "policies":
         return stored
-    fields = ("policy_class", "observation_space", "action_space", "config")
-    specs = mapping(stored).values()
-    has_own = any(dig(spec, part) for spec in specs for part in (*fields, *range(4)))
-    return stored if has_own or not mapping(stored) else set(mapping(stored))
+    specs = Entries(stored)
+    has_own = any(spec_field(spec, name) for spec in specs.values() for name in SPEC_FIELDS)
+    return stored if has_own or not specs else set(specs)
 
 
 def _product(left: Any, left_unit: str, right: Any, right_unit: str) -> str:

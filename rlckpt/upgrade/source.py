@@ -6,15 +6,14 @@ from dataclasses import dataclass
 
 from packaging.version import InvalidVersion, Version
 
-from rlckpt.agent import agent
+from rlckpt.agent.agent import Agent
 from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.agent.layouts.layout import RECORD
+from rlckpt.agent.entries import Entries
 from rlckpt.errors import UnsupportedError
-from rlckpt.formats.graph import dig
 from rlckpt.formats.values import name_of, same
 from rlckpt.releases import Algorithm, Release, algorithm_name, known, resolve
 from rlckpt.rules import Platform
-from rlckpt.store.record import read_history
+from rlckpt.store.record import history_of
 from rlckpt.upgrade.dating import infer_release
 from rlckpt.upgrade.python import infer_python
 
@@ -49,21 +48,22 @@ class Source:
 
 def identify(checkpoint: Checkpoint, given_release: str | None = None) -> Source:
     """Work out the source from what is stored, unless the user names its release."""
-    stated = _version(agent.stated_release(checkpoint))
+    agent = Agent(checkpoint)
+    stated = _version(agent.stated_release)
     if given_release:
         ray, basis = resolve(given_release).version, "given"
     elif stated:
         ray, basis = stated, "stated"
     else:
-        inferred, basis = infer_release(checkpoint)
+        inferred, basis = infer_release(agent)
         ray = inferred.version
     patches = [each for each in known() if each.version.release[:2] == ray.release[:2]]
     release = next(
         (each for each in patches if each.version >= ray), patches[-1] if patches else None
     )
     nearest = release or known()[0 if ray < known()[0].version else -1]
-    python, python_basis = _python(checkpoint, release)
-    libraries = _libraries(checkpoint, release) if release else {}
+    python, python_basis = _python(agent, release)
+    libraries = _libraries(agent, release) if release else {}
     return Source(
         str(ray),
         basis,
@@ -72,13 +72,13 @@ def identify(checkpoint: Checkpoint, given_release: str | None = None) -> Source
         release,
         nearest,
         libraries,
-        _algorithm(checkpoint, nearest),
+        _algorithm(agent, nearest),
     )
 
 
-def stored_algorithm_name(checkpoint: Checkpoint) -> str | None:
+def stored_algorithm_name(agent: Agent) -> str | None:
     """The class as the checkpoint names it, which may be the user's own."""
-    stored = agent.algorithm_class(checkpoint)
+    stored = agent.algorithm_class
     return stored if isinstance(stored, str) else name_of(stored)
 
 
@@ -90,33 +90,32 @@ def _version(text: str | None) -> Version | None:
     return None if version.is_devrelease else Version(version.base_version)
 
 
-def _python(checkpoint: Checkpoint, release: Release | None) -> tuple[tuple[int, int] | None, str]:
-    history = read_history(checkpoint.root) if RECORD in checkpoint.sources else []
-    recorded = dig(history[-1:], 0, "target", "python")
+def _python(agent: Agent, release: Release | None) -> tuple[tuple[int, int] | None, str]:
+    recorded = Entries(next(reversed(history_of(agent.raw)), None)).at("target", "python")
     if version := _version(str(recorded)):
         return (version.major, version.minor), "recorded"
-    return infer_python(checkpoint, release)
+    return infer_python(agent, release)
 
 
-def _libraries(checkpoint: Checkpoint, release: Release) -> dict[str, str]:
+def _libraries(agent: Agent, release: Release) -> dict[str, str]:
     """Those of the release's day, unless the names in the pickles show another numpy."""
     libraries = dict(release.libraries)
     for major, package in (("2", "numpy._core."), ("1", "numpy.core.")):
-        if any(path.startswith(package) for path in checkpoint.globals):
+        if agent.raw.mentions(package):
             if not libraries.get("numpy", "").startswith(major + "."):
                 libraries["numpy"] = major
             break
     return libraries
 
 
-def _algorithm(checkpoint: Checkpoint, release: Release) -> str | None:
+def _algorithm(agent: Agent, release: Release) -> str | None:
     """A user's subclass, or a lone policy, is known by its config and the classes that it names."""
-    stored = stored_algorithm_name(checkpoint) or ""
+    stored = stored_algorithm_name(agent) or ""
     bare = algorithm_name(stored.rpartition(".")[2])
     if bare in release.algorithms and ("." not in stored or stored.startswith("ray.")):
         return bare
-    config = checkpoint.config
-    named = [policy.class_name or "" for policy in agent.policies(checkpoint)[:10]]
+    config = agent.config
+    named = [policy.class_name or "" for policy in agent.policies[:10]]
     for policy_name, users in _POLICY_USERS.items():
         named = [name.replace(policy_name, users) for name in named]
     config_class = config and name_of(config.owner.func if config.owner else config.get("class"))

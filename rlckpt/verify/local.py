@@ -7,14 +7,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from rlckpt.agent import agent
+from rlckpt.agent.agent import Agent
 from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.agent.config import DICT_SPELLINGS
+from rlckpt.agent.pipeline import PIPELINES
+from rlckpt.agent.settings import DICT_SPELLINGS
 from rlckpt.findings import Finding
 from rlckpt.releases import Release
-from rlckpt.rules import DEPRECATED, Rule, Step, holders
-from rlckpt.upgrade.overrides import Cpu, Set
-from rlckpt.upgrade.plan import run
+from rlckpt.rules import DEPRECATED, Rule, Step, run
+from rlckpt.upgrade.overrides import CPU, Set
 from rlckpt.upgrade.source import Source
 
 _ACTOR_COUNTS = (
@@ -46,7 +46,7 @@ _SEES_A_GPU = {
 
 def leave_gpus(checkpoint: Checkpoint, source: Source) -> list[Finding]:
     """Edit the checkpoint in memory, if it needs a GPU."""
-    return _apply([Cpu()], checkpoint, source)
+    return _apply([CPU], checkpoint, source)
 
 
 def leave_cluster(checkpoint: Checkpoint, source: Source, target: Release) -> list[Finding]:
@@ -54,10 +54,10 @@ def leave_cluster(checkpoint: Checkpoint, source: Source, target: Release) -> li
     needed = {
         key: value
         for key, value in _LOCAL_SETTINGS.items()
-        if any(each[key] and each[key] != DEPRECATED for each in holders(checkpoint, key))
+        if any(each[key] and each[key] != DEPRECATED for each in Agent(checkpoint).holding(key))
     }
     refuses_local_learner = target.minor in ("2.41", "2.42") and source.algorithm in _ASYNCHRONOUS
-    if refuses_local_learner and "num_learners" in needed and agent.stack(checkpoint) == "new":
+    if refuses_local_learner and "num_learners" in needed and Agent(checkpoint).stack == "new":
         needed["_validate_config"] = False
     if "num_env_runners" in needed:
         _give_connectors_to_the_local_runner(checkpoint)
@@ -74,15 +74,13 @@ def sees_a_gpu(interpreter: Path, framework: str) -> bool:
 
 def _apply(rules: Iterable[Rule], checkpoint: Checkpoint, source: Source) -> list[Finding]:
     own = source.platform
-    return run(rules, checkpoint, Step(own.release, own.release, own, own, None))
+    return run(rules, Agent(checkpoint), Step(own.release, own.release, own, own, None))
 
 
 def _give_connectors_to_the_local_runner(checkpoint: Checkpoint) -> None:
     """With only remote runners, Ray saves connectors where a local runner would not look."""
-    if checkpoint.glob("env_runner/*"):
-        return
-    for name in checkpoint.glob("env_to_module_connector/*") + checkpoint.glob(
-        "module_to_env_connector/*"
-    ):
-        checkpoint.move(name, f"env_runner/{name}")
-        checkpoint["env_runner/state.pkl"] = {}
+    agent = Agent(checkpoint)
+    for kind in () if agent.runner.exists else PIPELINES:
+        if (stored := agent.pipeline(kind).component).exists:
+            stored.move(kind.folder)
+            checkpoint["env_runner/state.pkl"] = {}

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from rlckpt.agent.config import DICT_SPELLINGS
 from rlckpt.agent.secrets import display
+from rlckpt.agent.settings import DICT_SPELLINGS
 from rlckpt.rules import DEPRECATED
 from rlckpt.verify.probe.differences import ABSENT, changed, is_opaque
 from rlckpt.verify.state_differences import Examination

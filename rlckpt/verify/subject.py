@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rlckpt.agent import agent
+from rlckpt.agent.agent import Agent
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.agent.layouts.layout import SINGLE_FILE
 from rlckpt.agent.secrets_in_errors import without_secrets
@@ -80,7 +80,7 @@ def prepared(
     timeout: float,
 ) -> Iterator[Subject]:
     """The checkpoint where it lies, or else a scratch copy that one process can run."""
-    root, framework = checkpoint.root, agent.framework(checkpoint)
+    root, framework = checkpoint.root, Agent(checkpoint).framework
     with tempfile.TemporaryDirectory(dir=probe.scratch, ignore_cleanup_errors=True) as scratch:
         subject = Subject(
             checkpoint, source, target, framework, probe, code, timeout, Path(scratch)

@@ -11,16 +11,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rlckpt.agent import agent
+from rlckpt.agent.agent import Agent
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.agent.layouts.locate import locate
+from rlckpt.agent.layouts.validation import require_whole
 from rlckpt.errors import RlckptError
 from rlckpt.releases import resolve
 from rlckpt.rules import Platform
 from rlckpt.store import staging
 from rlckpt.store.record import history_of
 from rlckpt.store.storage import Location, PathLike, location
-from rlckpt.upgrade.plan import require_whole
 from rlckpt.upgrade.source import Source, identify
 from rlckpt.upgrade.target import resolve_target
 from rlckpt.verify import environments, exported
@@ -247,9 +247,9 @@ class Verifier:
         target: Platform,
         earlier: PathLike | None = None,
     ) -> Iterator[Subject]:
-        require_whole(checkpoint)
+        require_whole(Agent(checkpoint))
         self._require_trust(checkpoint)
-        probe, code = self._probe(target, agent.framework(checkpoint)), self._code(earlier)
+        probe, code = self._probe(target, Agent(checkpoint).framework), self._code(earlier)
         with prepared(checkpoint, source, target, probe, code, self.timeout) as subject:
             yield subject
 
@@ -270,7 +270,7 @@ class Verifier:
         return code.as_in(self._revisions[name])
 
     def _require_trust(self, checkpoint: Checkpoint) -> None:
-        code = [] if self._trust is True else code_to_trust(checkpoint)
+        code = [] if self._trust is True else code_to_trust(Agent(checkpoint))
         question = (checkpoint.root, *code)
         if not code or question in self._trusted:
             return

@@ -11,12 +11,12 @@ from recipes import recipe_named
 
 import rlckpt
 from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.agent.layouts.layout import RECORD
 from rlckpt.agent.policy_diff import same_array
 from rlckpt.formats.arrays import as_array
 from rlckpt.formats.graph import Pickle, attributes
 from rlckpt.formats.values import same, show
 from rlckpt.releases import minors, resolve
+from rlckpt.store.record import RECORD
 from rlckpt.store.staging import digest
 from rlckpt.verify.probe.acting_compare import compare
 

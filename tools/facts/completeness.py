@@ -51,14 +51,14 @@ def _is_covered(change: Change, rules: list[Rule]) -> bool:
     if change.kind == "class gone":
         return bool(covering)
     # A rule that is narrowed to some algorithms leaves the others open.
-    reached = {name for rule in covering for name in rule.algorithms}
-    is_general = any(not rule.algorithms for rule in covering)
+    reached = {name for rule in covering for name in rule.trigger.algorithms}
+    is_general = any(not rule.trigger.algorithms for rule in covering)
     return is_general or (bool(change.algorithms) and reached >= set(change.algorithms))
 
 
 def _covers(rule: Rule, change: Change) -> bool:
     if change.kind == "stack gone":
-        refuses = isinstance(rule, Refuse) and change.name in rule.stacks
+        refuses = isinstance(rule, Refuse) and change.name in rule.trigger.stacks
         return refuses or f"{change.name}-stack" in rule.covers
     return _matches(change.name, rule.covers)
 

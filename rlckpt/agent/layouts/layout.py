@@ -9,13 +9,14 @@ from itertools import accumulate
 from typing import Literal
 
 from rlckpt.store.names import is_litter as is_littered
-from rlckpt.store.record import RECORD as RECORD
 
 Kind = Literal["algorithm", "policy", "module"]
 
 STATE_ENDINGS = (".pkl", ".pt", ".msgpack", ".msgpck")
 CONSTRUCTOR = "class_and_ctor_args.pkl"
 
+BULK = frozenset({"_storage", "episodes", "_indices"})
+"""Keys under which replay buffers keep their steps. Only the start of such a list is parsed."""
 SINGLE_FILE = re.compile(r"checkpoint-\d+")
 COMPONENTS = frozenset(
     {"policies", "model", "learner", "learner_group", "env_runner", "eval_env_runner"}

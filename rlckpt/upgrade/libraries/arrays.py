@@ -9,20 +9,21 @@ from rlckpt.formats.graph import Call, Global, dig
 _CORE_PACKAGES = {1: "numpy.core", 2: "numpy._core"}
 _NAMES_IN_NUMPY_1 = {"numpy.bool": "numpy.bool_", "numpy.rec.recarray": "numpy.recarray"}
 _FIRST_WITH_AXIS_ORDER = Version("2.3")
+STRING_DTYPE = "_convert_to_stringdtype_kwargs"
+"""Makes a `StringDType`, for which numpy 1 has nothing."""
 _FLAGS = 7  # where a dtype's state holds them
 
 
-def rename(node: Global, numpy: Version) -> bool:
-    """Call a numpy name what `numpy` calls it."""
-    if not node.module.startswith("numpy"):
-        return False
-    before = node.path
-    package = ".".join(node.module.split(".")[:2])
-    if package in _CORE_PACKAGES.values():
-        node.module = _CORE_PACKAGES[min(numpy.major, 2)] + node.module.removeprefix(package)
-    elif numpy.major == 1 and before in _NAMES_IN_NUMPY_1:
-        node.module, _, node.name = _NAMES_IN_NUMPY_1[before].rpartition(".")
-    return node.path != before
+def renamed(name: Global, major: int) -> Global | None:
+    """What that major release of numpy calls it, if that is something else."""
+    other = _CORE_PACKAGES[1 if major == 2 else 2]
+    if name.module.startswith(other):
+        return Global(_CORE_PACKAGES[major] + name.module.removeprefix(other), name.name)
+    return (
+        Global.of(_NAMES_IN_NUMPY_1[name.path])
+        if major == 1 and name.path in _NAMES_IN_NUMPY_1
+        else None
+    )
 
 
 def transpose_explicitly(node: Call, numpy: Version) -> bool:
@@ -45,8 +46,3 @@ def sign_flags(node: Call, numpy: Version) -> bool:
         return False
     node.state = (*node.state[:_FLAGS], flags - 256, *node.state[_FLAGS + 1 :])
     return True
-
-
-def needs_numpy_2(node: Global) -> bool:
-    """Whether this makes a `StringDType`, for which numpy 1 has nothing."""
-    return node.name == "_convert_to_stringdtype_kwargs"

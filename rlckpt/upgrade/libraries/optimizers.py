@@ -8,48 +8,36 @@ from __future__ import annotations
 
 from typing import Any
 
+from rlckpt.agent.policy import Optimizer
 from rlckpt.formats.arrays import as_array, scalar
-from rlckpt.formats.graph import dig, mapping
+from rlckpt.formats.graph import Call
 
 
-def is_state(node: Any) -> bool:
-    return isinstance(node, dict) and "state" in node and type(node.get("param_groups")) is list
-
-
-def plain_settings(node: Any) -> bool:
+def make_settings_plain(optimizer: Optimizer) -> None:
     """Undo a restore in which Ray made arrays or tensors of `lr`, `betas`, `foreach` and the rest.
 
     Such a state loads, and then fails at the first step.
     """
-    if not is_state(node):
-        return False
-    changed = False
-    for group in map(mapping, node["param_groups"]):
-        for key, value in group.items():
-            items = value if isinstance(value, list | tuple) else [value]
-            plain = [_plain(item) for item in items]
-            if any(new is not old for new, old in zip(plain, items, strict=True)):
-                group[key] = type(value)(plain) if items is value else plain[0]
-                changed = True
-    return changed
+    for group in optimizer.groups:
+        for key, value in group.stored.items():
+            if type(value) is Call:
+                group[key] = _plain(value)
+            elif type(value) in (list, tuple) and Call in map(type, value):
+                group[key] = type(value)(map(_plain, value))
 
 
-def float_steps(node: Any) -> bool:
+def count_steps_in_floats(optimizer: Optimizer) -> None:
     """Before 1.12, torch counted steps in an int.
 
     Ray would load that as an integer tensor, which torch's batched update refuses.
     """
-    if not is_state(node):
-        return False
-    changed = False
-    for state in map(mapping, mapping(node["state"]).values()):
-        if type(step := scalar(state.get("step"))) is int:
-            state["step"], changed = float(step), True
-    return changed
+    for moments in map(optimizer.moments.part, optimizer.moments):
+        if type(step := scalar(moments.get("step"))) is int:
+            moments["step"] = float(step)
 
 
 def _plain(value: Any) -> Any:
     array = as_array(value)
     if array and not array.shape and array.dtype.startswith("|O"):
-        return dig(array.data, 0)  # numpy.asarray(None)
+        return array.data[0]  # numpy.asarray(None)
     return scalar(value)

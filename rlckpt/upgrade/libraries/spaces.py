@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
-from typing import Any
 
 from packaging.version import Version
 
+from rlckpt.agent.entries import Entries
 from rlckpt.agent.spaces import Space
-from rlckpt.formats.graph import Call, Global, attributes, dig, mapping
+from rlckpt.formats.graph import Global
 
 # gymnasium is a fork of gym, and kept these packages' modules and classes under the same names.
 _KEPT_PACKAGES = (
@@ -33,34 +33,19 @@ _RETIRED_ENVIRONMENTS = {
 _ATARI = re.compile(r"ALE/.+|[\w-]+(NoFrameskip|Deterministic)-v[04]")
 
 
-def move_to_gymnasium(node: Global) -> bool:
-    if not node.module.startswith(_KEPT_PACKAGES):
-        return False
-    node.module = "gymnasium" + node.module.removeprefix("gym")
-    return True
+def in_gymnasium(name: Global) -> Global | None:
+    is_kept = name.module.startswith(_KEPT_PACKAGES)
+    return Global("gymnasium" + name.module.removeprefix("gym"), name.name) if is_kept else None
 
 
 def is_from_gym(node: Global) -> bool:
     return node.module.partition(".")[0] == "gym"
 
 
-def drop_binary_dtype(node: dict[Any, Any]) -> bool:
-    """Ray once serialized a `MultiBinary` with a dtype, which its constructor does not take."""
-    if node.get("space") != "multi-binary" or "dtype" not in node:
-        return False
-    del node["dtype"]
-    return True
-
-
-def unsorted_keys(node: Any) -> list[str] | None:
-    """The keys of a `Dict` space, if sorting them would change how it is flattened."""
-    if isinstance(node, dict) and node.get("space") == "dict":
-        keys = list(mapping(node.get("spaces")))
-    elif isinstance(node, Call) and node.path == "gymnasium.spaces.dict.Dict":
-        keys = list(mapping(dig(attributes(node), "spaces")))
-    else:
-        return None
-    return keys if all(type(key) is str for key in keys) and keys != sorted(keys) else None
+def is_unsorted(space: Entries) -> bool:
+    """Whether sorting the keys of a `Dict` space would change how it is flattened."""
+    keys = [*space.part("spaces")]
+    return all(type(key) is str for key in keys) and keys != sorted(keys)
 
 
 def holds(space: Space, kinds: Collection[str]) -> bool:

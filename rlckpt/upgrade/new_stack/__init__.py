@@ -10,17 +10,20 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rlckpt.agent import agent
-from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.agent.layouts.layout import CONSTRUCTOR
+from rlckpt.agent.agent import Agent
+from rlckpt.agent.checkpoint import Checkpoint as Checkpoint
+from rlckpt.agent.layouts import learner_folder
+from rlckpt.agent.layouts.components import policy_files
+from rlckpt.agent.layouts.layout import CONSTRUCTOR as CONSTRUCTOR
 from rlckpt.findings import Finding
 from rlckpt.formats.blob import FormatError
 from rlckpt.networks.description import UnrecognisedError
-from rlckpt.rules import Step, Transform, blocker, change, holders, loss, note
+from rlckpt.rules import Step, Transform, blocker, change, loss, note
 from rlckpt.upgrade.new_stack import catalog, components, connectors, settings
 from rlckpt.upgrade.new_stack.policies import ALGORITHMS, STAY, Converted
 from rlckpt.upgrade.python.translation import NoInterpreterError
 
+_CONVERTS = "turn each Policy into a default RLModule, with its optimizer"
 _WHY = "the new API stack"
 HYBRID_FLAGS = (
     *("_enable_rl_module_api", "_enable_learner_api"),
@@ -37,20 +40,31 @@ class Conversion:
         self.asked = asked
         """The user's `--set`."""
         self.policies: list[Converted] = []
-        self.read = Transform("new-stack", self._read, why="it must be carried over exactly")
-        self.write = Transform("new-stack", self._write, why=f"as {_WHY} has it")
-        self.finish = Transform("connectors", self._finish, why=f"{_WHY} builds them from code")
+        self.read = Transform(
+            "new-stack", self._read, does="read each Policy", why="it must be carried over exactly"
+        )
+        self.write = Transform("new-stack", self._write, does=_CONVERTS, why=f"as {_WHY} has it")
+        self.finish = Transform(
+            "connectors",
+            self._finish,
+            does="store the code that builds connectors",
+            why=f"{_WHY} builds them from code",
+        )
 
-    def _read(self, checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    def undone(self, written: list[Finding]) -> set[str]:
+        """The settings that were kept for the old stack's sake, and are kept no longer."""
+        return {*HYBRID_FLAGS, "enable_env_runner_and_connector_v2", *(f.name for f in written)}
+
+    def _read(self, agent: Agent, step: Step) -> Iterator[Finding]:
         if step.algorithm not in ALGORITHMS:
             why = f"only {', '.join(ALGORITHMS)} can be converted"
             yield blocker(
                 f"this agent is {step.algorithm or 'no algorithm of Ray'}", why=why, hint=STAY
             )
             return
-        for policy in agent.policies(checkpoint):
+        for policy in agent.worker_policies:
             try:
-                self.policies.append(Converted(checkpoint, policy, step))
+                self.policies.append(Converted(agent, policy, step))
             except (UnrecognisedError, FormatError) as error:
                 yield blocker(
                     f"the policy {policy.id} {error}",
@@ -65,13 +79,12 @@ class Conversion:
             too_early = step.after.version.release < _DISCRETE_SAC
             if step.algorithm == "SAC" and each.actor.action[0].counts and too_early:
                 yield blocker(f"SAC on {_WHY} takes no discrete actions", hint="migrate --to 2.49")
-        if agent.stack(checkpoint) == "hybrid":
-            yield from _leave_hybrid(checkpoint)
+        if agent.stack == "hybrid":
+            yield from _leave_hybrid(agent)
 
-    def _write(self, checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-        old = [name for name in checkpoint.files if _is_superseded(name)]
-        if checkpoint.kind == "policy":
-            files = components.lone_module(checkpoint, self.policies[0], step)
+    def _write(self, agent: Agent, step: Step) -> Iterator[Finding]:
+        if agent.kind == "policy":
+            tree = components.lone_module(agent, self.policies[0], step)
             if self.policies[0].preprocesses:
                 yield loss(
                     "a lone RLModule does not flatten, cast or extend its observations",
@@ -79,43 +92,33 @@ class Conversion:
                     hint="convert the Algorithm's checkpoint, or use rlckpt export",
                 )
             yield note("a lone RLModule does not unsquash or clip its actions")
-            checkpoint.kind = "module"
+            agent.raw.kind = "module"
         else:
-            findings = list(settings.obstacles(checkpoint, self.policies, step, self.asked))
+            findings = list(settings.obstacles(agent, self.policies, step, self.asked))
             yield from findings
             if any(each.kind == "blocker" for each in findings):
                 return
-            config = settings.NewConfig(checkpoint, self.policies, step, self.asked)
-            yield from config.findings
-            files = components.algorithm(checkpoint, self.policies, config, step)
-        for name in old:
-            del checkpoint[name]
-        for name, value in files.items():
-            checkpoint[name] = value
-        yield change("turn each Policy into a default RLModule, with its optimizer", *old)
+            config = settings.NewConfig(agent, self.policies, step, self.asked)
+            yield from config.convert()
+            tree = components.algorithm(agent, self.policies, config, step)
+        tree.replace(agent.raw, policy_files(agent.raw))
+        yield change(_CONVERTS)
 
-    def _finish(self, checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    def _finish(self, agent: Agent, step: Step) -> Iterator[Finding]:
         try:
-            yield from catalog.add_catalog(checkpoint, step)
-            if checkpoint.kind == "algorithm":
-                yield from connectors.add_factories(checkpoint, self.policies, step)
+            yield from catalog.add_catalog(agent, step)
+            if agent.kind == "algorithm":
+                yield from connectors.add_factories(agent, self.policies, step)
         except NoInterpreterError as error:
-            yield error.finding(step.target, CONSTRUCTOR)
+            yield error.finding(step.target, agent.components[0].file)
 
 
-def _is_superseded(name: str) -> bool:
-    tops = ("policies/", "learner/", "model/", "algorithm_state.", "policy_state.")
-    return name.startswith(tops) or name == "rllib_checkpoint.json"
-
-
-def _leave_hybrid(checkpoint: Checkpoint) -> Iterator[Finding]:
+def _leave_hybrid(agent: Agent) -> Iterator[Finding]:
     """Its modules have been read. What remains travels as the old stack, which no release drops."""
     for keys, value in ((HYBRID_FLAGS, False), (_HYBRID_SPECS, None)):
         for key in keys:
-            for config in holders(checkpoint, key):
+            for config in agent.holding(key):
                 if config[key] != -1:
                     config[key] = value
-    learner = checkpoint.glob("learner/*")
-    for name in learner:
-        del checkpoint[name]
-    yield change("take the modules and optimizers out of the hybrid stack's learner", *learner)
+    learner_folder.remove(agent)
+    yield change("take the modules and optimizers out of the hybrid stack's learner")

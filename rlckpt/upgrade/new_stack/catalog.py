@@ -8,12 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rlckpt.agent import agent
-from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.agent import Agent
+from rlckpt.agent.subclass import subclass
 from rlckpt.findings import Finding
-from rlckpt.formats.graph import Global, attributes
-from rlckpt.migrations._new_stack import module_keywords, settings_in
-from rlckpt.migrations._subclass import subclass
+from rlckpt.formats.graph import Global
 from rlckpt.networks.rl_module import OBSERVATION_SHAPE, PREVIOUS_STEP_CATALOG
 from rlckpt.rules import Step, change
 from rlckpt.upgrade.new_stack.functions import MODULE, stored_function
@@ -39,11 +37,10 @@ _TOKENIZER_CONFIG = f"""
     return SimpleNamespace(output_dims=(width,), build=Tokenizer)"""
 
 
-def add_catalog(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+def add_catalog(agent: Agent, step: Step) -> Iterator[Finding]:
     """To each such module, and to every spec from which Ray may build it."""
-    recipes = [module_keywords(checkpoint, module) for module in agent.policies(checkpoint)]
-    recipes += [attributes(spec) for _, spec in checkpoint.instances("RLModuleSpec")]
-    wanting = [r for r in recipes if OBSERVATION_SHAPE in settings_in(r.get("model_config"))]
+    recipes = [module.arguments for module in agent.policies] + agent.objects("RLModuleSpec")
+    wanting = [r for r in recipes if OBSERVATION_SHAPE in r.part("model_config")]
     if not wanting:
         return
     name, parameters = "get_tokenizer_config", "observation_space, model_config_dict"

@@ -8,15 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.agent.config import Config
-from rlckpt.agent.layouts.layout import CONSTRUCTOR
+from rlckpt.agent.agent import Agent
+from rlckpt.agent.entries import Entries
+from rlckpt.agent.pipeline import PACKAGE, PIPELINES, Piece, PipelineKind, options_of
+from rlckpt.agent.settings import Settings
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import Global
 from rlckpt.formats.npy import encode_array
-from rlckpt.migrations._new_stack import is_multi_agent, keywords
-from rlckpt.migrations._pipeline_pieces import FOR_SEVERAL_AGENTS, OWN, PIPELINES, Pipeline
-from rlckpt.migrations._pipelines import options_of
 from rlckpt.networks.description import Actor, Filter
 from rlckpt.networks.new_stack import CAST, MODULE_FILTER, PREVIOUS_STEP, SQUASH
 from rlckpt.networks.weights import to_array
@@ -25,8 +23,7 @@ from rlckpt.upgrade.new_stack.functions import FILTER, stored_function
 from rlckpt.upgrade.new_stack.policies import Converted
 from rlckpt.upgrade.new_stack.settings import NewConfig
 
-_PACKAGE = "ray.rllib.connectors."
-_FLATTEN = f"{_PACKAGE}env_to_module.flatten_observations.FlattenObservations"
+_FLATTEN = f"{PACKAGE}env_to_module.flatten_observations.FlattenObservations"
 _PARAMETERS = "env, spaces, device"  # Releases pass the first, or all three.
 
 # Functions that each make a connector which Ray lacks. They are stored in the checkpoint.
@@ -98,22 +95,17 @@ _SOURCES = {
     return AppendPreviousStep()""",
 }
 
-Piece = tuple[Any, tuple[()], dict[str, Any]]
 
-
-def pieces(pipeline: Pipeline, policies: list[Converted], config: NewConfig) -> list[Piece]:
+def pieces(pipeline: PipelineKind, policies: list[Converted], config: NewConfig) -> list[Piece]:
     """Those that Ray ships, from which it rebuilds the pipeline on its own."""
     own = []
     if pipeline is PIPELINES[0]:
-        own = [_FLATTEN] * any(each.flattens for each in policies)
-        own += [FILTER] * (policies[0].filter is not None and not config.multi_agent)
-    paths = [
-        path
-        for listed in pipeline.order
-        for path in (own if listed is OWN else [_PACKAGE + listed])
-        if config.multi_agent or not path.endswith(FOR_SEVERAL_AGENTS)
-    ]
-    view, state = Config(config.entries, ""), filter_state(policies, config)
+        if any(each.flattens for each in policies):
+            own.append(_FLATTEN)
+        if policies[0].filter and not config.multi_agent:
+            own.append(FILTER)
+    paths = pipeline.paths(own, config.multi_agent)
+    view, state = Settings(config.entries), Entries(filter_state(policies, config))
     return [(kind, (), options_of(kind.name, view, state)) for kind in map(Global.of, paths)]
 
 
@@ -141,15 +133,11 @@ def _stored(old: Filter) -> dict[str, Any]:
     }
 
 
-def add_factories(
-    checkpoint: Checkpoint, policies: list[Converted], step: Step
-) -> Iterator[Finding]:
+def add_factories(agent: Agent, policies: list[Converted], step: Step) -> Iterator[Finding]:
     """A config holds a function that makes the connectors, in bytecode for the target's Python."""
-    incoming, outgoing = (
-        keywords(checkpoint[each.folder + CONSTRUCTOR])["connectors"] for each in PIPELINES
-    )
+    incoming, outgoing = (agent.pipeline(kind).pieces or [] for kind in PIPELINES)
     shapes = {each.id: each.filter.mean.shape for each in policies if each.filter}
-    several = bool(checkpoint.config and is_multi_agent(checkpoint.config))
+    several = bool(agent.config and agent.config.is_multi_agent)
     fed = {each.id: _previous_step(each.actor) for each in policies if each.previous_width}
     values = {"shapes": shapes, "fed": fed, "width": None if several else policies[0].width}
 
@@ -166,8 +154,10 @@ def add_factories(
     first = shipped + added({CAST: casts, MODULE_FILTER: several and shapes, PREVIOUS_STEP: fed})
     last = added({SQUASH: any(each.actor.network.kind == "squashed" for each in policies)})
     incoming[: len(shipped)], outgoing[-2:-2] = first, last
-    for pipeline, own in zip(PIPELINES, (first, last), strict=True):
-        yield from _set_factory(checkpoint, pipeline, own, step) if own else ()
+    for kind, own, listed in zip(PIPELINES, (first, last), (incoming, outgoing), strict=True):
+        if own:
+            agent.pipeline(kind).set_pieces(listed)
+            yield from _set_factory(agent, kind, own, step)
 
 
 def _previous_step(actor: Actor) -> tuple[list[int], bool]:
@@ -179,10 +169,10 @@ def _previous_step(actor: Actor) -> tuple[list[int], bool]:
 
 
 def _set_factory(
-    checkpoint: Checkpoint, pipeline: Pipeline, own: list[Piece], step: Step
+    agent: Agent, pipeline: PipelineKind, own: list[Piece], step: Step
 ) -> Iterator[Finding]:
     calls = ", ".join(f"pieces[{n}][0](**pieces[{n}][2])" for n in range(len(own)))
     factory = stored_function(pipeline.name, _PARAMETERS, f" return [{calls}]", step, pieces=own)
-    for config in [each for each in checkpoint.configs if each.complete]:
+    for config in agent.complete_configs:
         config[pipeline.factory] = deepcopy(factory)
-        yield change(f"{pipeline.factory} makes the agent's connectors", config.file)
+        yield change(f"{pipeline.factory} makes the agent's connectors")

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from rlckpt.agent import agent
-from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.agent import Agent
+from rlckpt.agent.layouts.optimizers import torch_state
+from rlckpt.agent.layouts.policies import WorkerPolicy
+from rlckpt.agent.space_objects import space_object
 from rlckpt.agent.spaces import Space
+from rlckpt.agent.torch_archives import make_tensor
 from rlckpt.findings import Finding
 from rlckpt.formats.arrays import scalar
 from rlckpt.formats.graph import Call
-from rlckpt.migrations._space_objects import space_object
-from rlckpt.migrations._torch_archives import make_tensor
 from rlckpt.networks.description import Dense, Numbers, UnrecognisedError
 from rlckpt.networks.module_writer import CRITICS, Module, key_order
 from rlckpt.networks.moments import BETAS, FIELDS, blank_moments, read_moments
@@ -31,9 +32,10 @@ _PER_NUMBER = ("mean", "squares", "shift", "scale")
 
 
 class Converted:
-    def __init__(self, checkpoint: Checkpoint, policy: agent.Policy, step: Step) -> None:
+    def __init__(self, agent: Agent, policy: WorkerPolicy, step: Step) -> None:
         self.id, self._algorithm = policy.id, step.algorithm or ""
-        self._stored = stored = StoredPolicy(checkpoint, policy, step.source.release)
+        self._stored = stored = StoredPolicy(agent, policy, step.before)
+        self._spaces = policy.observation_space, policy.action_space
         self.actor = actor = checked(stored.actor())
         if stored.blueprint.family != family_of(self._algorithm):
             raise UnrecognisedError(
@@ -66,7 +68,7 @@ class Converted:
             order = key_order(actor.observation)
             arrays: Any = {key: getattr(self.filter, key).ravel()[order] for key in _PER_NUMBER}
             self.filter = replace(self.filter, **arrays)
-        if self.filter and checkpoint.kind == "policy":
+        if self.filter and agent.kind == "policy":
             self._fold_filter()
 
     @property
@@ -90,8 +92,7 @@ class Converted:
         return sum(part.width for part in self.actor.observation) + self.previous_width
 
     def env_spaces(self) -> tuple[Call | None, Call | None]:
-        policy = self._stored.policy
-        return _built(policy.observation_space), _built(policy.action_space)
+        return _built(self._spaces[0]), _built(self._spaces[1])
 
     def module_spaces(self) -> tuple[Call | None, Call | None]:
         observations, actions = self.env_spaces()
@@ -103,7 +104,7 @@ class Converted:
 
     def _learned(self) -> dict[str, Any]:
         stored, learned = self._stored, {}
-        coefficient = scalar(stored.state.get("current_kl_coeff"))
+        coefficient = stored.policy.kl_coefficient
         if isinstance(coefficient, float) and not stored.hybrid:
             learned["kl_coeff"] = coefficient
         if self._algorithm == "SAC":
@@ -139,7 +140,7 @@ class Converted:
                     if fields["step"][each].any()
                 }
                 group = {**group, "amsgrad": False, "params": list(range(len(owned)))}
-                optimizers[name] = {"state": state, "param_groups": [group]}
+                optimizers[name] = torch_state(group, state)
         return optimizers
 
     def _group_from_config(self, optimizer: str) -> dict[str, Any]:
@@ -150,7 +151,7 @@ class Converted:
             rate, epsilon = config["optimization"][f"{role}_learning_rate"], 1e-7
         elif schedule := config.get("lr_schedule") or (isinstance(rate, list) and rate):
             steps, rates = ([scalar(point[axis]) for point in schedule] for axis in (0, 1))
-            now = scalar(self._stored.state.get("global_timestep", 0))
+            now = self._stored.policy.timestep
             rate = float(np.interp(now, steps, rates))
         return {"lr": scalar(rate), "betas": BETAS, "eps": scalar(epsilon), "weight_decay": 0}
 

@@ -6,13 +6,15 @@ from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from typing import Any
 
-from rlckpt.agent import agent
-from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.agent.config import Config
+from rlckpt.agent.agent import Agent
+from rlckpt.agent.entries import Entries
+from rlckpt.agent.journal import SETTINGS
+from rlckpt.agent.layouts.msgpack_files import NOT_STORED
 from rlckpt.agent.secrets import display
+from rlckpt.agent.settings import DEFAULT_POLICY, Settings
 from rlckpt.findings import Finding
 from rlckpt.formats.arrays import scalar
-from rlckpt.formats.graph import Call, Global, dig, mapping
+from rlckpt.formats.graph import Call, Global
 from rlckpt.formats.values import fresh, name_of, same
 from rlckpt.rules import Step, blocker, change, loss, note, tidy
 from rlckpt.upgrade.new_stack.policies import STAY, Converted
@@ -49,57 +51,59 @@ _PER_MODULE = (
 _SHARED = ("normalize_actions", "clip_actions", "dueling", "num_atoms", "v_min", "v_max", "twin_q")
 _SAC_RATES = {"actor_lr": "actor", "critic_lr": "critic", "alpha_lr": "entropy"}
 _PER_LEARNER = "train_batch_size_per_learner"
-_NOT_STORED = "__not_serializable__"
+_DEFAULT_CAPACITY = 10_000
 _KL_FLAG_COUNTS = (2, 58)
 
 
 def obstacles(
-    checkpoint: Checkpoint, policies: list[Converted], step: Step, asked: Mapping[str, Any]
+    agent: Agent, policies: list[Converted], step: Step, asked: Mapping[str, Any]
 ) -> Iterator[Finding]:
-    config, state = _main(checkpoint), agent.algorithm_state(checkpoint)
+    config = _main(agent)
     source = asked.get("input_", asked.get("input", _input(config)))
-    if step.algorithm in _OFFLINE and not isinstance(dig(source, 0) or source, str):
+    if step.algorithm in _OFFLINE and not (
+        source == "sampler" or Settings({"input_": source}).is_offline
+    ):
         hint = "name the files of its data: --set input_=PATH"
         yield blocker("the new API stack does not run an input reader of your own", hint=hint)
     if step.algorithm not in _OFFLINE and source != "sampler":
         yield blocker(f"{step.algorithm} on the new API stack only samples its data", hint=STAY)
     if step.algorithm in _OFFLINE and any(each.preprocesses for each in policies):
         yield blocker("offline data would reach the module unflattened or unfiltered", hint=STAY)
-    if same(config.get("policy_mapping_fn"), _NOT_STORED) and not _is_single_agent(checkpoint):
+    if same(config.get("policy_mapping_fn"), NOT_STORED) and not _is_single_agent(agent):
         hint = "convert a checkpoint that was saved as pickle"
         yield blocker("msgpack did not store policy_mapping_fn", hint=hint)
     if config.get("vtrace") is False:
         yield blocker("the new API stack has no vtrace=False", hint=STAY)
     if any(each.flattens for each in policies) and not all(p.module.input_layers for p in policies):
         yield blocker("some policies need flat observations, and others images", hint=STAY)
-    steps = [dig(state, "counters", f"num_{unit}_steps_sampled") or 0 for unit in ("agent", "env")]
-    if _is_single_agent(checkpoint) and scalar(steps[0]) > scalar(steps[1]) > 0:
+    steps = [agent.counters.get(f"num_{unit}_steps_sampled") or 0 for unit in ("agent", "env")]
+    if _is_single_agent(agent) and scalar(steps[0]) > scalar(steps[1]) > 0:
         summary = "several agents share default_policy, which the new API stack keeps for one"
         yield blocker(summary, hint=STAY)
-    own = _own_configs(checkpoint)
+    own = _own_configs(agent)
     for name, each in own.items():
         for key in (k for k in _SHARED if k in each and not same(each[k], config.get(k))):
             why = "the new API stack has one for all modules"
             yield blocker(
                 f"the policy {name} has a {key} of its own", each.file, why=why, hint=STAY
             )
-    losses = (found for each in (*own.values(), config) for found in _losses(each, state, step))
+    losses = (found for each in (*own.values(), config) for found in _losses(each, agent, step))
     yield from {found.summary: found for found in losses}.values()
 
 
-def _losses(config: Config, state: dict[Any, Any], step: Step) -> Iterator[Finding]:
+def _losses(config: Settings, agent: Agent, step: Step) -> Iterator[Finding]:
     why = "only the old API stack acts on it"
     for key, neutral in _OLD_STACK_ONLY.items():
         if key in config and not any(same(config[key], each) for each in neutral):
             summary = f"{key}={display(key, config[key], 60)} can no longer be honoured"
             yield loss(summary, config.file, name=key, why=why, old=config[key])
-    kind = dig(config.get("exploration_config"), "type")
+    kind = config.get("exploration_config.type")
     usual = "EpsilonGreedy" if step.algorithm == "DQN" else "StochasticSampling"
     if kind and (name := name_of(kind) or str(kind)).rpartition(".")[2] != usual:
         yield loss(f"exploration by {name} becomes {usual}", name="exploration", why=why)
-    if dig(config.get("exploration_config"), "random_timesteps"):
+    if config.get("exploration_config.random_timesteps"):
         yield loss("exploration no longer begins at random", name="exploration", why=why)
-    if "local_replay_buffer" in state:
+    if agent.replay_buffer.exists:
         why = "the new API stack replays episodes, and stores none"
         yield loss("the replay buffer starts empty", name="replay-buffer", why=why)
     callbacks = config.get("callbacks_class")
@@ -115,34 +119,34 @@ def _losses(config: Config, state: dict[Any, Any], step: Step) -> Iterator[Findi
 class NewConfig:
     def __init__(
         self,
-        checkpoint: Checkpoint,
+        agent: Agent,
         policies: list[Converted],
         step: Step,
         asked: Mapping[str, Any],
     ) -> None:
-        self._step, self._old = step, _main(checkpoint)
-        self.multi_agent = not _is_single_agent(checkpoint)
+        self._step, self._old = step, _main(agent)
+        self.multi_agent = not _is_single_agent(agent)
         old, facts = self._old, step.new
         self.entries: dict[str, Any] = {
             key: old[key] if key in old else facts.default(key) for key in facts.defaults
         }
         # Keys of the user's own stay. A dict's other keys are Ray's former spellings.
-        self.entries |= {} if old.from_to_dict else dict(old.entries)
+        self.entries |= {} if old.from_to_dict else old.entries.stored
         for key in ("callbacks_class", "sample_collector"):
             self.entries[key] = as_class(self.entries[key])
-        for key in [key for key in facts.defaults if same(self.entries[key], _NOT_STORED)]:
+        for key in [key for key in facts.defaults if same(self.entries[key], NOT_STORED)]:
             self.entries[key] = facts.default(key)
         self._class = as_class(self.entries.pop("class", None) or getattr(old.owner, "func", None))
         updates = self._stack(policies[0]) | self._learning(old) | self._data(asked)
         if self.multi_agent:
-            updates |= self._per_module(checkpoint, policies, self.entries | updates)
+            updates |= self._per_module(agent, policies, self.entries | updates)
         else:
             updates |= policies[0].learned
-        self.findings = list(self._changes(updates))
-        self.entries |= updates | {"_is_frozen": False}
+        self._updates = updates
+        self.entries["_is_frozen"] = False
         self.entries["algo_class"] = as_class(old.get("algo_class") or facts.path)
         if evaluation := old.get("evaluation_config"):
-            given = Config(mapping(evaluation) or mapping(getattr(evaluation, "state", None)), "")
+            given = Settings(evaluation)
             kept = (
                 key for key in given if key not in updates and key not in ("algo_class", "class")
             )
@@ -154,13 +158,17 @@ class NewConfig:
         kind = self._class or Global.of(self._step.new.config_path)
         return deepcopy(Call(kind, new=True, state=self.entries))
 
-    def _changes(self, updates: dict[str, Any]) -> Iterator[Finding]:
-        for key, new in updates.items():
-            if not same(old := self.entries.get(key), new):
-                is_reset = key in _RESET or key.startswith(("_prior", "_rl"))
-                summary = f"{key} becomes {'its default' if is_reset else display(key, new, 70)}"
-                report = tidy if is_reset else change
-                yield report(summary, self._old.file, name=key, old=old, new=new)
+    def convert(self) -> Iterator[Finding]:
+        stored = Entries(self.entries, self._old.entries.file, SETTINGS)
+        for key, new in self._updates.items():
+            if same(stored.get(key), new):
+                self.entries[key] = new
+                continue
+            stored[key] = new
+            is_reset = key in _RESET or key.startswith(("_prior", "_rl"))
+            summary = f"{key} becomes {'its default' if is_reset else display(key, new, 70)}"
+            report = tidy if is_reset else change
+            yield report(summary, name=key)
         if self.multi_agent:
             yield note("your MultiAgentEnv must now list its agents, and give each one's spaces")
 
@@ -174,7 +182,7 @@ class NewConfig:
             "exploration_config": {},
             "_model_config": fresh(first.model),
             "_rl_module_spec": None,
-            "policies": {agent.DEFAULT_POLICY: (None,) * 4},
+            "policies": {DEFAULT_POLICY: (None,) * 4},
         }
 
     def _learning(self, old: Mapping[str, Any]) -> dict[str, Any]:
@@ -185,7 +193,7 @@ class NewConfig:
         if algorithm == "PPO" and self._step.after.version.release < _KL_FLAG_COUNTS:
             new["use_kl_loss"] = bool(old.get("kl_coeff"))
         if algorithm == "SAC":
-            rates = mapping(old["optimization"])
+            rates = Entries(old["optimization"])
             new = {key: rates[f"{name}_learning_rate"] for key, name in _SAC_RATES.items()}
             new["lr"] = None
         if algorithm == "APPO":
@@ -193,7 +201,7 @@ class NewConfig:
             batches = self.entries["circular_buffer_num_batches"]
             new |= {"circular_buffer_iterations_per_batch": 1, "lambda_": 1.0}
             new["target_network_update_freq"] = 1 / batches
-        exploration = mapping(old.get("exploration_config"))
+        exploration = Entries(old.get("exploration_config"))
         if algorithm == "DQN" and "epsilon_timesteps" in exploration:
             first, warmup = exploration["initial_epsilon"], exploration.get("warmup_timesteps", 0)
             end = (warmup + exploration["epsilon_timesteps"], exploration["final_epsilon"])
@@ -211,7 +219,7 @@ class NewConfig:
         if old.get("num_gpus"):
             new |= {"num_gpus": 0, "num_gpus_per_learner": min(old["num_gpus"], 1)}
         if self._step.algorithm in ("DQN", "SAC"):
-            new["replay_buffer_config"] = self._buffer(mapping(old["replay_buffer_config"]))
+            new["replay_buffer_config"] = self._buffer(Entries(old["replay_buffer_config"]))
         if self._step.algorithm in _OFFLINE:
             new["dataset_num_iters_per_learner"] = 1
             if source := asked.get("input_", asked.get("input")):
@@ -220,18 +228,23 @@ class NewConfig:
             new["input_"] = _input(old)
         return new
 
-    def _buffer(self, old: dict[str, Any]) -> dict[str, Any]:
+    def _buffer(self, given: Entries) -> dict[str, Any]:
+        # Ray fills in what a config leaves out only as it builds the buffer.
+        old = {"capacity": _DEFAULT_CAPACITY, **given}
         prioritized = "Prioritized" in (name_of(old["type"]) or str(old["type"]))
-        kind = "MultiAgent" * self.multi_agent + "Prioritized" * prioritized + "EpisodeReplayBuffer"
-        new = {"type": kind, "capacity": int(old["capacity"])}
+        kind = f"{'Prioritized' if prioritized else ''}EpisodeReplayBuffer"
+        new = {
+            "type": f"MultiAgent{kind}" if self.multi_agent else kind,
+            "capacity": int(old["capacity"]),
+        }
         for key, default in {"alpha": 0.6, "beta": 0.4}.items() if prioritized else ():
             new[key] = old.get(f"prioritized_replay_{key}", default)
         return new
 
     def _per_module(
-        self, checkpoint: Checkpoint, policies: list[Converted], shared: Mapping[str, Any]
+        self, agent: Agent, policies: list[Converted], shared: Mapping[str, Any]
     ) -> dict[str, Any]:
-        configs, overrides = _own_configs(checkpoint), dict[str, Any]()
+        configs, overrides = _own_configs(agent), dict[str, Any]()
         for policy in policies:
             old = configs[policy.id]
             own = {key: old[key] for key in _PER_MODULE if key in old}
@@ -242,7 +255,7 @@ class NewConfig:
             "policies": {each.id: (None, *each.module_spaces(), {}) for each in policies},
             "algorithm_config_overrides_per_module": overrides,
         }
-        new |= _latest_roles(checkpoint, shared)
+        new |= _latest_roles(agent, shared)
         mapping_fn = new.get("policy_mapping_fn", shared["policy_mapping_fn"])
         if isinstance(mapping_fn, Global) and not mapping_fn.module.startswith("ray."):
             # It is stored by name, so only this is known of it: the old stack passed a worker.
@@ -252,17 +265,17 @@ class NewConfig:
         return new
 
 
-def _latest_roles(checkpoint: Checkpoint, shared: Mapping[str, Any]) -> dict[str, Any]:
+def _latest_roles(agent: Agent, shared: Mapping[str, Any]) -> dict[str, Any]:
     """`add_policy` tells only the worker who acts and who trains; the new stack asks the config."""
-    worker, roles = mapping(agent.worker_state(checkpoint)), {}
+    worker, roles = agent.worker, {}
     if isinstance(mapping_fn := worker.get("policy_mapping_fn"), Call | Global):
         roles["policy_mapping_fn"] = mapping_fn
     trained = worker.get("is_policy_to_train")
     if (ids := trained_ids(trained)) is not None:
         trained = ids
-    trains_all = same(trained, sorted(policy.id for policy in agent.policies(checkpoint)))
+    trains_all = same(trained, sorted(policy.id for policy in agent.policies))
     is_news = not (trains_all and shared["policies_to_train"] is None)
-    if is_news and trained is not None and not same(trained, _NOT_STORED):
+    if is_news and trained is not None and not same(trained, NOT_STORED):
         roles["policies_to_train"] = trained
     return roles
 
@@ -272,25 +285,22 @@ def as_class(stored: Any) -> Any:
     return Global.of(stored) if isinstance(stored, str) else stored
 
 
-def _main(checkpoint: Checkpoint) -> Config:
-    assert checkpoint.config, "reading the policies took one"
-    return checkpoint.config
+def _main(agent: Agent) -> Settings:
+    assert agent.config, "reading the policies took one"
+    return agent.config
 
 
-def _own_configs(checkpoint: Checkpoint) -> dict[str, Config]:
-    return {
-        policy.id: checkpoint.config_in(policy.file) or _main(checkpoint)
-        for policy in agent.policies(checkpoint)
-    }
+def _own_configs(agent: Agent) -> dict[str, Settings]:
+    return {policy.id: policy.config or _main(agent) for policy in agent.policies}
 
 
-def _is_single_agent(checkpoint: Checkpoint) -> bool:
-    return [policy.id for policy in agent.policies(checkpoint)] == [agent.DEFAULT_POLICY]
+def _is_single_agent(agent: Agent) -> bool:
+    return [policy.id for policy in agent.policies] == [DEFAULT_POLICY]
 
 
-def _input(config: Config) -> Any:
+def _input(config: Settings) -> Any:
     given = config.get("input_")
-    return dig(config.get("input_config"), "paths") if given == "dataset" else given
+    return config.get("input_config.paths") if given == "dataset" else given
 
 
 def _schedule(points: Any) -> Any:

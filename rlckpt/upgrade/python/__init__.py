@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from rlckpt.agent.agent import Agent
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.formats import by_value
 from rlckpt.rules import Rule
@@ -15,12 +16,12 @@ from rlckpt.upgrade.python.standard_library import ENUMS, MODULES, PATHS
 from rlckpt.upgrade.python.stored import files_with_code, identity
 from rlckpt.upgrade.python.translation import ANNOTATIONS, BYTECODE
 
-__all__ = ["infer_python", "is_rays", "steps", "stored_code"]
+__all__ = ["Checkpoint", "infer_python", "is_rays", "steps", "stored_code"]
 
 
-def stored_code(checkpoint: Checkpoint, *, rays_too: bool = False) -> list[by_value.StoredCode]:
+def stored_code(agent: Agent, *, rays_too: bool = False) -> list[by_value.StoredCode]:
     """The user's functions and classes that it holds by value, each once."""
-    graphs = (checkpoint.document(file).graph for file in files_with_code(checkpoint))
+    graphs = (file.document.graph for file in files_with_code(agent))
     found = (code for code in by_value.stored_code(graphs) if rays_too or not is_rays(code))
     return list({identity(code): code for code in found}.values())
 
@@ -30,7 +31,7 @@ def steps(replace: Mapping[str, str]) -> list[Rule]:
     return [
         CONNECTOR_STATE,
         RAY_CODE,
-        *([Replace(replace)] if replace else []),
+        *([Replace("replace", replace, why="asked for with --replace")] if replace else []),
         ANNOTATIONS,
         ENUMS,
         HELPERS,

@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.agent import Agent
 from rlckpt.formats.bytecode.code import Code, Python, UntranslatableError, dotted, known_pythons
 from rlckpt.formats.code_objects import is_code, read_code
-from rlckpt.formats.graph import Call
 from rlckpt.releases import Release
 from rlckpt.upgrade.python.stored import all_code, files_with_code
 
@@ -24,10 +23,10 @@ class Inference(NamedTuple):
     """In words, to print after the version."""
 
 
-def infer_python(checkpoint: Checkpoint, release: Release | None = None) -> Inference:
+def infer_python(agent: Agent, release: Release | None = None) -> Inference:
     """Where Pythons compile the stored code alike, paths and then Ray's wheels tell them apart."""
     candidates = known_pythons()
-    for code in _code_objects(checkpoint):
+    for code in _code_objects(agent):
         candidates = [each for each in candidates if code.instructions(each)] or candidates
         if len(candidates) == 1 and candidates != [(3, 7)]:
             return Inference(candidates[0], "certain, from its bytecode")
@@ -35,7 +34,7 @@ def infer_python(checkpoint: Checkpoint, release: Release | None = None) -> Infe
         return Inference(None, "unknown: it holds no bytecode that tells")
     if candidates == [(3, 7)]:
         candidates.append((3, 6))  # Its opcodes are those of 3.7, as far as they are translated.
-    files = sorted({code.file or "" for _, code in all_code(checkpoint)})
+    files = sorted({code.file or "" for _, code in all_code(agent)})
     in_paths = Counter((3, int(minor)) for file in files for minor in _IN_PATH.findall(file))
     for python, _ in in_paths.most_common():
         if python in candidates:
@@ -47,8 +46,8 @@ def infer_python(checkpoint: Checkpoint, release: Release | None = None) -> Infe
     return Inference(first, f"or {' or '.join(map(dotted, others))}: its bytecode fits each")
 
 
-def _code_objects(checkpoint: Checkpoint) -> Iterator[Code]:
-    for file in files_with_code(checkpoint):
-        for node in filter(is_code, checkpoint.indexes[file].of(Call)):
+def _code_objects(agent: Agent) -> Iterator[Code]:
+    for file in files_with_code(agent):
+        for node in file.calls(is_code):
             with suppress(UntranslatableError):
                 yield read_code(node)

@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from rlckpt.agent import agent
-from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.agent import Agent
+from rlckpt.agent.entries import Entries
 from rlckpt.findings import Finding
-from rlckpt.formats.by_value import StoredFunction
+from rlckpt.formats.by_value import StoredFunction, view
 from rlckpt.formats.bytecode.code import UntranslatableError
 from rlckpt.formats.code_objects import write_code
 from rlckpt.formats.graph import Call, Global
 from rlckpt.rules import Step, Transform, blocker, change, note
-from rlckpt.upgrade.python.stored import Names, describe, keyed_code
+from rlckpt.upgrade.python.stored import Names, describe, files_with_code
 from rlckpt.upgrade.python.translation import NoInterpreterError, compile_for
 
 _KEYS = ("policy_mapping_fn", "eval_policy_mapping_fn", "agent_to_module_mapping_fn")
@@ -34,29 +34,34 @@ _BEFORE_CONNECTORS = {
 _OLD_STACK_ONLY = {"episode_id", "user_data", "policy_for", "last_info_for", "get_agents"}
 
 
-def _suit_mappings(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    yield from _remind_of_imported(checkpoint, step)
+def _suit_mappings(agent: Agent, step: Step) -> Iterator[Finding]:
+    yield from _remind_of_imported(agent, step)
     adapters: dict[StoredFunction, Call | None] = {}
-    for file, holder, key, function in list(keyed_code(checkpoint)):
-        if key not in _KEYS or not isinstance(function, StoredFunction):
+    for holder, key in _holders(agent) if files_with_code(agent) else ():
+        if not isinstance(function := view(holder[key]), StoredFunction):
             continue
-        new_stack = agent.stack(checkpoint) == "new"
+        file = holder.place
+        new_stack = agent.stack == "new"
         try:
             if missing := _missing(function, step, new_stack):
                 yield blocker(
                     f"{describe(function)} uses {missing}, which the target does not give it",
                     file,
-                    hint=Names(checkpoint).hint(function),
+                    hint=Names(agent).hint(function),
                 )
             elif arguments := _arguments_to_pass(function, step, new_stack):
                 holder[key] = adapters[function] = adapters.get(function) or _adapter(
                     function, arguments, step
                 )
-                yield change(f"call {describe(function)} with ({arguments})", file)
+                yield change(f"call {describe(function)} with ({arguments})")
         except NoInterpreterError as error:
             yield error.finding(step.target, file)
         except UntranslatableError:
             continue  # The step before has blocked on it.
+
+
+def _holders(agent: Agent) -> list[tuple[Entries, str]]:
+    return [(holder, key) for key in _KEYS for holder in agent.having(key, "code")]
 
 
 def _arguments_to_pass(function: StoredFunction, step: Step, new_stack: bool) -> str | None:
@@ -104,12 +109,12 @@ def _reads(function: StoredFunction, step: Step) -> tuple[set[str], set[str]]:
     }
 
 
-def _remind_of_imported(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+def _remind_of_imported(agent: Agent, step: Step) -> Iterator[Finding]:
     """A function that is stored by name cannot be seen, so its owner is told."""
-    config = checkpoint.config
+    config = agent.config
     function = config.get("policy_mapping_fn") if config else None
     if config and isinstance(function, Global) and not function.module.startswith("ray."):
-        new_stack = agent.stack(checkpoint) == "new"
+        new_stack = agent.stack == "new"
         if step.changes_ray and step.source.release.version.release < (2, 10 if new_stack else 3):
             arguments = _ARGUMENTS[_NEW_STACK if new_stack else _OLD_STACK]
             yield note(f"{function.path} must accept the call ({arguments})", config.file)
@@ -137,5 +142,8 @@ def _adapter(function: StoredFunction, arguments: str, step: Step) -> Call:
 
 
 MAPPING_FUNCTIONS = Transform(
-    "policy_mapping_fn", _suit_mappings, why="the target calls it with other arguments"
+    "policy_mapping_fn",
+    _suit_mappings,
+    does="call the stored mapping as it is used to",
+    why="the target calls it with other arguments",
 )

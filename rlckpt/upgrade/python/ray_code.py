@@ -8,15 +8,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from rlckpt.agent import agent
-from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.agent import Agent
 from rlckpt.findings import Finding
 from rlckpt.formats.by_value import StoredClass, StoredCode, StoredFunction, explore, view
 from rlckpt.formats.bytecode.code import UntranslatableError
 from rlckpt.formats.graph import Call, Global, Pickle, walk
 from rlckpt.formats.values import show
 from rlckpt.releases import Release
-from rlckpt.rules import EditData, Step, Transform, change, tidy
+from rlckpt.rules import Step, Transform, change, tidy
 from rlckpt.upgrade.python.stored import describe, files_with_code, swap_code
 
 _DEFAULT_MAPPING = "ray.rllib.algorithms.algorithm_config:AlgorithmConfig.DEFAULT_POLICY_MAPPING_FN"
@@ -36,6 +35,7 @@ _POLICY_TEMPLATES = {
 _POLICY_NAME = re.compile(r"(\w+?)(Torch|TF)?Policy(_eager)?")
 _POLICY_RENAMES = {"VTrace": "Impala", "AsyncPPO": "APPO"}
 _POLICY_PACKAGES = {"SimpleQ": "simple_q/simple_q", "RNNSAC": "sac/rnnsac"}
+_FAST, _MERGED = "ray.cloudpickle.cloudpickle_fast", "ray.cloudpickle.cloudpickle"
 _LIBRARIES = {"ray", "numpy", "gym", "gymnasium", "torch", "tensorflow", "keras", "tree"}
 
 
@@ -54,11 +54,11 @@ def is_policy_template(code: StoredCode) -> bool:
     return isinstance(code, StoredClass) and bool(_makers(code) & _POLICY_TEMPLATES)
 
 
-def _swap_ray_code(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+def _swap_ray_code(agent: Agent, step: Step) -> Iterator[Finding]:
     if not step.moves:
         return
-    eager = agent.framework(checkpoint) != "tf"
-    for file in files_with_code(checkpoint):
+    eager = agent.framework != "tf"
+    for file in files_with_code(agent):
         swaps = {}
 
         def onward(code: StoredCode) -> list[Any]:
@@ -68,14 +68,14 @@ def _swap_ray_code(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
             swaps[code] = own  # noqa: B023 (used up before the next turn)
             return [own]
 
-        explore([checkpoint.document(file).graph], onward)
+        explore([file.document.graph], onward)
         if swaps:
-            swap_code(checkpoint, file, swaps.get)
+            swap_code(file, swaps.get)
         for code, own in swaps.items():
             name = code.name.rpartition("<locals>.")[2]
             shown = describe(inner) if (inner := view(own)) else show(own, 100)
             summary = f"Ray's stored {code.kind} {name} becomes {shown}"
-            yield change(summary, file, old=code.node, new=own)
+            yield change(summary, file.name, old=code.node, new=own)
 
 
 def _targets_own(code: StoredCode, release: Release, eager: bool) -> Any:
@@ -142,34 +142,39 @@ def _makers(stored: StoredClass) -> set[str]:
     return {each.name.partition(".<locals>")[0] for each in stored.methods if is_rays(each)}
 
 
-def _clear_state_buffers(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    if not step.moves:
-        return
-    for file in files_with_code(checkpoint):
-        for node in checkpoint.indexes[file].of(list):
-            for index, item in enumerate(node):
-                match item:
-                    case ("StateBufferConnector" as name, Pickle()):
-                        node[index] = (name, None)
-                        yield tidy("empty the state buffer of episodes that were under way", file)
+def _clear_state_buffers(agent: Agent, step: Step) -> None:
+    for policy in agent.worker_policies if step.moves else ():
+        if isinstance(dict(policy.connectors("agent")).get("StateBufferConnector"), Pickle):
+            policy.empty_state_buffer()
 
 
-def _follow_helpers(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
-    fast, merged = "ray.cloudpickle.cloudpickle_fast", "ray.cloudpickle.cloudpickle"
-    if step.target.release.version.release >= (2, 10):
-        for index in checkpoint.naming(fast):
-            for node in index.of(Global):
-                if node.module == fast:
-                    node.module = merged
-                    yield tidy(f"{fast} becomes {merged}", index.file)
+def _follow_helpers(agent: Agent, step: Step) -> Iterator[Finding]:
+    for _ in agent.rename(
+        lambda name: Global(_MERGED, name.name) if name.module == _FAST else None
+    ):
+        yield tidy(f"{_FAST} becomes {_MERGED}")
 
 
-CONNECTOR_STATE = EditData(
+CONNECTOR_STATE = Transform(
     "state-buffer",
     _clear_state_buffers,
+    does="empty the state buffer of episodes that were under way",
+    harmless=True,
     why="it holds lambdas of Ray's own, and those episodes ended with the process",
 )
 RAY_CODE = Transform(
-    "ray-code", _swap_ray_code, why="stored bytecode belongs to the Ray and Python that wrote it"
+    "ray-code",
+    _swap_ray_code,
+    does="let Ray's stored code give way to the target's own",
+    why="stored bytecode belongs to the Ray and Python that wrote it",
 )
-HELPERS = Transform("cloudpickle", _follow_helpers, why="Ray 2.10 merged the two modules")
+HELPERS = (
+    Transform(
+        "cloudpickle",
+        _follow_helpers,
+        does=f"{_FAST} becomes {_MERGED}",
+        why="Ray 2.10 merged the two modules",
+    )
+    .naming(_FAST)
+    .for_targets("2.10")
+)

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
 
-from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.agent import Agent
+from rlckpt.agent.entries import Entries
+from rlckpt.agent.index import File
 from rlckpt.errors import RlckptError
 from rlckpt.findings import Finding
 from rlckpt.formats.by_value import StoredCode
 from rlckpt.formats.code_objects import helper_name
 from rlckpt.formats.graph import Call, Global
-from rlckpt.rules import Rule, Step, blocker, change
+from rlckpt.rules import Rule, Step, blocker, change, tidy
 from rlckpt.upgrade.python.stored import Names, all_code, describe, swap_code
 
 # Keys whose text Ray imports, if it has a dot in it.
@@ -23,54 +26,55 @@ _IMPORTED_KEYS = {
 }  # fmt: skip
 
 
+@dataclass(frozen=True)
 class Replace(Rule):
-    def __init__(self, replacements: Mapping[str, str]) -> None:
-        super().__init__("replace", "asked for with --replace", ())
-        for name, destination in replacements.items():
+    replacements: Mapping[str, str]
+
+    def describe(self) -> str:
+        return f"bind {', '.join(self.replacements)} to code that can be imported"
+
+    def __post_init__(self) -> None:
+        for name, destination in self.replacements.items():
             parts = destination.replace(":", ".", 1).split(".")
             if not name or not all(part.isidentifier() for part in parts):
                 raise RlckptError(
                     f"--replace {name}={destination} names nothing that can be imported",
                     hint="write NAME=module:attribute, or old.package=new.package",
                 )
-        self.replacements = replacements
 
-    def edit(self, checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+    def apply(self, agent: Agent, step: Step) -> Iterator[Finding]:
         # Matched before any edit, so that one replacement never feeds another.
-        names = Names(checkpoint)
-        imported = list(_imported_names(checkpoint))
-        swaps: dict[str, dict[StoredCode, Global]] = {}
+        names = Names(agent)
+        imported = list(_imported_names(agent))
+        swaps: dict[File, dict[StoredCode, Global]] = {}
         # Of two that match, the longer name is the more exact, and comes last to win.
         for name, destination in sorted(self.replacements.items(), key=lambda item: len(item[0])):
-            stored = _stored_matches(checkpoint, names, name, destination)
+            stored = _stored_matches(agent, names, name, destination)
             for file, code in stored:
                 bound = swaps.setdefault(file, {})[code] = Global.of(destination)
                 yield change(
-                    f"{describe(code)} becomes {bound.path}", file, old=code.node, new=bound
+                    f"{describe(code)} becomes {bound.path}", file.name, old=code.node, new=bound
                 )
             moved = [
-                (file, old, new, put)
-                for file, old, put in imported
-                if (new := _moved(old, name, destination))
+                (old, new, put) for old, put in imported if (new := _moved(old, name, destination))
             ]
-            for file, old, new, put in moved:
+            for old, new, put in moved:
                 put(new)
-                yield change(
-                    f"{_text(old)} becomes {_text(new)}", file, old=_text(old), new=_text(new)
-                )
-            done = any(_moved(old, destination, destination) for _, old, _ in imported)
+                yield change(f"{_text(old)} becomes {_text(new)}")
+            done = any(_moved(old, destination, destination) for old, _ in imported)
             if not (stored or moved or done):
                 yield blocker(
                     f"--replace {name} matches nothing that the checkpoint holds or imports",
                     hint="rlckpt inspect lists the code that it needs",
                 )
         for file, swapped in swaps.items():
-            swap_code(checkpoint, file, swapped.get)
+            swap_code(file, swapped.get)
+        yield tidy(self.describe())
 
 
 def _stored_matches(
-    checkpoint: Checkpoint, names: Names, name: str, destination: str
-) -> list[tuple[str, StoredCode]]:
+    agent: Agent, names: Names, name: str, destination: str
+) -> list[tuple[File, StoredCode]]:
     owners = list(names.owners.get(name, {}).values())
     if len(owners) > 1 and "@" not in name:
         labels = " or ".join(sorted({shlex.quote(names.label(code)) for code in owners}))
@@ -83,9 +87,7 @@ def _stored_matches(
             hint=f"write {name}={destination}:attribute",
         )
     return (
-        [(file, code) for file, code in all_code(checkpoint) if name in names.of(code)]
-        if owners
-        else []
+        [(file, code) for file, code in all_code(agent) if name in names.of(code)] if owners else []
     )
 
 
@@ -110,31 +112,29 @@ def _text(name: Global) -> str:
     return name.path.rstrip(".")
 
 
-def _imported_names(checkpoint: Checkpoint) -> Iterator[tuple[str, Global, Any]]:
-    """Each name that loading imports: its file, a copy of it, and a function that changes it.
+def _imported_names(agent: Agent) -> Iterator[tuple[Global, Callable[[Global], None]]]:
+    """A copy of each name that loading imports, with a function that changes it.
 
     A module by itself is a Global with an empty name.
     """
-    for file, index in checkpoint.indexes.items():
-        for node in index.nodes:
-            match node:
-                case Global(module, name):
-                    yield file, Global(module, name), lambda new, node=node: _rename(node, new)
-                case Call(func, (str(module),)) if helper_name(func) == "subimport":
-                    yield (
-                        file,
-                        Global(module, ""),
-                        (lambda new, node=node: setattr(node, "args", (_text(new),))),
-                    )
-                case dict():
-                    for key in _IMPORTED_KEYS.intersection(node):
-                        if isinstance(text := node[key], str) and "." in text:
-                            yield (
-                                file,
-                                Global.of(text),
-                                (lambda new, node=node, key=key: node.update({key: _text(new)})),
-                            )
+    for file in agent.raw.indexed:
+        for node in file.globals(bool):
+            old = Global(node.module, node.name)
+            yield old, partial(file.rename, node, old)
+        for call in file.calls_of("subimport"):
+            match call:
+                case Call(func, (str(module),)) if helper_name(func):
+                    yield Global(module, ""), partial(_import_instead, file, call)
+    for key in sorted(_IMPORTED_KEYS):
+        for holder in agent.having(key, "names"):
+            if isinstance(text := holder[key], str) and "." in text:
+                yield Global.of(text), partial(_name_instead, holder, key)
 
 
-def _rename(node: Global, new: Global) -> None:
-    node.module, node.name = new.module, new.name
+def _import_instead(file: File, call: Call, new: Global) -> None:
+    file.record("names", call.args[0], call.args[0], _text(new))
+    call.args = (_text(new),)
+
+
+def _name_instead(holder: Entries, key: str, new: Global) -> None:
+    holder[key] = _text(new)

@@ -9,43 +9,42 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.agent import Agent
+from rlckpt.agent.index import File
 from rlckpt.formats.by_value import StoredClass, StoredCode, StoredFunction, view
 from rlckpt.formats.bytecode.code import UntranslatableError
 from rlckpt.formats.code_objects import helper_name
-from rlckpt.formats.graph import Call, Global, substitute
+from rlckpt.formats.graph import Global, find
 from rlckpt.formats.values import show
 
 _CODE = "types.CodeType"
 _EXTENDED = {"algorithm_class", "callbacks_class"}
 
 
-def files_with_code(checkpoint: Checkpoint) -> list[str]:
-    return [
-        file
-        for file, index in checkpoint.indexes.items()
-        if ("cloudpickle." in index.names or _CODE in index.names)
-        and any(path == _CODE or helper_name(uses[0]) for path, uses in index.globals.items())
-    ]
+def files_with_code(agent: Agent) -> list[File]:
+    if not (agent.raw.mentions("cloudpickle.") or agent.raw.mentions(_CODE)):
+        return []
+    return [file for file in agent.raw.indexed if file.globals(_makes_code)]
 
 
-def all_code(checkpoint: Checkpoint) -> Iterator[tuple[str, StoredCode]]:
+def _makes_code(name: Global) -> bool:
+    return bool(helper_name(name)) if "cloudpickle" in name.module else name.path == _CODE
+
+
+def all_code(agent: Agent) -> Iterator[tuple[File, StoredCode]]:
     """Each function and class with its file, methods included."""
-    for file in files_with_code(checkpoint):
-        calls = checkpoint.indexes[file].of(Call)
-        yield from ((file, code) for code in map(view, calls) if code)
+    for file in files_with_code(agent):
+        yield from ((file, code) for code in map(view, file.calls(view)) if code)
 
 
-def keyed_code(checkpoint: Checkpoint) -> Iterator[tuple[str, dict[Any, Any], Any, StoredCode]]:
-    """Each use of a function or class as the value of a key: the file, dict, key and code."""
-    for file in files_with_code(checkpoint):
-        for node in checkpoint.indexes[file].of(dict):
-            for key, value in list(node.items()):
-                if type(value) is Call and (code := view(value)):
-                    yield file, node, key, code
+def keyed_code(agent: Agent) -> Iterator[tuple[Any, StoredCode]]:
+    """Each function or class that is the value of a key, with that key."""
+    for file in files_with_code(agent):
+        for node in find(file.document.graph).dicts:
+            yield from ((key, code) for key, value in node.items() if (code := view(value)))
 
 
-def swap_code(checkpoint: Checkpoint, file: str, swap: Callable[[StoredCode], Any]) -> None:
+def swap_code(file: File, swap: Callable[[StoredCode], Any]) -> None:
     """Put `swap(code)` in the place of each function and class for which that is not None."""
 
     def swapped(node: Any) -> Any:
@@ -53,19 +52,19 @@ def swap_code(checkpoint: Checkpoint, file: str, swap: Callable[[StoredCode], An
         replacement = code and swap(code)
         return node if replacement is None else replacement
 
-    substitute(checkpoint.document(file).graph, swapped)
+    file.substitute("code", swapped)
 
 
 class Names:
     """What `--replace` may call each function and class. Every file has its own copy of one."""
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, agent: Agent) -> None:
         self._keys: dict[Hashable, dict[str, None]] = defaultdict(dict)
-        for _, _, key, code in keyed_code(checkpoint):
+        for key, code in keyed_code(agent):
             if isinstance(key, str) and key.isidentifier():
                 self._keys[identity(code)][key] = None
         self.owners: dict[str, dict[Hashable, StoredCode]] = defaultdict(dict)
-        for _, code in all_code(checkpoint):
+        for _, code in all_code(agent):
             for name in self.of(code):
                 self.owners[name][identity(code)] = code
 

@@ -7,13 +7,15 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.agent import Agent
+from rlckpt.agent.entries import Entries
+from rlckpt.agent.index import File
 from rlckpt.findings import Finding
 from rlckpt.formats.by_value import StoredClass, StoredCode, StoredFunction, explore
 from rlckpt.formats.bytecode.code import Code, UntranslatableError
 from rlckpt.formats.code_objects import is_code, read_code
 from rlckpt.formats.graph import Global, walk
-from rlckpt.rules import Platform, Step, Transform, blocker, change, tidy
+from rlckpt.rules import Platform, Step, Transform, blocker, change
 from rlckpt.upgrade.python.ray_code import is_policy_template
 from rlckpt.upgrade.python.stored import Names, all_code, describe, files_with_code
 
@@ -42,25 +44,25 @@ def compile_for(target: Platform, function: ast.FunctionDef, like: Code) -> Code
 
 
 class _Translation:
-    def __init__(self, checkpoint: Checkpoint, step: Step) -> None:
-        self.checkpoint, self.step = checkpoint, step
+    def __init__(self, agent: Agent, step: Step) -> None:
+        self.agent, self.step = agent, step
         self.findings: list[Finding] = []
 
     @cached_property
     def names(self) -> Names:
-        return Names(self.checkpoint)
+        return Names(self.agent)
 
-    def carry_file(self, file: str) -> None:
-        graph, count = self.checkpoint.document(file).graph, len(self.findings)
-        explore([graph], lambda code: self._carry(code, file))
-        if not any(finding.blocks for finding in self.findings[count:]):
-            for node in filter(is_code, walk(graph)):
-                if not self._fits(node):
-                    summary = f"{file} holds bytecode of another Python outside any function"
-                    hint = "keep the Python that wrote it, with --python"
-                    self.findings.append(blocker(summary, file, hint=hint))
+    def carry_file(self, file: File) -> list[Finding]:
+        self.findings = []
+        explore([file.document.graph], lambda code: self._carry(code, file))
+        is_blocked = any(finding.blocks for finding in self.findings)
+        if not is_blocked and not all(map(self._fits, file.calls(is_code))):
+            summary = f"{file.name} holds bytecode of another Python outside any function"
+            hint = "keep the Python that wrote it, with --python"
+            self.findings.append(blocker(summary, file.name, hint=hint))
+        return self.findings
 
-    def _carry(self, code: StoredCode, file: str) -> list[Any]:
+    def _carry(self, code: StoredCode, file: File) -> list[Any]:
         """Returns what to go on to: nothing, where the user has to replace the whole."""
         target = self.step.target
         if tie := self._tie_to_old_ray(code):
@@ -72,7 +74,7 @@ class _Translation:
             elif isinstance(code, StoredClass) and not all(map(self._runs_as_it_is, code.methods)):
                 raise UntranslatableError("a class with methods is not translated")
         except NoInterpreterError as error:
-            self.findings.append(error.finding(target, file))
+            self.findings.append(error.finding(target, file.name))
         except UntranslatableError as error:
             self._block(code, file, f"Python {target.python_name}", str(error))
             return []
@@ -90,17 +92,18 @@ class _Translation:
                 return f"it holds {node.path}, which is gone"
         return None
 
-    def _block(self, code: StoredCode, file: str, where: str, reason: str) -> None:
+    def _block(self, code: StoredCode, file: File, where: str, reason: str) -> None:
         summary = f"{describe(code)} cannot be carried to {where}"
         why = f"it is stored as bytecode, and {reason}"
-        self.findings.append(blocker(summary, file, why=why, hint=self.names.hint(code)))
+        self.findings.append(blocker(summary, file.name, why=why, hint=self.names.hint(code)))
 
-    def _translate(self, function: StoredFunction, file: str) -> None:
+    def _translate(self, function: StoredFunction, file: File) -> None:
         source, target = self.step.source, self.step.target
         text = function.source(source.python)
         function.set_code(compile_for(target, function.tree(source.python), function.code))
+        file.record("code", function.name, function.node, function.node)
         summary = f"compile {describe(function)} for Python {target.python_name}"
-        self.findings.append(change(summary, file, new=text))
+        self.findings.append(change(summary, file.name, new=text))
 
     def _runs_as_it_is(self, function: StoredFunction) -> bool:
         # Where code reads the same in 3.8 and 3.9, nothing tells them apart, and both run it.
@@ -115,19 +118,18 @@ class _Translation:
             return False
 
 
-def _carry_bytecode(checkpoint: Checkpoint, step: Step) -> list[Finding]:
-    translation = _Translation(checkpoint, step)
-    for file in files_with_code(checkpoint):
-        translation.carry_file(file)
-    return translation.findings
+def _carry_bytecode(agent: Agent, step: Step) -> Iterator[Finding]:
+    translation = _Translation(agent, step)
+    for file in files_with_code(agent):
+        yield from translation.carry_file(file)
 
 
-def _drop_annotations(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
+def _drop_annotations(agent: Agent, step: Step) -> None:
     def stale(node: Any) -> bool:
         module = node.module.partition(".")[0] if isinstance(node, Global) else None
         return step.changes_ray and module in ("ray", "gym")
 
-    for file, code in all_code(checkpoint) if step.moves else ():
+    for file, code in all_code(agent) if step.moves else ():
         annotations = code.attributes.get("__annotations__")
         if not isinstance(annotations, dict) or not annotations:
             continue
@@ -137,15 +139,19 @@ def _drop_annotations(checkpoint: Checkpoint, step: Step) -> Iterator[Finding]:
         else:
             drop = step.changes_python or any(map(stale, walk(annotations)))
         if drop:
-            code.attributes["__annotations__"] = {}
-            yield tidy("drop the type annotations of stored code", file)
+            Entries(code.attributes, file, "code")["__annotations__"] = {}
 
 
 ANNOTATIONS = Transform(
     "annotations",
     _drop_annotations,
+    does="drop the type annotations of stored code",
+    harmless=True,
     why="loading would import what they name, though nothing reads them",
 )
 BYTECODE = Transform(
-    "bytecode", _carry_bytecode, why="bytecode runs only on the Python that made it"
+    "bytecode",
+    _carry_bytecode,
+    does="compile stored functions for the target's Python",
+    why="bytecode runs only on the Python that made it",
 )

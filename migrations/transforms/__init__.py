@@ -1,0 +1,1 @@
+"""What takes more than one rule of the vocabulary to say, by subject."""

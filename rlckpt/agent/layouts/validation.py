@@ -1,0 +1,188 @@
+"""Whether every part that the layout and the config call for is there, and of the right kind.
+
+Ray passes over much that is missing in silence.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from rlckpt.agent.agent import Agent
+from rlckpt.agent.entries import Entries
+from rlckpt.agent.layouts.components import ARGUMENTS, MODULES, RUNNER, Component
+from rlckpt.agent.layouts.labels import LABEL
+from rlckpt.agent.layouts.layout import CONSTRUCTOR, SINGLE_FILE
+from rlckpt.agent.layouts.optimizers import FOLDER, LEARNER_STATE
+from rlckpt.agent.pipeline import PIPELINES, Pipeline
+from rlckpt.agent.settings import DEFAULT_POLICY, Settings
+from rlckpt.errors import RlckptError
+from rlckpt.formats.arrays import scalar
+from rlckpt.formats.blob import FormatError
+from rlckpt.formats.graph import mapping
+from rlckpt.formats.values import name_of
+from rlckpt.store.record import history_of
+
+_IN_COMPONENT_STATE = ("metrics_logger", "training_iteration")
+_STATEFUL = ("MeanStdFilter", "FilterByModule")
+"""The connectors known to have state. Ray saves no folder for one that has none."""
+
+
+def require_whole(agent: Agent, *, as_stored: bool = True) -> None:
+    """What only a migration record can tell is asked of a checkpoint `as_stored`."""
+    if wrong := next(_wrong_files(agent), None):
+        raise RlckptError(
+            f"{agent.root}/{wrong[0]} does not hold {wrong[1]}",
+            hint="copy the whole folder again, from where it was saved",
+        )
+    if missing := missing_files(agent, as_stored=as_stored):
+        others = f" and {len(missing) - 1} more" if missing[1:] else ""
+        raise RlckptError(
+            f"{agent.root} lacks {missing[0]}{others}",
+            hint="copy the whole folder again; .gitignore often leaves out *.pkl",
+        )
+    try:
+        for policy in agent.policies:
+            _ = policy.observation_space, policy.action_space
+    except FormatError as error:
+        raise RlckptError(f"{agent.root} is refused: {error}") from error
+
+
+def missing_files(agent: Agent, *, as_stored: bool = True) -> list[str]:
+    checkpoint = agent.raw
+    stems = dict.fromkeys([*_states(agent), *_component_files(agent)])
+    if missing := [stem + ".pkl" for stem in stems if not checkpoint.state_file(stem)]:
+        return missing
+    if CONSTRUCTOR not in checkpoint:
+        return [*_learner_folder(agent)]
+    if not agent.policies:
+        return [MODULES if agent.kind == "algorithm" else "module_state.pkl"]
+    if agent.kind != "algorithm" or agent.config is None:
+        return [*_submodules(agent)]
+    return [*_tree(agent, agent.config), *_pipelines(agent, agent.config, as_stored)]
+
+
+def lacks_own_connectors(agent: Agent) -> bool:
+    """Ray 2.33 to 2.38 list no pieces, so only the config hints at those that should be there."""
+    kind = PIPELINES[0]
+    pipeline = Pipeline(kind, Component(agent.raw, kind.folder))
+    if not (agent.setting(kind.factory) and pipeline.component.exists and pipeline.pieces is None):
+        return False
+    saved = {name_of(piece.stored_class) for piece in pipeline.saved_pieces}
+    return saved <= set(kind.paths([], is_multi_agent=True))
+
+
+def _wrong_files(agent: Agent) -> Iterator[tuple[str, str]]:
+    """Each with what it should hold."""
+    for name, file in agent.raw.parsed.items():
+        base, value = name.rpartition("/")[2], file.document.value
+        stem, keys = base.partition(".")[0], Entries(value).stored.keys()
+        if base == CONSTRUCTOR:
+            if not keys >= {"class", ARGUMENTS}:
+                yield name, "a component's class and arguments"
+        elif stem == "algorithm_state":
+            is_tree = CONSTRUCTOR in agent.raw
+            if keys.isdisjoint(_IN_COMPONENT_STATE) if is_tree else not keys >= {"config"}:
+                yield name, "an algorithm's state"
+        elif stem == "policy_state":
+            if not keys >= {"policy_spec"}:
+                yield name, "a policy's state"
+        elif stem == "module_state" and keys & {"class", "config", "optimizer", "policy_spec"}:
+            yield name, "a module's weights"
+        elif name.startswith(f"{LEARNER_STATE}.") and "optimizer" not in keys:
+            yield name, "a learner's state"
+        elif stem in ("state", "rllib_checkpoint") and not _is_dict(value):
+            yield name, "a dict, as Ray saves there"
+        elif SINGLE_FILE.fullmatch(name) and not _is_dict(value):
+            yield name, "an algorithm's state"
+    if agent.kind == "algorithm" and agent.state and not (agent.config or agent.single_file):
+        yield CONSTRUCTOR if CONSTRUCTOR in agent.raw else agent.state.place, "a config"
+
+
+def _is_dict(value: Any) -> bool:
+    return type(value) is dict or getattr(value, "path", "").startswith("collections.")
+
+
+def _states(agent: Agent) -> Iterator[str]:
+    label = agent.raw.entries(LABEL)
+    if agent.kind == "algorithm" and not agent.state:
+        yield "policy_state" if label.get("type") == "Policy" else "algorithm_state"
+    ids = label.get("policy_ids")
+    if ids is None and "state" not in agent.worker and not _trainable_only(agent):
+        ids = agent.worker.get("policy_ids")
+    if isinstance(ids, list | set) and agent.stack != "new":
+        yield from (f"policies/{scalar(each)}/policy_state" for each in ids)
+    if agent.kind == "algorithm" and "learner_group/metadata.json" in agent.raw:
+        yield CONSTRUCTOR.removesuffix(".pkl")
+
+
+def _component_files(agent: Agent) -> Iterator[str]:
+    """Each component has two, which its label names."""
+    for label in agent.labels:
+        if label.get("class_and_ctor_args_file"):
+            folder = label.place[: label.place.rfind("/") + 1]
+            yield folder + str(label.get("state_file")).partition(".")[0]
+            yield folder + CONSTRUCTOR.removesuffix(".pkl")
+
+
+def _learner_folder(agent: Agent) -> Iterator[str]:
+    """Up to Ray 2.32, and for the hybrid stack. Before 2.5, Ray saved no learner."""
+    config, files = agent.config, agent.raw.files
+    if agent.kind != "algorithm" or agent.stack == "old" or not agent.state.place.endswith(".pkl"):
+        return
+    if config and "_learner_class" in config and config.get("_enable_learner_api") is not False:
+        if not any(name.startswith("learner/") for name in files):
+            yield "learner/"
+        elif agent.framework == "torch" and not any(m.optimizers for m in agent.modules):
+            yield FOLDER if agent.modules else "learner/module_state/"
+
+
+def _submodules(agent: Agent) -> Iterator[str]:
+    top = Component(agent.raw, "")
+    for name in top.keywords.part("rl_module_specs"):
+        if not top.child(str(name)).exists:
+            yield f"{name}/"
+
+
+def _tree(agent: Agent, config: Settings) -> Iterator[str]:
+    checkpoint = agent.raw
+    if LABEL not in checkpoint:
+        yield LABEL
+    if not checkpoint.state_file(LEARNER_STATE):
+        yield f"{LEARNER_STATE}.pkl"
+    for name in () if _trainable_only(agent) else map(scalar, config.policy_ids):
+        # Ray leaves the default id in the config of an agent whose spec names its own modules.
+        if not checkpoint.state_file(f"{MODULES}{name}/module_state") and name != DEFAULT_POLICY:
+            yield f"{MODULES}{name}/"
+    if _samples_locally(config) and not agent.runner.exists:
+        yield RUNNER
+
+
+def _pipelines(agent: Agent, config: Settings, as_stored: bool) -> Iterator[str]:
+    """Only a pipeline with pieces of the user's, such as a filter, has state to lose."""
+    kind = PIPELINES[0]
+    if not (config.get(kind.factory) and _samples_locally(config) and agent.runner.exists):
+        return
+    pipeline = Pipeline(kind, Component(agent.raw, kind.folder))
+    if not pipeline.component.exists and as_stored and not _is_from_before_pipelines(agent):
+        yield kind.folder
+    for stored, *_ in pipeline.pieces or ():
+        name = (name_of(stored) or "").rpartition(".")[2]
+        if name in _STATEFUL and not pipeline.state_of(name).exists:
+            yield f"{kind.folder}{name}/"
+
+
+def _samples_locally(config: Settings) -> bool:
+    is_kept = config.get("create_local_env_runner", True) or not config.get("num_env_runners")
+    return config.get("input_") == "sampler" and bool(is_kept)
+
+
+def _is_from_before_pipelines(agent: Agent) -> bool:
+    """Whether it was migrated from a release that saved none, and so was written without."""
+    history = history_of(agent.raw)
+    written = (name for each in history for name in mapping(each.get("files")))
+    return bool(history) and not any(name.startswith(PIPELINES[0].folder) for name in written)
+
+
+def _trainable_only(agent: Agent) -> bool:
+    return bool(agent.setting("checkpoint_trainable_policies_only"))
