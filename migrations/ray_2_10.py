@@ -12,6 +12,7 @@ from rlckpt.rules import (
     AddKeys,
     ConvertKey,
     DropKey,
+    EditExperiment,
     Harmless,
     Migration,
     MoveClass,
@@ -22,6 +23,7 @@ from rlckpt.rules import (
     loss,
 )
 
+from .transforms import tune_state
 from .transforms.gone import EXAMPLES_GONE
 from .transforms.loading_faults import ENV_RUNNERS_NEVER_LOADED
 from .transforms.rl_modules import images
@@ -132,4 +134,10 @@ MIGRATION = Migration(
     ),
     EXAMPLES_GONE,
     ENV_RUNNERS_NEVER_LOADED,
+    EditExperiment(
+        "tune-staging",
+        tune_state.stage_in_session,
+        does="give each trial's storage a syncer and a time",
+        why="Tune now stages its files in the session's folder, not in ~/ray_results",
+    ),
 )

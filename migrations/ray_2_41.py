@@ -10,6 +10,7 @@ from rlckpt.agent.layouts import components, labels
 from rlckpt.findings import Finding
 from rlckpt.formats.values import same
 from rlckpt.rules import (
+    AddFields,
     AddKeys,
     DropKey,
     Harmless,
@@ -279,4 +280,7 @@ MIGRATION = Migration(
         to="ray.rllib.callbacks.callbacks.MemoryTrackingCallbacks",
     ),
     Harmless("callbacks_class", why="the default class only moved"),
+    AddFields("OptunaSearch", {"_storage": None}, why="a study may be stored").only(
+        kind="experiment"
+    ),
 )

@@ -8,6 +8,7 @@ from rlckpt.agent.agent import Agent
 from rlckpt.agent.entries import Entries
 from rlckpt.findings import Finding
 from rlckpt.rules import (
+    EditExperiment,
     Harmless,
     KeepDefault,
     Migration,
@@ -16,7 +17,7 @@ from rlckpt.rules import (
     blocker,
 )
 
-from .transforms import buffer_type, counters, pipelines
+from .transforms import buffer_type, counters, pipelines, tune_state
 from .transforms.rl_modules import has_refused_learner, images
 
 _CHANNELS_FOR_64 = (32, 64, 128, 256)
@@ -55,6 +56,14 @@ def _validate_again(agent: Agent, step: Step) -> None:
             config["_validate_config"] = True
 
 
+_BUFFER_TYPE = Transform(
+    "replay-buffer-type",
+    buffer_type.make_type_testable,
+    does="store the replay buffer's type in a form that Ray can test",
+    why="Ray now searches the type as if it were text",
+    covers=["old-stack"],
+)
+
 MIGRATION = Migration(
     KeepDefault(
         "num_cpus_per_learner",
@@ -67,13 +76,8 @@ MIGRATION = Migration(
         does="keep the convolutions for 64x64 images",
         why="the default for 64x64 images has half as many channels",
     ),
-    Transform(
-        "replay-buffer-type",
-        buffer_type.make_type_testable,
-        does="store the replay buffer's type in a form that Ray can test",
-        why="Ray now searches the type as if it were text",
-        covers=["old-stack"],
-    ).only(kind="algorithm"),
+    _BUFFER_TYPE.only(kind="algorithm"),
+    _BUFFER_TYPE.only(kind="settings"),
     Transform(
         "local-learner",
         _validate_again,
@@ -94,4 +98,13 @@ MIGRATION = Migration(
         why="Ray no longer saves them",
     ).only(stack="new"),
     Harmless("ray.rllib.algorithms.algorithm.AlgorithmBase", why="it held one static method"),
+    EditExperiment(
+        "tune-configs",
+        lambda experiment: experiment.move_classes(
+            (*tune_state.CONFIGS, "Checkpoint"), "ray.train", "ray.tune"
+        ),
+        does="take Tune's configs and checkpoints from ray.tune",
+        harmless=True,
+        why="those of ray.train become other classes in Ray 2.51",
+    ),
 )

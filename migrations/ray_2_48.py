@@ -8,7 +8,7 @@ from typing import Any
 from rlckpt.agent.agent import Agent
 from rlckpt.formats.arrays import as_array, payload
 from rlckpt.formats.npy import decode_array, encode_array
-from rlckpt.rules import AddKeys, Harmless, Migration, Refuse, Step, Transform
+from rlckpt.rules import AddFields, AddKeys, Harmless, Migration, Refuse, Step, Transform
 
 
 def _add_deltas(agent: Agent, step: Step) -> None:
@@ -53,5 +53,8 @@ MIGRATION = Migration(
     Harmless(
         "ray.rllib.examples.*",
         why="the plan blocks a checkpoint that names one, and offers --replace",
+    ),
+    AddFields("MLflowLoggerCallback", {"log_params_on_trial_end": False}, why="a new option").only(
+        kind="experiment"
     ),
 )

@@ -1,6 +1,6 @@
 """Ray 2.49: the new API stack drops TensorFlow, DreamerV3 is rewritten, and IQL arrives."""
 
-from rlckpt.rules import Migration, MoveClass, Refuse
+from rlckpt.rules import AddFields, Migration, MoveClass, Refuse
 
 _FRAME_STACKING = "ray.rllib.connectors.common.frame_stacking"
 
@@ -21,4 +21,7 @@ MIGRATION = Migration(
         ],
     ).only(stack="new"),
     MoveClass(f"{_FRAME_STACKING}._FrameStacking", to=f"{_FRAME_STACKING}.FrameStacking"),
+    AddFields(
+        "WandbLoggerCallback", {"video_kwargs": {}, "image_kwargs": {}}, why="new options"
+    ).only(kind="experiment"),
 )

@@ -1,6 +1,14 @@
 """Ray 2.54: TQC arrives, and IMPALA's and APPO's learners get new queues."""
 
-from rlckpt.rules import AddKeys, AdoptDefault, Harmless, KeepDefault, Migration, Transform
+from rlckpt.rules import (
+    AddKeys,
+    AdoptDefault,
+    EditExperiment,
+    Harmless,
+    KeepDefault,
+    Migration,
+    Transform,
+)
 
 from .transforms import counters
 
@@ -25,5 +33,11 @@ MIGRATION = Migration(
     Harmless(
         "ray.rllib.env.wrappers.unity3d_env.*",
         why="the plan blocks a checkpoint that names one, and offers --replace",
+    ),
+    EditExperiment(
+        "placeholders",
+        lambda experiment: experiment.hash_placeholders_with("sha256"),
+        does="name each object of the search space as Tune now does",
+        why="its placeholders are hashed with SHA-256",
     ),
 )

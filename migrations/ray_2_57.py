@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rlckpt.agent.agent import Agent
 from rlckpt.formats.graph import Call
-from rlckpt.rules import AddKeys, Harmless, Migration, SetKey, Step, Transform
+from rlckpt.rules import AddFields, AddKeys, Harmless, Migration, SetKey, Step, Transform
 
 
 def _spell_out_specs(agent: Agent, step: Step) -> None:
@@ -35,4 +35,9 @@ MIGRATION = Migration(
         "ray.rllib.examples.*",
         why="the plan blocks a checkpoint that names one, and offers --replace",
     ),
+    AddFields(
+        "BayesOptSearch",
+        {"_logged_duplicate_warning": False, "_logged_convergence_stop_warning": False},
+        why="it warns only once",
+    ).only(kind="experiment"),
 )

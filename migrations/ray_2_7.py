@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from rlckpt.agent.agent import Agent
 from rlckpt.agent.layouts import labels
 from rlckpt.findings import Finding
-from rlckpt.rules import Migration, Refuse, Step, Transform, change, note, tidy
+from rlckpt.rules import EditExperiment, Migration, Refuse, Step, Transform, change, note, tidy
 
+from .transforms import tune_state
 from .transforms.gone import EXAMPLES_GONE
 from .transforms.loading_faults import LEARNER_SKIPPED
 
@@ -44,4 +45,10 @@ MIGRATION = Migration(
     Transform("tune-files", remove_tune_files, does="remove Tune's marks", why="no longer read"),
     EXAMPLES_GONE,
     LEARNER_SKIPPED,
+    EditExperiment(
+        "tune-storage",
+        tune_state.use_storage_contexts,
+        does="give each trial a storage context",
+        why="Tune now keeps its files and checkpoints by Ray Train's classes",
+    ),
 )

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from rlckpt.agent.agent import Agent
 from rlckpt.formats.graph import Call, Global
-from rlckpt.rules import DropKey, Migration, Step, Transform
+from rlckpt.rules import DropKey, EditExperiment, Migration, Step, Transform
 
+from .transforms import tune_state
 from .transforms.hybrid import DEFAULT_STACK_FLIPPED
 from .transforms.loading_faults import ENV_RUNNERS_UNLOADABLE, LEARNER_SKIPPED
 
@@ -29,4 +30,11 @@ MIGRATION = Migration(
     ),
     LEARNER_SKIPPED,
     ENV_RUNNERS_UNLOADABLE,
+    EditExperiment(
+        "checkpoint-index",
+        tune_state.count_from_last_checkpoint,
+        does="number checkpoints from the last one, and not from the next",
+        harmless=True,
+        why="a trial's storage now counts before it saves",
+    ),
 )

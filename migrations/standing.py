@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from rlckpt.agent.agent import Agent
 from rlckpt.agent.layouts import msgpack_files
 from rlckpt.findings import Finding
-from rlckpt.rules import Migration, Refuse, Step, Transform, default_of
+from rlckpt.rules import EditExperiment, Migration, Refuse, Step, Transform, default_of
 
 from .transforms import counters, offline
 from .transforms.parameter_numbers import WRAP_NUMBERS
@@ -48,4 +48,10 @@ MIGRATION = Migration(
     )
     .only(stack="new")
     .for_targets("2.47"),
+    EditExperiment(
+        "placeholders",
+        lambda experiment: setattr(experiment, "placeholder_hash", "sha256"),
+        does="go on hashing placeholders with SHA-256",
+        why="nothing in Tune's state says which hash it has",
+    ).for_targets("2.54"),
 )

@@ -1,6 +1,7 @@
 """The vocabulary of release modules."""
 
 from rlckpt.agent.journal import ABSENT, blocker, change, loss, note, tidy
+from rlckpt.rules.experiment import EditExperiment
 from rlckpt.rules.keys import (
     DEFAULT,
     DEPRECATED,
@@ -40,6 +41,7 @@ __all__ = [
     "Advise",
     "ConvertKey",
     "DropKey",
+    "EditExperiment",
     "Harmless",
     "KeepDefault",
     "Lose",

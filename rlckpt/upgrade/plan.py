@@ -14,6 +14,7 @@ from rlckpt.errors import RlckptError, UnsupportedError
 from rlckpt.findings import ALTERING, Finding, Kind
 from rlckpt.releases import Release, resolve
 from rlckpt.rules import Platform, Rule, Step, note, run
+from rlckpt.store.storage import Location
 from rlckpt.upgrade import closing, libraries, python
 from rlckpt.upgrade.methods import MethodBehaviour, changed_methods
 from rlckpt.upgrade.overrides import CPU, set_rules
@@ -54,14 +55,13 @@ class Plan:
         return any(finding.kind in ALTERING for finding in self.findings)
 
 
-def plan(checkpoint: Checkpoint, options: Options, source: Source | None = None) -> Plan:
+def plan(checkpoint: Checkpoint | Agent, options: Options, source: Source | None = None) -> Plan:
     """Migrate `checkpoint` in memory, and say what that took. Nothing is written."""
-    agent = Agent(checkpoint)
+    agent = checkpoint if isinstance(checkpoint, Agent) else Agent(checkpoint)
     require_whole(agent)
-    source = source or identify(checkpoint, options.from_release)
+    source = source or identify(agent.raw, options.from_release)
     start = source.platform
-    target = resolve_target(start, options.to, options.python)
-    _require_onward(agent, source, target)
+    target = target_of(agent.root, source, options)
     behaviour = MethodBehaviour(agent, start)
 
     journey = _Journey(agent, Step(start.release, target.release, start, target, source.algorithm))
@@ -86,7 +86,7 @@ def plan(checkpoint: Checkpoint, options: Options, source: Source | None = None)
         if agent.kind == "algorithm":
             findings += changed_methods(behaviour, MethodBehaviour(agent, target))
         findings += _idle_accepts(findings, options.accept)
-    return Plan(source, target, [_judged(finding, options.accept) for finding in findings])
+    return Plan(source, target, [judged(finding, options.accept) for finding in findings])
 
 
 class _Journey:
@@ -117,7 +117,7 @@ class _Journey:
         whole, sources = self.step, [identify(guest.agent.raw) for guest in guests]
         releases = [whole.before, *(each.platform.release for each in sources)]
         for guest, own in zip(guests, sources, strict=True):
-            _require_onward(guest.agent, own, whole.target)
+            _require_onward(guest.agent.root, own, whole.target)
             alone = _Journey(
                 guest.agent, replace(whole, source=own.platform, algorithm=own.algorithm)
             )
@@ -163,11 +163,17 @@ class _Journey:
         return conversion.finish
 
 
-def _require_onward(agent: Agent, source: Source, target: Platform) -> None:
+def target_of(root: Location, source: Source, options: Options) -> Platform:
+    target = resolve_target(source.platform, options.to, options.python)
+    _require_onward(root, source, target)
+    return target
+
+
+def _require_onward(root: Location, source: Source, target: Platform) -> None:
     release = source.platform.release
     if target.release.version.release[:2] < release.version.release[:2]:
         raise UnsupportedError(
-            f"{agent.root} is from Ray {source.ray}, and cannot go back to {target.release}",
+            f"{root} is from Ray {source.ray}, and cannot go back to {target.release}",
             hint=f"migrate --to {release.minor} or later",
         )
 
@@ -202,6 +208,6 @@ def _stuck(findings: list[Finding]) -> bool:
     return Kind.BLOCKER in [finding.kind for finding in findings]
 
 
-def _judged(finding: Finding, accepted: Collection[str]) -> Finding:
+def judged(finding: Finding, accepted: Collection[str]) -> Finding:
     is_accepted = finding.name in accepted and finding.kind is Kind.LOSS
     return replace(finding, accepted=True) if is_accepted else finding

@@ -1,0 +1,1 @@
+"""Tune experiments: listing their trials, picking a checkpoint, and migrating their state."""
