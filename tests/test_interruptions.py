@@ -143,6 +143,15 @@ def test_a_worker_that_is_killed_is_reported(large_store, tmp_path):
     )
 
 
+def test_workers_that_are_spawned_as_on_macos_and_windows_give_the_same(large_store):
+    program = (
+        "import multiprocessing, rlckpt; multiprocessing.set_start_method('spawn');"
+        "print(rlckpt.check(to='2.9', exclude=['1[0-9][0-9]', '[2-9][0-9]']).counts['needs migration'])"
+    )
+    run = subprocess.run([sys.executable, "-c", program], cwd=large_store, capture_output=True)
+    assert (run.stdout, run.stderr) == (b"20\n", b"")
+
+
 def test_windows_gets_no_more_workers_than_it_allows(monkeypatch):
     from rlckpt.store.parallel import process_count
 

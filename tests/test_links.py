@@ -74,6 +74,17 @@ def test_in_place_leaves_the_cache_alone_and_the_backup_readable(tmp_path):
     assert contents(tmp_path / ".dvc") == before
 
 
+def test_the_backup_of_an_annexed_repository_stays_readable(copy_of):
+    root = copy_of("2.5.1/ppo-filter")
+    for name, data in contents(AGENT).items():
+        if kept := git_annex(name, data):
+            os.renames(root / name, root / kept)
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).symlink_to(os.path.relpath(root / kept, (root / name).parent))
+    backup = rlckpt.migrate(root, to="2.9", in_place=True).backup
+    assert (contents(backup), (root / ".git/annex").is_dir()) == (contents(AGENT), True)
+
+
 def test_a_mirror_of_a_cache_does_not_depend_on_it(copy_of, tmp_path):
     (copy_of("2.5.1/dqn", "plain/agent").parent / "README.md").write_text("mine")
     root = linked(tmp_path / "plain", tmp_path / "cache", hugging_face)

@@ -148,6 +148,13 @@ def test_a_rerun_on_a_folder_above_one_checkpoint_finds_the_job_done(copy_of, cl
     assert os.listdir(tmp_path) == ["models"]
 
 
+def test_a_mirror_is_still_known_once_a_formatter_has_been_over_its_marker(copy_of):
+    store = copy_of("2.5.1/dqn", "store/agent").parent
+    marker = rlckpt.migrate_tree(store, to="2.9").output / "rlckpt_mirror.json"
+    marker.write_text(marker.read_text().replace("{", "{\n  ") + "\n", "utf-8-sig", newline="\r\n")
+    assert rlckpt.migrate_tree(store, to="2.9").checkpoints[0].outcome == "already migrated"
+
+
 def littered(root):
     """By Finder, by Windows' marks of a download as WSL shows them, and by a zip from macOS."""
     for path in [root, *root.rglob("*")]:

@@ -66,8 +66,9 @@ def claim(out: Location, root: Location, dry_run: bool) -> None:
     marker, identity = out / MARKER, json.dumps({"mirror_of": str(root)}).encode()
     held = entries(out)
     marked = marker.read_bytes() if MARKER in held else b""
-    if marked == identity:
-        return
+    with suppress(ValueError, RecursionError):
+        if json.loads(marked) == json.loads(identity):
+            return
     if set(held) - {MARKER} or not identity.startswith(marked):  # the start of it may be there
         raise RlckptError(
             f"{out} already holds something other than a mirror of {root}",

@@ -8,8 +8,9 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
+from rlckpt.store.links import real
 from rlckpt.store.names import BACKUP, hidden, is_backup, is_unfinished
-from rlckpt.store.staging import remove, sweep, sync
+from rlckpt.store.staging import remove, staging, sweep, sync
 
 
 def backup_for(original: Path, release: str) -> Path:
@@ -87,7 +88,20 @@ def _settle(original: Path, backups: list[Path]) -> None:
         sync([original.parent])
     for backup in backups:
         if _keeps_repository(backup, original):
-            (backup / ".git").rename(original / ".git")
+            _move_repository(backup / ".git", original / ".git")
+
+
+def _move_repository(old: Path, new: Path) -> None:
+    """Under git-annex the backup's files are links into it, which have to follow."""
+    for parent, folders, files in os.walk(old.parent):
+        folders[:] = (name for name in folders if name != ".git")
+        for link in (Path(parent, name) for name in files):
+            if link.is_symlink() and real(link).is_relative_to(old):
+                target = os.path.relpath(new / real(link).relative_to(old), parent)
+                with staging(link) as folder:
+                    (folder / "link").symlink_to(target)
+                    (folder / "link").replace(link)
+    old.rename(new)
 
 
 def _keeps_repository(backup: Path, original: Path) -> bool:
