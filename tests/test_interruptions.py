@@ -13,6 +13,8 @@ from helpers import contents, with_mounts
 
 import rlckpt
 from rlckpt.formats.documents import JsonFile
+from rlckpt.store import publish
+from rlckpt.store.parallel import process_count
 
 KILLED = """
 import os, signal, sys, rlckpt
@@ -146,15 +148,13 @@ def test_a_worker_that_is_killed_is_reported(large_store, tmp_path):
 def test_workers_that_are_spawned_as_on_macos_and_windows_give_the_same(large_store):
     program = (
         "import multiprocessing, rlckpt; multiprocessing.set_start_method('spawn');"
-        "print(rlckpt.check(to='2.9', exclude=['1[0-9][0-9]', '[2-9][0-9]']).counts['needs migration'])"
+        "print(rlckpt.check(*map(str, range(20)), to='2.9').counts['needs migration'])"
     )
     run = subprocess.run([sys.executable, "-c", program], cwd=large_store, capture_output=True)
     assert (run.stdout, run.stderr) == (b"20\n", b"")
 
 
 def test_windows_gets_no_more_workers_than_it_allows(monkeypatch):
-    from rlckpt.store.parallel import process_count
-
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(128), raising=False)
     monkeypatch.setattr(sys, "platform", "win32")
     assert [process_count(items) for items in (11, 60, 10_000)] == [1, 10, 61]
@@ -190,6 +190,18 @@ def test_runs_in_place_at_once_all_succeed(copy_of, cli, tmp_path):
     assert len(os.listdir(tmp_path / "store")) == 16
     for backup in tmp_path.glob("store/*backup*"):
         assert contents(backup) == contents(FIXTURES / "2.40.0/ppo-filter-new")
+
+
+def test_an_output_that_another_run_publishes_at_the_first_look_is_done(copy_of, cli, monkeypatch):
+    root, entries = copy_of("2.5.1/dqn"), publish.entries
+
+    def overtaken(place):
+        monkeypatch.undo()
+        assert cli("migrate", root, "--to", "2.9").returncode == 0
+        return entries(place)
+
+    monkeypatch.setattr(publish, "entries", overtaken)
+    assert rlckpt.migrate(root, to="2.9").outcome == "already migrated"
 
 
 def test_a_swap_between_reading_a_file_and_writing_it_is_no_error(copy_of, cli, monkeypatch):

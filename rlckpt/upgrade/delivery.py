@@ -7,8 +7,9 @@ import json
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
@@ -142,9 +143,11 @@ class Delivery:
         if not present:
             return False
         if UPLOADING in present:
-            if (destination / UPLOADING).read_bytes() == self._marker():
-                return False
-        elif last := dig(read_history(destination)[-1:], 0):
+            with suppress(FileNotFoundError):  # another run has just finished: writing finds that
+                if (destination / UPLOADING).read_bytes() != self._marker():
+                    raise _occupied(destination)
+            return False
+        if last := dig(read_history(destination)[-1:], 0):
             identity = self._identity()
             recorded = dig(last, "source", "digest")
             trusted = "objects" in identity["source"]
@@ -153,10 +156,7 @@ class Delivery:
             whole = identity.items() <= last.items() and files.items() <= present.items()
             if whole and self._has_settings(destination):
                 return True
-        raise RlckptError(
-            f"{destination} already holds something other than this migration",
-            hint="choose another folder with -o, or remove that one",
-        )
+        raise _occupied(destination)
 
     def _has_settings(self, destination: Location) -> bool:
         """The record masks secrets, so it cannot tell one from another."""
@@ -197,11 +197,21 @@ def default_output(place: Location, release: str) -> Location:
     return parent / copy_name(place.name, release, lambda name: (parent / name).is_file())
 
 
+def _occupied(destination: Location) -> RlckptError:
+    return RlckptError(
+        f"{destination} already holds something other than this migration",
+        hint="choose another folder with -o, or remove that one",
+    )
+
+
 def _sizes(place: Location) -> dict[str, int | None]:
     """What is there. Where that is plainly not a migration's output, only enough to show it."""
     if isinstance(place, Remote):
         return {name: file.size for name, file in place.files().items()}
-    if not (place / RECORD).is_file():
-        return dict.fromkeys(publish.entries(place))
-    files = (file for file in place.rglob("*") if file.is_file())
+    # One look decides, since another run may publish between two.
+    names = publish.entries(place)
+    if RECORD not in names or UPLOADING in names:
+        return dict.fromkeys(names)
+    tops = [place / name for name in names]
+    files = filter(Path.is_file, chain(tops, *(top.rglob("*") for top in tops)))
     return {file.relative_to(place).as_posix(): file.stat().st_size for file in files}
