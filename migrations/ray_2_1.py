@@ -20,6 +20,7 @@ from rlckpt.rules import (
     Transform,
     change,
 )
+from rlckpt.rules.source import Removed, RenameMember
 
 from .transforms import complex_input, early_files
 from .transforms.early_settings import (
@@ -141,3 +142,21 @@ MIGRATION = Migration(
         why="parts of a running algorithm, which its state does not hold",
     ),
 )
+
+
+SOURCE = [
+    Removed(
+        (
+            "Algorithm.export_policy_checkpoint(*)",
+            "Algorithm.load_checkpoint(*)",
+            "RLlibCallback.legacy_callbacks",
+        ),
+        "it was part of Ray's own workings; do without it",
+    ),
+    RenameMember("EnvRunnerGroup.foreach_trainable_policy", to="foreach_policy_to_train"),
+    RenameMember("Policy.get_exploration_info", to="get_exploration_state"),
+    Removed(
+        ("EnvRunnerGroup.trainable_policies",), "ask the local worker's get_policies_to_train()"
+    ),
+    Removed(("ModelV2.from_batch",), "call the model with the batch"),
+]

@@ -22,6 +22,7 @@ from rlckpt.rules import (
     change,
     loss,
 )
+from rlckpt.rules.source import Removed
 
 from .transforms import tune_state
 from .transforms.gone import EXAMPLES_GONE
@@ -141,3 +142,22 @@ MIGRATION = Migration(
         why="Tune now stages its files in the session's folder, not in ~/ray_results",
     ),
 )
+
+
+SOURCE = [
+    Removed(("Algorithm.execution_plan", "Algorithm.train_exec_impl"), "override training_step"),
+    Removed(
+        (
+            "AlgorithmConfig.get_*learner_*",
+            "Learner.hps",
+            "Learner.*(hps)",
+            "Learner.update",
+            "IMPALAConfig.get_replay_ratio",
+        ),
+        "a Learner now reads the config itself",
+    ),
+    Removed(
+        ("ray.tune.get_trial_*", "ray.tune.checkpoint_dir", "ray.tune.is_session_enabled"),
+        "ask get_context(), and report checkpoints with report(checkpoint=)",
+    ),
+]

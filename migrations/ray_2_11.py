@@ -1,6 +1,7 @@
 """Ray 2.11: evaluation is rewritten, sampling gets a time limit, and the examples move."""
 
 from rlckpt.rules import AddKeys, DropKey, KeepDefault, Migration, MoveClass, SetKey
+from rlckpt.rules.source import Removed, RenameArgument
 
 from .transforms.gone import EXAMPLES_GONE, LEFT_IN_2_9, packages_gone
 from .transforms.loading_faults import ENV_RUNNERS_NEVER_LOADED, RECURRENT_HYBRID_UNTRAINABLE
@@ -33,3 +34,13 @@ MIGRATION = Migration(
     ENV_RUNNERS_NEVER_LOADED,
     RECURRENT_HYBRID_UNTRAINABLE,
 )
+
+
+SOURCE = [
+    Removed(("Algorithm.evaluate(duration_fn)",), "set evaluation_duration"),
+    *(
+        RenameArgument(f"MultiRLModuleSpec.{method}", "overwrite", to="override")
+        for method in ("add_modules", "update")
+    ),
+    RenameArgument("RLlibCallback.on_environment_created", "env_config", to="env_context"),
+]

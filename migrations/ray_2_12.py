@@ -13,6 +13,7 @@ from rlckpt.findings import Finding
 from rlckpt.formats.graph import Call, Global
 from rlckpt.formats.values import fresh
 from rlckpt.rules import AddKeys, Migration, Step, Transform, change
+from rlckpt.rules.source import MoveSetting
 
 from .transforms.early_settings import differences
 from .transforms.loading_faults import ENV_RUNNERS_SKIPPED, RECURRENT_HYBRID_UNTRAINABLE
@@ -98,3 +99,13 @@ MIGRATION = Migration(
     ENV_RUNNERS_SKIPPED,
     RECURRENT_HYBRID_UNTRAINABLE,
 )
+
+
+SOURCE = [
+    MoveSetting(
+        "model",
+        to="_model_config_dict",
+        why="RLModules are now built from it",
+        stacks=("hybrid", "new"),
+    ),
+]

@@ -13,6 +13,7 @@ from rlckpt.rules import (
     Step,
     Transform,
 )
+from rlckpt.rules.source import MoveName, MoveResult, Removed, RenameMember
 
 from .transforms.loading_faults import ENV_RUNNERS_SKIPPED, RECURRENT_HYBRID_UNTRAINABLE
 
@@ -84,3 +85,24 @@ MIGRATION = Migration(
     ENV_RUNNERS_SKIPPED,
     RECURRENT_HYBRID_UNTRAINABLE,
 )
+
+
+SOURCE = [
+    MoveName(
+        "ray.rllib.evaluation.worker_set.WorkerSet",
+        to="ray.rllib.env.env_runner_group.EnvRunnerGroup",
+    ),
+    RenameMember("AlgorithmConfig.rollouts", to="env_runners"),
+    RenameMember("AlgorithmConfig.exploration", to="env_runners"),
+    MoveResult(
+        "evaluate()/evaluation", to="evaluate()", why="evaluate() no longer wraps its results"
+    ),
+    MoveResult("timesteps_total", to="num_env_steps_sampled_lifetime", stacks=("new",)),
+    MoveResult("num_env_steps_sampled", to="num_env_steps_sampled_lifetime", stacks=("new",)),
+    MoveResult("info/learner/*/learner_stats", to="learner_results/*", stacks=("new",)),
+    MoveResult("info/learner", to="learner_results", stacks=("new",)),
+    Removed(
+        ("EnvRunnerGroup.sync_env_runner_states(timeout_s)",),
+        "set sync_filters_on_rollout_workers_timeout_s",
+    ),
+]

@@ -17,6 +17,7 @@ from rlckpt.rules import (
     Step,
     Transform,
 )
+from rlckpt.rules.source import Removed, RenameArgument, RenameMember
 
 from .transforms import counters
 from .transforms.gone import EXAMPLES_GONE
@@ -55,3 +56,18 @@ MIGRATION = Migration(
     OLD_STACK_BC_UNLOADABLE,
     RECURRENT_HYBRID_UNTRAINABLE,
 )
+
+
+SOURCE = [
+    *(
+        RenameArgument(f"MetricsLogger.{method}", "reset_on_reduce", to="clear_on_reduce")
+        for method in ("log_value", "log_dict", "log_time")
+    ),
+    RenameMember("AlgorithmConfig.uses_new_env_runners", to="enable_env_runner_and_connector_v2"),
+    RenameArgument("EnvRunnerGroup", "num_workers", to="num_env_runners"),
+    RenameArgument("EnvRunnerGroup", "local_worker", to="local_env_runner"),
+    Removed(
+        ("Learner.compile_results", "Learner.register_metric*", "Learner.*(reduce_fn)"),
+        "log with self.metrics.log_value",
+    ),
+]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from rlckpt.agent.agent import Agent
 from rlckpt.rules import Migration, RenameKey, Step, Transform
+from rlckpt.rules.source import MoveResult
 
 from .transforms.loading_faults import (
     ENV_RUNNERS_SKIPPED,
@@ -63,3 +64,57 @@ MIGRATION = Migration(
     OLD_STACK_BC_UNLOADABLE,
     RECURRENT_HYBRID_UNTRAINABLE,
 )
+
+
+SOURCE = [
+    MoveResult("sampler_results", to="env_runners"),
+    MoveResult("env_runner_results", to="env_runners"),
+    MoveResult("evaluation_results", to="evaluation"),
+    MoveResult("learner_results", to="learners"),
+    *(
+        MoveResult(key, to=f"env_runners/{key}")
+        for key in (
+            "episode_reward_mean",
+            "episode_reward_min",
+            "episode_reward_max",
+            "episode_len_mean",
+            "policy_reward_mean",
+            "policy_reward_min",
+            "policy_reward_max",
+            "custom_metrics",
+            "hist_stats",
+            "episodes_this_iter",
+            "episodes_timesteps_total",
+            "sampler_perf",
+            "num_faulty_episodes",
+            "connector_metrics",
+            "episode_media",
+        )
+    ),
+    *(
+        MoveResult(f"env_runners/episode_reward_{end}", to=f"env_runners/episode_return_{end}")
+        for end in ("mean", "min", "max")
+    ),
+    MoveResult("episodes_total", to=None, why="Tune no longer sees the episodes that it summed"),
+    MoveResult(
+        "env_runners/policy_reward_mean",
+        to="env_runners/module_episode_returns_mean",
+        stacks=("new",),
+    ),
+    MoveResult("env_runners/episodes_this_iter", to="env_runners/num_episodes", stacks=("new",)),
+    *(
+        MoveResult(
+            f"env_runners/{key}",
+            to=None,
+            why="the new API stack reports it no more",
+            stacks=("new",),
+        )
+        for key in (
+            "hist_stats",
+            "custom_metrics",
+            "policy_reward_min",
+            "policy_reward_max",
+            "sampler_perf",
+        )
+    ),
+]

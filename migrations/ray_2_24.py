@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from rlckpt.agent.agent import Agent
 from rlckpt.findings import Finding
 from rlckpt.rules import AddKeys, KeepDefault, Migration, Refuse, Step, Transform
+from rlckpt.rules.source import RenameMember
 
 from .transforms import counters
 from .transforms.loading_faults import (
@@ -43,3 +44,8 @@ MIGRATION = Migration(
     OLD_STACK_BC_UNLOADABLE,
     RECURRENT_HYBRID_UNTRAINABLE,
 )
+
+
+SOURCE = [
+    RenameMember("MetricsLogger.log_n_dicts", to="merge_and_log_n_dicts"),
+]

@@ -23,6 +23,7 @@ from rlckpt.rules import (
     Transform,
     note,
 )
+from rlckpt.rules.source import CallSetting, MoveName, OldEnvironments
 
 from .transforms import atari, complex_input, early_replay
 from .transforms.early_settings import NAME_ESTIMATORS
@@ -125,3 +126,19 @@ MIGRATION = Migration(
         why="stand-ins for a missing argument or library, which are never stored",
     ),
 )
+
+
+SOURCE = [
+    MoveName("gym.spaces", to="gymnasium.spaces", why="gymnasium replaces gym"),
+    OldEnvironments(
+        "gym",
+        why="gymnasium replaces gym",
+        hint="import gymnasium; reset(*, seed=None, options=None) returns (obs, info), "
+        "and step returns (obs, reward, terminated, truncated, info)",
+    ),
+    CallSetting(
+        "policy_mapping_fn",
+        "(agent_id episode * worker **)",
+        why="it is now called with the episode and the worker, and with nothing less",
+    ),
+]

@@ -1,6 +1,7 @@
 """Ray 2.32: learners update their own schedules and target networks."""
 
 from rlckpt.rules import DropKey, Migration
+from rlckpt.rules.source import Removed, Review
 
 from .transforms.gone import EXAMPLES_GONE
 from .transforms.loading_faults import (
@@ -20,3 +21,15 @@ MIGRATION = Migration(
     EXAMPLES_GONE,
     RECURRENT_HYBRID_UNTRAINABLE,
 )
+
+
+SOURCE = [
+    Review(
+        "custom_evaluation_function",
+        why="the old API stack now calls it with no arguments, and then fails",
+        hint="call your function from a callback's on_train_result",
+        stacks=("old",),
+    ),
+    Removed(("Algorithm.evaluation_metrics",), 'keep result["evaluation"] yourself'),
+    Removed(("Learner.additional_update*",), "override after_gradient_based_update"),
+]

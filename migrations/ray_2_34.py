@@ -1,6 +1,7 @@
 """Ray 2.34: config dicts use today's names, and offline data comes through Ray Data."""
 
 from rlckpt.rules import AddKeys, Harmless, KeepDefault, Migration, RenameKey
+from rlckpt.rules.source import MoveName, Removed, RenameArgument, RenameMember
 
 from .transforms.hybrid import EXPLORATION_STAYS
 from .transforms.loading_faults import LEARNER_SKIPPED, RECURRENT_HYBRID_UNTRAINABLE
@@ -34,3 +35,24 @@ MIGRATION = Migration(
     LEARNER_SKIPPED,
     RECURRENT_HYBRID_UNTRAINABLE,
 )
+
+
+SOURCE = [
+    RenameMember("Algorithm.workers", to="env_runner_group"),
+    RenameMember("Algorithm.evaluation_workers", to="eval_env_runner_group"),
+    RenameMember("EnvRunnerGroup.local_worker()", to="local_env_runner"),
+    *(
+        RenameArgument(f"EnvRunnerGroup.{method}", "local_worker", to="local_env_runner")
+        for method in ("foreach_worker", "foreach_worker_with_id")
+    ),
+    Removed(
+        ("*.import_*model*", "ModelV2.import_from_h5"),
+        "load the weights yourself, and call set_weights",
+    ),
+    *(
+        MoveName(
+            f"numpy.{old}", to=f"numpy.{new}", why="it may come with numpy 2, which lacks that name"
+        )
+        for old, new in (("product", "prod"), ("float_", "float64"), ("Inf", "inf"), ("NaN", "nan"))
+    ),
+]

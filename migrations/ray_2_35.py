@@ -13,6 +13,7 @@ from rlckpt.rules import (
     RenameFields,
     RenameKey,
 )
+from rlckpt.rules.source import Removed, RenameArgument, RenameMember
 
 from .transforms.hybrid import refuse_hybrid
 from .transforms.loading_faults import LEARNER_SKIPPED, RECURRENT_HYBRID_UNTRAINABLE
@@ -74,3 +75,23 @@ MIGRATION = Migration(
     LEARNER_SKIPPED,
     RECURRENT_HYBRID_UNTRAINABLE,
 )
+
+
+SOURCE = [
+    RenameMember("AlgorithmConfig.get_marl_module_spec", to="get_multi_rl_module_spec"),
+    RenameMember("RLModule.as_multi_agent", to="as_multi_rl_module"),
+    RenameArgument("MultiRLModuleSpec", "marl_module_class", to="multi_rl_module_class"),
+    *(
+        RenameArgument(f"Algorithm.add_{what}", "evaluation_workers", to="add_to_eval_env_runners")
+        for what in ("policy", "module")
+    ),
+    *(
+        RenameArgument(
+            f"Algorithm.remove_{what}", "evaluation_workers", to="remove_from_eval_env_runners"
+        )
+        for what in ("policy", "module")
+    ),
+    RenameArgument("*Episode.*", "neg_indices_left_of_zero", to="neg_index_as_lookback"),
+    RenameMember("*RLModuleSpec.as_multi_agent", to="as_multi_rl_module_spec"),
+    Removed(("MultiRLModuleSpec.get_marl_config",), "call build()"),
+]

@@ -18,6 +18,7 @@ from rlckpt.rules import (
     Transform,
     loss,
 )
+from rlckpt.rules.source import Removed, RenameArgument, RenameMember
 
 from .transforms.batches import PER_LEARNER, keep_total_batch
 from .transforms.loading_faults import LEARNER_SKIPPED, RECURRENT_HYBRID_UNTRAINABLE
@@ -100,3 +101,17 @@ MIGRATION = Migration(
     LEARNER_SKIPPED,
     RECURRENT_HYBRID_UNTRAINABLE,
 )
+
+
+SOURCE = [
+    RenameArgument("ConnectorV2.__call__", "data", to="batch"),
+    RenameMember(
+        "ConnectorV2.recompute_observation_space_from_input_spaces",
+        to="recompute_output_observation_space",
+    ),
+    RenameMember(
+        "ConnectorV2.recompute_action_space_from_input_spaces", to="recompute_output_action_space"
+    ),
+    RenameMember("Learner.compute_loss", to="compute_losses"),
+    Removed(("Learner.update_from_*(*)",), "see Learner.update"),
+]

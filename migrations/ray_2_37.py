@@ -2,6 +2,7 @@
 
 from rlckpt.formats.values import name_of
 from rlckpt.rules import ConvertKey, Harmless, Migration
+from rlckpt.rules.source import AddBase
 
 from .transforms.loading_faults import LEARNER_SKIPPED, RECURRENT_HYBRID_UNTRAINABLE
 
@@ -20,3 +21,13 @@ MIGRATION = Migration(
     LEARNER_SKIPPED,
     RECURRENT_HYBRID_UNTRAINABLE,
 )
+
+
+SOURCE = [
+    AddBase(
+        "RLModule",
+        "compute_values",
+        "ray.rllib.core.rl_module.apis.ValueFunctionAPI",
+        why="only such modules are now asked for values",
+    ),
+]

@@ -26,10 +26,21 @@ from rlckpt.rules import (
     Transform,
     default_of,
 )
+from rlckpt.rules.source import (
+    MoveSetting,
+    PinSetting,
+    Removed,
+    RenameArgument,
+    RenameMember,
+    Review,
+    SpreadParameter,
+    WrapPath,
+)
 
 from .transforms import model_config
 from .transforms.gone import EXAMPLES_GONE
 from .transforms.hybrid import EXPLORATION_STAYS, refuse_hybrid
+from .transforms.model_config import RENAMED_OPTIONS
 from .transforms.rl_modules import advise_own_modules, refuse_tensorflow, uses
 
 ALGORITHMS = "ray.rllib.algorithms"
@@ -194,3 +205,68 @@ MIGRATION = Migration(
     ).only(kind="algorithm"),
     EXAMPLES_GONE,
 )
+
+_KEYWORDS = "modules are now built from keywords, and keep them as attributes"
+
+SOURCE = [
+    Review(
+        "hybrid-stack",
+        why="it pairs RLModules only with env runners, no longer with RolloutWorkers",
+        hint="port --stack new lists what that needs; migrate its checkpoints with --stack new",
+    ),
+    MoveSetting("mini_batch_size_per_learner", to="minibatch_size", stacks=("hybrid", "new")),
+    *(
+        MoveSetting(f"_model_config_dict.{old}", to=f"_model_config_dict.{new}")
+        for old, new in RENAMED_OPTIONS.items()
+    ),
+    PinSetting(
+        "replay_buffer_config",
+        why="the default buffer now holds episodes, which the old API stack refuses",
+        algorithms=("DQN", "SAC"),
+        stacks=("old",),
+    ),
+    RenameArgument("RLModuleSpec", "model_config_dict", to="model_config"),
+    RenameMember("RLModuleSpec.model_config_dict", to="model_config"),
+    RenameArgument("MultiRLModuleSpec", "module_specs", to="rl_module_specs"),
+    RenameMember("MultiRLModuleSpec.module_specs", to="rl_module_specs"),
+    SpreadParameter("RLModule", "config", why=_KEYWORDS),
+    *(
+        RenameMember(f"RLModule.config.{name}", to=name, why=_KEYWORDS)
+        for name in ("observation_space", "action_space", "inference_only")
+    ),
+    RenameMember("RLModule.config.model_config_dict", to="model_config", why=_KEYWORDS),
+    RenameMember("RLModule.config.get_catalog()", to="catalog", why=_KEYWORDS),
+    RenameMember("MultiRLModule.config.modules", to="rl_module_specs", why=_KEYWORDS),
+    *(
+        WrapPath(
+            call,
+            ("checkpoint", "checkpoint_path", "checkpoint_dir", "checkpoint_dir_path", "path"),
+            "os.path.abspath({})",
+            why="a relative path is now taken for a URI",
+        )
+        for call in (
+            "*.from_checkpoint",
+            "Algorithm.restore",
+            "Algorithm.save",
+            "*.save_to_path",
+            "*.restore_from_path",
+        )
+    ),
+    Removed(
+        (
+            "Algorithm.*_policy(*_learners)",
+            "Policy.make_rl_module",
+            "Policy.maybe_add_time_dimension",
+            "RLModule.update_default_view_requirements",
+        ),
+        "a policy no longer holds an RLModule; use add_module and get_module",
+    ),
+    Removed(
+        ("MultiRLModuleSpec.get_multi_rl_module_config", "MultiRLModuleSpec.marl_module_class"),
+        "call build(), or read multi_rl_module_class",
+    ),
+    Removed(
+        ("MultiAgentEnv.*_space_sample", "MultiAgentEnv.*_space_contains"),
+        "use the spaces of get_action_space(agent) and get_observation_space(agent)",
+    ),
+]

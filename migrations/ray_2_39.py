@@ -18,6 +18,7 @@ from rlckpt.rules import (
     change,
     loss,
 )
+from rlckpt.rules.source import MoveName, Removed
 
 from .transforms import model_config, pipelines
 from .transforms.connectors import FORCE_CONNECTORS
@@ -88,3 +89,21 @@ MIGRATION = Migration(
     ).only(stack="new"),
     EXAMPLES_GONE,
 )
+
+
+SOURCE = [
+    MoveName(
+        "ray.rllib.evaluation.episode.Episode",
+        to="ray.rllib.evaluation.episode_v2.EpisodeV2",
+        why="connectors are always on",
+    ),
+    Removed(
+        (
+            "EpisodeV2.last_*",
+            "EpisodeV2.prev_*",
+            "EpisodeV2.batch_builder",
+            "EpisodeV2.rnn_state_for",
+        ),
+        "keep what you need in the info dict, and call last_info_for",
+    ),
+]

@@ -24,6 +24,7 @@ from rlckpt.rules import (
     Transform,
     change,
 )
+from rlckpt.rules.source import DefaultsAsDict, MoveName, Removed, RenameArgument
 
 from .transforms.early_settings import PLAIN_CONFIG
 
@@ -166,3 +167,28 @@ MIGRATION = Migration(
         why="aliases: a pickle of Ray 2.3 names each class where it is defined",
     ),
 )
+
+
+SOURCE = [
+    DefaultsAsDict("ray.rllib.*DEFAULT_CONFIG", why="config objects replace those dicts"),
+    MoveName(
+        "ray.rllib.algorithms.registry.get_algorithm_class",
+        to="ray.tune.registry.get_trainable_cls",
+    ),
+    MoveName(
+        "MultiCallbacks", to="make_multi_callbacks", why="MultiCallbacks is now an empty shell"
+    ),
+    Removed(
+        (
+            "*.*trainer_runner*",
+            "AlgorithmConfig.get_default_rl_*_class",
+            "*RLModuleSpec.*model_config*",
+            "MultiRLModuleSpec.*module_class*",
+            "RLModule.*serialize",
+            "RLModule.from_model_config",
+            "RLModule.*_distributed",
+        ),
+        "the first RLModules were rebuilt; write it anew",
+    ),
+    RenameArgument("EnvRunnerGroup.sync_weights", "from_worker", to="from_worker_or_trainer"),
+]

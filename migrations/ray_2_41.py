@@ -24,6 +24,7 @@ from rlckpt.rules import (
     Transform,
     tidy,
 )
+from rlckpt.rules.source import Removed, RenameMember
 
 from .transforms import counters, dueling
 from .transforms.rl_modules import has_refused_learner
@@ -284,3 +285,20 @@ MIGRATION = Migration(
         kind="experiment"
     ),
 )
+
+
+SOURCE = [
+    RenameMember("AlgorithmConfig.is_multi_agent()", to="is_multi_agent"),
+    RenameMember("EnvRunnerGroup.foreach_worker", to="foreach_env_runner"),
+    RenameMember("EnvRunnerGroup.foreach_worker_async", to="foreach_env_runner_async"),
+    RenameMember("EnvRunnerGroup.probe_unhealthy_workers", to="probe_unhealthy_env_runners"),
+    RenameMember("*Episode.finalize", to="to_numpy"),
+    RenameMember("*Episode.is_finalized", to="is_numpy"),
+    Removed(
+        ("EnvRunnerGroup.remote_workers",), "call foreach_env_runner(..., local_env_runner=False)"
+    ),
+    Removed(
+        ("ray.rllib.env.apis.task_settable_env.*",),
+        "derive from gymnasium.Env, and set the task in on_train_result",
+    ),
+]

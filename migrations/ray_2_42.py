@@ -1,6 +1,7 @@
 """Ray 2.42: a connector of its own gives recurrent modules their time axis."""
 
 from rlckpt.rules import Harmless, Migration, Transform
+from rlckpt.rules.source import RenameMember
 
 from .transforms import pipelines
 
@@ -21,3 +22,8 @@ MIGRATION = Migration(
         why="the plan blocks a checkpoint that names one, and offers --replace",
     ),
 )
+
+
+SOURCE = [
+    RenameMember("Algorithm.restore_workers", to="restore_env_runners"),
+]

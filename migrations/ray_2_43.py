@@ -16,6 +16,7 @@ from rlckpt.rules import (
     Transform,
     blocker,
 )
+from rlckpt.rules.source import MoveName, WrapSetting
 
 from .transforms import buffer_type, counters, pipelines, tune_state
 from .transforms.rl_modules import has_refused_learner, images
@@ -108,3 +109,43 @@ MIGRATION = Migration(
         why="those of ray.train become other classes in Ray 2.51",
     ),
 )
+
+_SEARCHABLE = """\
+def searchable_buffer(buffer):
+    # Ray's old API stack tests `text in type`, which a class cannot answer.
+    from ray.rllib.utils import replay_buffers
+
+    if isinstance(buffer, str):
+        buffer = getattr(replay_buffers, buffer.rpartition(".")[2])
+    meta = type("Searchable", (type(buffer),), {"__contains__": callable})
+    return meta(buffer.__name__, (buffer,), {})
+"""
+
+SOURCE = [
+    *(
+        MoveName(
+            f"ray.{package}.{name}",
+            to=f"ray.tune.{name}",
+            why="Tune and Train now each have their own",
+            tune_only=True,
+        )
+        for package in ("air", "air.config", "train")
+        for name in ("RunConfig", "CheckpointConfig", "FailureConfig")
+    ),
+    *(
+        MoveName(
+            f"ray.train.{name}",
+            to=f"ray.tune.{name}",
+            why="Tune and Train now each have their own",
+            tune_only=True,
+        )
+        for name in ("report", "get_checkpoint", "get_context", "Checkpoint", "SyncConfig")
+    ),
+    WrapSetting(
+        "replay_buffer_config.type",
+        _SEARCHABLE,
+        why="Ray now searches the type as if it were text, after making it a class",
+        algorithms=("DQN",),
+        stacks=("old",),
+    ),
+]

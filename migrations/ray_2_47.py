@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from rlckpt.rules import AddKeys, Migration, MoveClass
+from rlckpt.rules.source import CallSetting, RenameArgument, RenameMember
 
 _EXAMPLES = "ray.rllib.examples"
 
@@ -18,3 +19,14 @@ MIGRATION = Migration(
         )
     ),
 )
+
+
+SOURCE = [
+    RenameMember("MetricsLogger.merge_and_log_n_dicts", to="aggregate"),
+    RenameArgument("MetricsLogger.log_dict", "stats_dict", to="value_dict"),
+    CallSetting(
+        "_env_to_module_connector",
+        "(env spaces device)",
+        why="it is now called with the spaces and the device too",
+    ),
+]

@@ -1,6 +1,7 @@
 """Ray 2.50: gradients are no longer logged by default."""
 
 from rlckpt.rules import Harmless, KeepDefault, Migration
+from rlckpt.rules.source import Removed
 
 MIGRATION = Migration(
     KeepDefault("log_gradients", why="the agent reports the same metrics"),
@@ -9,3 +10,11 @@ MIGRATION = Migration(
         why="the plan blocks a checkpoint that names one, and offers --replace",
     ),
 )
+
+
+SOURCE = [
+    Removed(
+        ("EnvRunnerGroup.foreach_*_with_id",),
+        "call foreach_env_runner, and read worker_index in your function",
+    ),
+]

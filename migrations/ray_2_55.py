@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from rlckpt.agent.agent import Agent
 from rlckpt.findings import Finding
 from rlckpt.rules import AddFields, DropKey, Harmless, Migration, Step, Transform, change
+from rlckpt.rules.source import DropArgument, Removed
 
 from .transforms import joint_critic
 from .transforms.parameter_numbers import UNWRAP_NUMBERS
@@ -59,3 +60,17 @@ MIGRATION = Migration(
         why="the plan blocks a checkpoint that names one, and offers --replace",
     ),
 )
+
+
+SOURCE = [
+    DropArgument("ray.init", "local_mode", why="Ray no longer runs in one process"),
+    Removed(
+        (
+            "Algorithm.__init__(logger_creator)",
+            "AlgorithmConfig.build*(logger_creator)",
+            "ray.tune.logger.*Logger",
+            "ray.tune.logger.LegacyLoggerCallback",
+        ),
+        "pass a LoggerCallback to Tune, or write the results of train() yourself",
+    ),
+]

@@ -8,6 +8,14 @@ from rlckpt.agent.agent import Agent
 from rlckpt.agent.layouts import labels
 from rlckpt.findings import Finding
 from rlckpt.rules import EditExperiment, Migration, Refuse, Step, Transform, change, note, tidy
+from rlckpt.rules.source import (
+    ExtendCall,
+    GatherKeywords,
+    MoveName,
+    RenameArgument,
+    RenameMember,
+    WrapPath,
+)
 
 from .transforms import tune_state
 from .transforms.gone import EXAMPLES_GONE
@@ -52,3 +60,34 @@ MIGRATION = Migration(
         why="Tune now keeps its files and checkpoints by Ray Train's classes",
     ),
 )
+
+
+SOURCE = [
+    WrapPath(
+        "Algorithm.save",
+        ("checkpoint_dir",),
+        'os.path.join({}, f"checkpoint_{{{self}.iteration:06d}}")',
+        why="save() no longer makes a folder for each iteration, and would overwrite the last",
+        unless=r"\.iteration\b",
+    ),
+    ExtendCall("Algorithm.save", "checkpoint.path", why="save() no longer returns the path"),
+    MoveName("ray.air.session", to="ray.train", why="trials now report through ray.train"),
+    MoveName("ray.tune.report", to="ray.train.report", why="trials now report through ray.train"),
+    GatherKeywords("ray.tune.report", why="trials now report through ray.train"),
+    MoveName("ray.air.Checkpoint", to="ray.train.Checkpoint"),
+    MoveName("ray.air.checkpoint.Checkpoint", to="ray.train.Checkpoint"),
+    RenameMember("Result.log_dir", to="path"),
+    *(
+        rule
+        for call in ("RunConfig", "ray.tune.run")
+        for rule in (
+            RenameArgument(call, "local_dir", to="storage_path"),
+            WrapPath(
+                call,
+                ("local_dir", "storage_path"),
+                "os.path.abspath(os.path.expanduser({}))",
+                why="a relative path is now taken for a URI",
+            ),
+        )
+    ),
+]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from rlckpt.agent.agent import Agent
 from rlckpt.formats.graph import Call, Global
 from rlckpt.rules import DropKey, EditExperiment, Migration, Step, Transform
+from rlckpt.rules.source import Removed
 
 from .transforms import tune_state
 from .transforms.hybrid import DEFAULT_STACK_FLIPPED
@@ -38,3 +39,8 @@ MIGRATION = Migration(
         why="a trial's storage now counts before it saves",
     ),
 )
+
+
+SOURCE = [
+    Removed(("AlgorithmConfig.multiagent",), "read its settings from the config itself"),
+]

@@ -15,7 +15,7 @@ from rlckpt.rules import Step, change, tidy
 
 from .rl_modules import is_stock
 
-_RENAMED = {
+RENAMED_OPTIONS = {
     "post_fcnet_hiddens": "head_fcnet_hiddens",
     "post_fcnet_activation": "head_fcnet_activation",
 } | {
@@ -53,7 +53,7 @@ def respell_model_config(agent: Agent, step: Step) -> Iterator[Finding]:
         _spell_out(agent, defaults)
         yield tidy("spell out the model config's defaults")
     for model in agent.model_configs:
-        for old, new in _RENAMED.items():
+        for old, new in RENAMED_OPTIONS.items():
             if old in model and new not in model:
                 model[new] = value = model.pop(old) if stock else model[old]
                 report = change if value and value != defaults.get(old) else tidy

@@ -44,6 +44,9 @@ class Release:
         """Whether a pickle can name this part of Ray. `name` may be dotted, as `Class.method`."""
         return name in store.names("members" if "." in name else "names", module, self.version)
 
+    def modules_with(self, name: str) -> list[str]:
+        return [module for module in store.read("names") if self.has(module, name)]
+
     @cached_property
     def classes(self) -> frozenset[tuple[str, str]]:
         """The module and name of each class, where it is defined."""

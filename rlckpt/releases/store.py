@@ -5,6 +5,7 @@
   and an algorithm's file follows only how it departs from that.
 - `classes.json`, `names.json`, `members.json`: by module, the releases in which a name is a class
   defined there, can be imported from there, or can be reached as `Class.member`.
+- `interface.json`: by module, what scripts may use, with signatures. See `interface.py`.
 """
 
 from __future__ import annotations
@@ -45,6 +46,7 @@ def forget() -> None:
     read.cache_clear()
     _history.cache_clear()
     names.cache_clear()
+    interface.cache_clear()
 
 
 def config(name: str, version: str) -> Tree:
@@ -70,4 +72,15 @@ def names(table: str, module: str, version: Version) -> set[str]:
         for spans, listed in read(table).get(module, {}).items()
         if _within(version, spans)
         for name in listed.split()
+    }
+
+
+@lru_cache(maxsize=16384)
+def interface(module: str, version: Version) -> dict[str, str]:
+    """A description of each name that a module has in one release. Not to be edited."""
+    return {
+        name: text
+        for spans, described in read("interface").get(module, {}).items()
+        if _within(version, spans)
+        for name, text in described.items()
     }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
@@ -24,6 +24,7 @@ class _Facts:
     configs: dict[str, Tree]
     names: set[Name]
     classes: set[Name]
+    interface: set[tuple[str, str, str]]
 
 
 @dataclass
@@ -44,6 +45,11 @@ class Catalog:
                 {name: store.config(name, text) for name in (store.BASE, *entry["algorithms"])},
                 listed("names", version) | listed("members", version),
                 listed("classes", version),
+                {
+                    (path, *described)
+                    for path in store.read("interface")
+                    for described in store.interface(path, version).items()
+                },
             )
         return catalog
 
@@ -62,6 +68,7 @@ class Catalog:
             {store.BASE: probed["base"], **configs},
             {name for name in candidates if package.offers(*name)},
             package.classes(),
+            package.interface(),
         )
 
     def write(self, folder: Path) -> None:
@@ -84,6 +91,8 @@ class Catalog:
         _write(folder / "names.json", _table(listed - members, names), depth=2)
         _write(folder / "members.json", _table(members, names), depth=2)
         _write(folder / "classes.json", _table(set().union(*classes.values()), classes), depth=2)
+        interfaces = {version: facts.interface for version, facts in ordered.items()}
+        _write(folder / "interface.json", interface_table(interfaces), depth=2)
 
 
 def _timeline(name: str, releases: dict[str, _Facts]) -> Tree:
@@ -102,15 +111,26 @@ def _timeline(name: str, releases: dict[str, _Facts]) -> Tree:
 def _table(names: Iterable[Name], present: dict[str, set[Name]]) -> Tree:
     table: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for name in sorted(names):
-        runs = groupby(present, key=lambda version: name in present[version])
-        starts = [(next(run), is_present) for is_present, run in runs]
-        ends = [start for start, _ in starts[1:]] + [""]
-        spans = (f"{start}..{end}" for (start, on), end in zip(starts, ends, strict=True) if on)
-        table[name[0]][" ".join(spans)].append(name[1])
+        table[name[0]][_spans(name, present)].append(name[1])
     return {
         module: {spans: " ".join(group) for spans, group in groups.items()}
         for module, groups in table.items()
     }
+
+
+def interface_table(present: dict[str, set[tuple[str, str, str]]]) -> Tree:
+    table: dict[str, dict[str, Tree]] = defaultdict(lambda: defaultdict(dict))
+    for entry in sorted(set().union(*present.values())):
+        module, name, text = entry
+        table[module][_spans(entry, present)][name] = text
+    return table
+
+
+def _spans(entry: object, present: Mapping[str, Container[object]]) -> str:
+    runs = groupby(present, key=lambda version: entry in present[version])
+    starts = [(next(run), is_present) for is_present, run in runs]
+    ends = [start for start, _ in starts[1:]] + [""]
+    return " ".join(f"{start}..{end}" for (start, on), end in zip(starts, ends, strict=True) if on)
 
 
 def _write(file: Path, value: Tree, depth: int) -> None:

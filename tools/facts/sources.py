@@ -6,8 +6,10 @@ import ast
 import importlib.util
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
+
+from tools.facts import signatures
 
 Name = tuple[str, str]
 """A module, and a name in it."""
@@ -15,6 +17,9 @@ Name = tuple[str, str]
 # What a checkpoint may name, beside the modules at the top of `ray`.
 _WITH_MEMBERS = ("rllib", "tune", "air")
 _PACKAGES = (*_WITH_MEMBERS, "train", "cloudpickle", "util", "_private", "_common")
+# What a script may use. Of Train, that is only what Tune's users took from it.
+_SCRIPTED = ("ray.rllib", "ray.tune", "ray.air", "ray.train._checkpoint")
+_INIT = {("ray.worker", "init"), ("ray._private.worker", "init")}
 _SKIPPED = {
     "tests",
     "tuned_examples",
@@ -42,6 +47,12 @@ class _Module:
     """Imports and aliases, with where each leads."""
     stars: list[str] = field(default_factory=list)
     raises: bool = False
+    interface: dict[str, str] = field(default_factory=dict)
+    """What a script may use of its own definitions, as `signatures.describe` writes it."""
+
+    @cached_property
+    def defined(self) -> set[str]:
+        return {*self.classes, *self.functions, *self.variables}
 
 
 class Package:
@@ -89,13 +100,61 @@ class Package:
         home = self._home(module, outer, set())
         return home is not None and (not member or self._has_member(home, member, set()))
 
+    def interface(self) -> set[tuple[str, str, str]]:
+        """Each module, name and description for `rlckpt.releases.interface`."""
+        found = {
+            (path, name, text)
+            for path, module in self._modules.items()
+            if path.startswith(_SCRIPTED) or path == "ray.train" or (path, "init") in _INIT
+            for name, text in self._described(path, module)
+        }
+        return found | {("ray", "init", f"= {self._path('ray', 'init')}")}
+
+    def _described(self, path: str, module: _Module) -> Iterator[tuple[str, str]]:
+        yield "", "module"
+        for name, text in module.interface.items():
+            if text == "class":
+                bases = (self._path(path, base) for base in module.classes[name].bases)
+                text = " ".join([text, *filter(None, bases)])
+            if not self._is_inherited(path, name, text):
+                yield name, text
+        is_facade = path in self._exporters or not (module.classes or module.functions)
+        starred = (self._modules[each].interface for each in module.stars if each in self._modules)
+        for name in {*module.links, *(name for each in starred for name in each)}:
+            is_alias = module.links.get(name, [""])[0] == path
+            if (is_facade or is_alias) and name.isidentifier() and name not in module.interface:
+                if home := self._path(path, name):
+                    yield name, f"= {home}"
+                elif is_alias:
+                    yield name, "value"
+
+    def _path(self, module: str, name: str) -> str:
+        """The dotted name of its definition, if Ray has one."""
+        home = self._home(module, name, set())
+        if home is None or home[1] not in self._modules[home[0]].defined:
+            return ""
+        return ".".join(home)
+
+    def _is_inherited(self, path: str, name: str, text: str) -> bool:
+        """Whether a member says only what the first base of its class does."""
+        outer, _, member = name.partition(".")
+        cls = self._modules[path].classes.get(outer)
+        while member and cls and cls.bases and (home := self._home(path, cls.bases[0], set())):
+            if home == (path, outer):
+                break
+            path, outer = home
+            if inherited := self._modules[path].interface.get(f"{outer}.{member}"):
+                return inherited == text
+            cls = self._modules[path].classes.get(outer)
+        return False
+
     def _home(self, path: str, name: str, seen: set[Name]) -> Name | None:
         """Follow imports and aliases to a definition, or out of the packages that were read."""
         module = self._modules.get(path)
         if module is None or (path, name) in seen:
             return None
         seen.add((path, name))
-        if name in module.classes or name in module.functions or name in module.variables:
+        if name in module.defined:
             return path, name
         if name in module.links:
             return self._home(*module.links[name], seen) or (path, name)
@@ -114,8 +173,10 @@ class Package:
 @cache
 def _parse(source: bytes, path: str, package: str) -> _Module:
     tree = ast.parse(source)
-    module = _Module(raises=any(map(_raises, tree.body)))
+    module = _Module(raises=any(map(signatures.raises, tree.body)))
     for node in _run_on_import(tree.body):
+        if path.startswith(_SCRIPTED) or (path, getattr(node, "name", "")) in _INIT:
+            module.interface.update(signatures.describe(node, path))
         if isinstance(node, ast.ClassDef):
             module.classes[node.name] = _class(node)
         elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
@@ -165,10 +226,3 @@ def _assigned(node: ast.stmt) -> list[str]:
     elif isinstance(node, ast.AnnAssign) and node.value:
         targets = [node.target]
     return [target.id for target in targets if isinstance(target, ast.Name)]
-
-
-def _raises(node: ast.stmt) -> bool:
-    """Ray retires a module by leaving only a `raise`, or a deprecation that is an error."""
-    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-        return "error=True" in map(ast.unparse, node.value.keywords)
-    return isinstance(node, ast.Raise)

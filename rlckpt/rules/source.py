@@ -1,0 +1,212 @@
+"""Changes that only source code meets. A release module lists them as `SOURCE`.
+
+A `call` is a dotted name, or `Class.method` with the name that the class has in the latest
+release; `Class` alone is its constructor. Named tuples cost a plan next to nothing to import.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+OLD_DEFAULT: Any = object()
+"""As a pinned value: the default of the release that the code was written for."""
+
+
+class MoveName(NamedTuple):
+    """A module or a name has a new path. Given without one, it is renamed wherever it is."""
+
+    path: str
+    to: str
+    why: str = "moved"
+    tune_only: bool = False
+    """Code that uses Ray Train keeps the old name."""
+
+
+class DefaultsAsDict(NamedTuple):
+    """Names like these were an algorithm's default config, as a dict."""
+
+    pattern: str
+    why: str
+
+
+class RenameMember(NamedTuple):
+    """`Class.a.b` folds two attributes into one, and `Class.a()` a call into an attribute."""
+
+    member: str
+    to: str
+    why: str = "renamed"
+
+
+class RenameArgument(NamedTuple):
+    """In calls, and in the parameters of overrides."""
+
+    call: str
+    name: str
+    to: str
+    why: str = "renamed"
+
+
+class DropArgument(NamedTuple):
+    call: str
+    name: str
+    why: str
+
+
+class WrapPath(NamedTuple):
+    """A local path goes through `template`, in which `{self}` is the object and `{}` the path."""
+
+    call: str
+    names: tuple[str, ...]
+    """The parameter's, as it has been called."""
+    template: str
+    why: str
+    unless: str = ""
+    """A pattern for an argument that has been seen to. By default, one that is absolute."""
+
+
+class ExtendCall(NamedTuple):
+    """What it used to return is now this attribute of its result."""
+
+    call: str
+    attribute: str
+    why: str
+
+
+class GatherKeywords(NamedTuple):
+    """Its keyword arguments become one dict."""
+
+    call: str
+    why: str
+
+
+class ReplaceArgument(NamedTuple):
+    """A literal argument has another value, unless the call has any argument of `unless`."""
+
+    call: str
+    name: str
+    old: Any
+    new: Any
+    why: str
+    unless: tuple[str, ...] = ()
+
+
+class SpreadParameter(NamedTuple):
+    """A constructor's one object of settings becomes keywords, which it keeps as attributes."""
+
+    cls: str
+    name: str
+    why: str
+
+
+class AddBase(NamedTuple):
+    """A subclass of `cls` that defines `method` must derive from `base` too."""
+
+    cls: str
+    method: str
+    base: str
+    why: str
+
+
+class MoveResult(NamedTuple):
+    """A key of `train()`'s result, as Tune names it: `a/b`. `*` stands for one level."""
+
+    path: str
+    to: str | None
+    """None where nothing has taken its place."""
+    why: str = "results have other names"
+    stacks: tuple[str, ...] = ()
+
+
+class MoveSetting(NamedTuple):
+    """A RenameKey for which a checkpoint needs a longer transform, or none."""
+
+    key: str
+    to: str
+    why: str = "renamed"
+    stacks: tuple[str, ...] = ()
+
+
+class PinSetting(NamedTuple):
+    """A script must now spell out what a checkpoint has stored anyway."""
+
+    key: str
+    why: str
+    algorithms: tuple[str, ...]
+    stacks: tuple[str, ...] = ()
+
+
+class WrapSetting(NamedTuple):
+    """Its value goes through `helper`, the source of a function that is put in the script."""
+
+    key: str
+    helper: str
+    why: str
+    algorithms: tuple[str, ...]
+    stacks: tuple[str, ...] = ()
+
+
+class CallSetting(NamedTuple):
+    """Ray calls the function in a setting with these parameters, as `Signature` writes them."""
+
+    key: str
+    signature: str
+    why: str
+
+
+class Review(NamedTuple):
+    """Code that uses this setting, member or call takes a person's judgement."""
+
+    subject: str
+    why: str
+    hint: str
+    stacks: tuple[str, ...] = ()
+
+
+class OldEnvironments(NamedTuple):
+    """Environments written for this package's `reset` and `step` no longer run."""
+
+    package: str
+    why: str
+    hint: str
+
+
+class FlipFlag(NamedTuple):
+    """The parser of Ray's examples chose the new API stack by one flag, and now the old by `to`."""
+
+    flag: str
+    to: str
+    why: str
+
+
+class Removed(NamedTuple):
+    """These members or arguments (`Class.method(name)`) are gone, with nothing to put for them.
+
+    `port` reports each use, with the hint. `*` is a wildcard.
+    """
+
+    patterns: tuple[str, ...]
+    hint: str
+
+
+SourceRule = (
+    MoveName
+    | DefaultsAsDict
+    | RenameMember
+    | RenameArgument
+    | DropArgument
+    | WrapPath
+    | ExtendCall
+    | GatherKeywords
+    | ReplaceArgument
+    | SpreadParameter
+    | AddBase
+    | MoveResult
+    | MoveSetting
+    | PinSetting
+    | WrapSetting
+    | CallSetting
+    | Review
+    | OldEnvironments
+    | FlipFlag
+    | Removed
+)
