@@ -39,15 +39,15 @@ def take_after(folder: Path, original: Path, contents: Contents) -> None:
             if path.is_symlink():
                 _copy_owner((original / name).lstat(), path)
             elif path.is_dir():
-                _copy_all(original / name if (original / name).is_dir() else original, path)
+                copy_permissions(original / name if (original / name).is_dir() else original, path)
             elif name in contents.sources and not (original / name).is_symlink():
-                _copy_all(Path(str(contents.sources[name].origin)), path)
+                copy_permissions(Path(str(contents.sources[name].origin)), path)
                 if not isinstance(contents.files.get(name), Blob):
                     os.utime(path)  # or rsync and DVC might take it for unchanged
             elif isinstance(usual, Path):
                 _copy_owner(usual.stat(), path)
                 path.chmod(stat.S_IMODE(usual.stat().st_mode) & 0o666)
-    _copy_all(original, folder)
+    copy_permissions(original, folder)
 
 
 def _mode(source: Blob) -> int:
@@ -55,7 +55,7 @@ def _mode(source: Blob) -> int:
     return file.stat().st_mode & 0o777 if isinstance(file, Path) else 0o666
 
 
-def _copy_all(source: Path, path: Path) -> None:
+def copy_permissions(source: Path, path: Path) -> None:
     _copy_owner(source.stat(), path)
     with suppress(PermissionError):  # as on a file system that has no modes
         shutil.copystat(source, path)  # On Linux that includes access control lists.

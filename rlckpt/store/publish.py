@@ -23,8 +23,12 @@ def entries(place: Location) -> list[str]:
     """What keeps it from counting as an empty folder. A file stands in its own way."""
     if isinstance(place, Remote):
         return [name for name in place.files() if not is_nothing(name)]
-    names = os.listdir(place) if place.is_dir() else ["."] * place.exists()
-    return [name for name in names if not is_nothing(name)]
+    try:  # in one look, since another run may publish between two
+        return [name for name in os.listdir(place) if not is_nothing(name)]
+    except FileNotFoundError:
+        return []
+    except NotADirectoryError:
+        return ["."] * place.is_file()
 
 
 @contextmanager

@@ -21,7 +21,7 @@ def history_of(checkpoint: Contents) -> list[dict[str, Any]]:
 
 
 def read_history(folder: Location) -> list[dict[str, Any]]:
-    """The same for a folder that has not been listed."""
+    """The same for an output, which has not been listed."""
     path = folder / RECORD
     return _decode(Blob.of(path.read_bytes()), path) if path.is_file() else []
 

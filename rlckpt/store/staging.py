@@ -65,7 +65,7 @@ def write_files(checkpoint: Contents, folder: Path, move: Move | None = None) ->
     # Ray knows a checkpoint by the files at its top, so those come last.
     for name in sorted(names, key=lambda name: "/" not in name):
         held = checkpoint.files[name]
-        with _durable(folder / name, modes[name]) as file:
+        with durable(folder / name, modes[name]) as file:
             if isinstance(held, Blob):
                 file.writelines(held.pieces())
             else:
@@ -91,7 +91,7 @@ def _write_document(document: Document, file: IO[bytes], what: str) -> None:
 
 
 def write_record(folder: Path, content: bytes) -> None:
-    with _durable(folder / RECORD) as file:
+    with durable(folder / RECORD) as file:
         file.write(content)
     sync([folder])
 
@@ -99,7 +99,7 @@ def write_record(folder: Path, content: bytes) -> None:
 def write_whole(path: Path, content: bytes) -> None:
     """A small file that is never seen half written."""
     with staging(path) as folder:
-        with _durable(folder / "file") as file:
+        with durable(folder / "file") as file:
             file.write(content)
         (folder / "file").replace(path)
 
@@ -141,7 +141,7 @@ def sync(folders: Iterable[Path]) -> None:
 
 
 @contextmanager
-def _durable(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
+def durable(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
     """A new file that is on disk when it closes."""
     raise_if_stopped()
     with open(path, "xb", opener=partial(os.open, mode=mode)) as file:

@@ -208,7 +208,6 @@ def _sizes(place: Location) -> dict[str, int | None]:
     """What is there. Where that is plainly not a migration's output, only enough to show it."""
     if isinstance(place, Remote):
         return {name: file.size for name, file in place.files().items()}
-    # One look decides, since another run may publish between two.
     names = publish.entries(place)
     if RECORD not in names or UPLOADING in names:
         return dict.fromkeys(names)

@@ -10,7 +10,8 @@ from typing import Literal
 
 from rlckpt.store.names import is_litter as is_littered
 
-Kind = Literal["algorithm", "policy", "module"]
+Kind = Literal["algorithm", "policy", "module", "settings", "experiment"]
+"""No folder is of the last two. They are made in memory, of a trial's config and Tune's state."""
 
 STATE_ENDINGS = (".pkl", ".pt", ".msgpack", ".msgpck")
 CONSTRUCTOR = "class_and_ctor_args.pkl"
