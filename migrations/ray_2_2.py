@@ -40,8 +40,9 @@ def _make_config_object(agent: Agent, step: Step) -> None:
 
 
 def _drop_stubs(agent: Agent, step: Step) -> None:
+    retired = sorted(step.new.defaults.keys() - step.new.dict_keys)
     for config in agent.configs:
-        for key in () if config.owner else sorted(step.new.defaults.keys() - step.new.dict_keys):
+        for key in () if config.owner else retired:
             if same(config.entries.get(key), DEPRECATED):
                 del config.entries[key]
 

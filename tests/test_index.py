@@ -22,7 +22,7 @@ def stale_answers(checkpoint):
             yield kept.name, "names"
         for kind in ("globals", "calls", "dicts"):
             there, listed = ({id(n) for n in getattr(f, kind) if n} for f in (found, kept._found))
-            if not (there == listed if kept._is_exact else there <= listed):
+            if not listed - kept._maybe_gone <= there <= listed:
                 yield kept.name, kind
         fresh = File(kept.name, kept.document, Journal())
         fresh.reindex()

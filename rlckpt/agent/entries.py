@@ -64,7 +64,9 @@ class Entries(MutableMapping[Any, Any]):
 
     def move(self, old: Any, new: Any) -> None:
         """Give a key's value to another key."""
-        self[new] = self.pop(old)
+        self.pop(new, None)
+        self.stored[new] = self.stored.pop(old)
+        self._writable().record_rename(self.subject, f"{self.prefix}{old}", f"{self.prefix}{new}")
 
     def replace(self, entries: Mapping[Any, Any]) -> None:
         """Hold these instead, in their order, as one edit."""

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+from rlckpt.agent.layouts.configs import MULTI_AGENT, is_config
 from rlckpt.agent.secrets import display
 from rlckpt.findings import Edit, Finding, Kind, shared_finding
 from rlckpt.formats.graph import ATOMS, Global
@@ -37,21 +38,17 @@ class Journal:
             self._text, self._joined = " ".join(self.names), len(self.names)
         return text in self._text
 
-    def write(self, file: str, subject: str, key: str, old: Any, new: Any) -> None:
-        describe = _plain_edit if type(old) in PLAIN and type(new) in PLAIN else _edit
-        self.edits.append((file, describe(subject, key, old, new)))
-
     def write_name(self, file: str, subject: str, old: str | None, new: str | None) -> None:
         """A file, a key or a dotted name has come, gone or changed."""
         self.edits.append((file, _shared_edit(subject, old or new, old, new)))
 
 
-def _edit(subject: str, key: str, old: Any, new: Any) -> Edit:
+def edit(subject: str, key: str, old: Any, new: Any) -> Edit:
     return _shared_edit(subject, key, _text(subject, key, old), _text(subject, key, new))
 
 
 # The same edit is made to each copy of the config, and to each checkpoint of a store.
-_plain_edit = lru_cache(maxsize=8192, typed=True)(_edit)
+plain_edit = lru_cache(maxsize=8192, typed=True)(edit)
 _shared_edit = lru_cache(maxsize=8192)(Edit)
 
 
@@ -59,6 +56,8 @@ def _text(subject: str, key: str, value: Any) -> str | None:
     """A setting is kept whole. Other structures can be as large as the checkpoint."""
     if value is ABSENT:
         return None
+    if type(value) is dict and (is_config(value) or key == MULTI_AGENT):
+        return "…"
     if subject == SETTINGS or type(value) in ATOMS or type(value) is Global:
         return display(key, value, RECORDED_WIDTH)
     return "…"

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from typing import Any
 
 from rlckpt.agent.entries import Entries
 from rlckpt.agent.index import File
-from rlckpt.agent.journal import SETTINGS
+from rlckpt.agent.journal import ABSENT, SETTINGS
 from rlckpt.agent.layouts.configs import IN_EVERY_CONFIG, MULTI_AGENT, is_config, overrides_in
 from rlckpt.formats.graph import Call, dig, mapping, walk
 
@@ -88,6 +88,17 @@ class Settings(MutableMapping[str, Any]):
         """A view of a setting that is a dict or an object, or of one below it."""
         prefix = ".".join(map(str, (key, *below, "")))
         return Entries(dig(self.get(key), *below), self.entries.file, SETTINGS, prefix)
+
+    def fill(self, keys: Iterable[str], default: Callable[[str], Any]) -> list[str]:
+        """Add each of `keys` that it lacks and has a place for. Returns those."""
+        added, file = [], self.entries.file
+        for key in keys:
+            holder, name = self.slot(key)
+            if file and holder is not None and name not in holder:
+                holder[name] = value = default(key)
+                file.record(SETTINGS, key, ABSENT, value)
+                added.append(key)
+        return added
 
     def slot(self, key: str) -> tuple[dict[Any, Any] | None, str]:
         """The dict where `key` is or would be stored (None if that is missing), and its name."""

@@ -7,9 +7,9 @@ and hash by identity, and sharing one in two places shares the object that Pytho
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from copy import deepcopy
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import Any
 
 from rlckpt.formats.blob import Blob
@@ -198,13 +198,19 @@ def children(node: Any) -> Iterable[Any]:
 _WALKED = frozenset({dict, list, tuple, set, frozenset, Call, Global, Pickle, Persistent, Fold})
 
 
-def walk(*roots: Any, inside: Callable[[Call], Iterable[Any]] = children) -> list[Any]:
+def walk(
+    *roots: Any, inside: Callable[[Call], Iterable[Any]] = children, skip: Collection[int] = ()
+) -> list[Any]:
     """Every node and filled container that can be reached, once each, nested pickles included.
 
-    From a Call, it goes on to what `inside` gives.
+    From a Call, it goes on to what `inside` gives. It passes over the nodes with these ids.
     """
-    found = [*{id(root): root for root in roots if type(root) in _WALKED}.values()]
-    seen = set(map(id, found))
+    found = [
+        *{
+            id(root): root for root in roots if type(root) in _WALKED and id(root) not in skip
+        }.values()
+    ]
+    seen = {*skip, *map(id, found)}
     walked, only_atoms = _WALKED, ATOMS.issuperset
     for node in found:
         # The commonest nodes are spelled out: a plan runs this more than anything else.
@@ -212,7 +218,10 @@ def walk(*roots: Any, inside: Callable[[Call], Iterable[Any]] = children) -> lis
         if kind is tuple or kind is list:
             held = node
         elif kind is Call:
-            held = inside(node)
+            is_plain = inside is children and not (
+                node.entries or node.effects or node.items or node.kwargs
+            )
+            held = (node.func, node.args, node.state) if is_plain else inside(node)
         elif kind is Global:
             continue
         else:
@@ -224,41 +233,48 @@ def walk(*roots: Any, inside: Callable[[Call], Iterable[Any]] = children) -> lis
     return found
 
 
-def find(*values: Any) -> Found:
-    """What the reader would find in these values as they are now."""
-    found, seen = Found(), set()
+def find(*values: Any, skip: Collection[int] = ()) -> Found:
+    """What these values hold now, outermost first."""
+    kinds: dict[type, list[Any]] = {Global: [], Call: [], dict: [], Fold: []}
+    for node in walk(*values, skip=skip):
+        if type(node) in kinds:
+            kinds[type(node)].append(node)
+    tables = {id(fold.shared) for fold in kinds[Fold]}
+    return Found(
+        kinds[Global], kinds[Call], [d for d in kinds[dict] if id(d) not in tables], kinds[Fold]
+    )
 
-    def parts(call: Call) -> Iterator[Any]:
-        yield from (call.func, call.args, call.kwargs)
-        found.calls.append(call)
-        yield from call.items
-        if call.entries:
-            yield from chain.from_iterable(call.entries.items())
-            found.dicts.append(call.entries)
-        yield from (call.state, *call.effects)
 
-    pending: list[Iterator[Any]] = [iter(values)]
-    while pending:
-        for node in pending[-1]:
-            kind = type(node)
-            if kind not in _WALKED or id(node) in seen:
-                continue
-            seen.add(id(node))
-            if kind is Global:
-                found.globals.append(node)
-                continue
-            if kind is dict:
-                found.dicts.append(node)
-                pending.append(chain.from_iterable(node.items()))
-            elif kind is Fold:
-                found.folds.append(node)
-                pending.append(iter(node.shared.values() if node.items is None else node.items))
-            else:
-                pending.append(parts(node) if kind is Call else iter(children(node)))
-            break
+def copied(root: Any) -> Any:
+    """As `deepcopy`, and several times quicker."""
+    copies: dict[int, Any] = {}
+
+    def copy(node: Any) -> Any:
+        kind = type(node)
+        if kind in ATOMS:
+            return node
+        if id(node) in copies:
+            return copies[id(node)]
+        if kind is Global:
+            return copies.setdefault(id(node), Global(node.module, node.name))
+        if kind is tuple:  # A cycle through it has made its copy by now.
+            items = tuple(map(copy, node))
+            return copies.setdefault(id(node), items)
+        if kind is dict:
+            new: Any = copies.setdefault(id(node), {})
+            new.update(zip(map(copy, node), map(copy, node.values()), strict=True))
+        elif kind is list:
+            new = copies[id(node)] = []
+            new += map(copy, node)
+        elif kind is Call:
+            new = copies[id(node)] = Call(None, new=node.new)
+            for name in ("func", "args", "kwargs", "state", "items", "entries", "effects"):
+                setattr(new, name, copy(getattr(node, name)))
         else:
-            pending.pop()
-    return found
+            new = deepcopy(node, copies)
+        return new
+
+    return copy(root)
 
 
 def calls(root: Any) -> Iterator[Call]:

@@ -64,12 +64,11 @@ class AddKeys(_KeysRule):
         return f"add {', '.join(self.keys)}"
 
     def apply(self, agent: Agent, step: Step) -> Iterator[Finding]:
-        added: dict[str, None] = {}
-        for key in filter(step.new.has, self.keys):
-            for config in agent.lacking(key):
-                config[key], added[key] = step.new.default(key), None
+        keys, added = [*filter(step.new.has, self.keys)], set()
+        for config in agent.complete_configs if keys else ():
+            added.update(config.fill(keys, step.new.default))
         if added:
-            yield tidy(f"add {', '.join(added)}")
+            yield tidy(f"add {', '.join(filter(added.__contains__, keys))}")
 
 
 @dataclass(frozen=True)

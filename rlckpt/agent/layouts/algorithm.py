@@ -187,7 +187,7 @@ class StoredAlgorithm:
         whole = self.replay_buffer
         for buffer in mapping(whole.get("replay_buffers")).values() or [whole.stored]:
             if whole.file and edit_items(steps := dig(buffer, "_storage") or [], edit_item):
-                whole.file.record(whole.subject, column, steps, steps)
+                whole.file.record(whole.subject, column, new=steps)
 
     def _logged_steps(self) -> Iterator[Any]:
         """The only count where remote runners did the sampling, in each release's spelling."""

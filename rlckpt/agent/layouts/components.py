@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from copy import deepcopy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.agent.entries import Entries
 from rlckpt.agent.layouts.layout import CONSTRUCTOR
-from rlckpt.formats.graph import Global
+from rlckpt.formats.graph import Global, copied
 
 if TYPE_CHECKING:
     from rlckpt.agent.agent import Agent
@@ -117,7 +116,7 @@ class Tree:
         given = {"config": config, "module_spec": spec}
         group = Global("ray.rllib.core.learner.learner_group", "LearnerGroup")
         self.add(folder, group, (), given, {})
-        state = {"should_module_be_updated": deepcopy(trained), "optimizer": optimizers}
+        state = {"should_module_be_updated": copied(trained), "optimizer": optimizers}
         self.add(f"{folder}learner/", kind, (), {**given, "module": None}, state)
 
     def runner(self, kind: Any, config: Any, state: dict[str, Any]) -> None:
@@ -143,7 +142,7 @@ class Tree:
     ) -> None:
         self._files[folder + state_file] = state
         # Files share no nodes, or a later edit would reach one twice.
-        self._files[folder + CONSTRUCTOR] = deepcopy({"class": kind, ARGUMENTS: (args, keywords)})
+        self._files[folder + CONSTRUCTOR] = copied({"class": kind, ARGUMENTS: (args, keywords)})
         described = {"class_and_ctor_args_file": CONSTRUCTOR, "state_file": state_file}
         self._files[folder + "metadata.json"] = described | self._stamp
 

@@ -18,9 +18,7 @@ from rlckpt.findings import Finding
 from rlckpt.formats.arrays import scalar
 from rlckpt.formats.blob import Blob
 from rlckpt.formats.documents import PickleFile
-from rlckpt.formats.graph import Call, Global, attributes, dig, mapping
-from rlckpt.formats.pickle_reader import read_pickle
-from rlckpt.formats.pickle_writer import dumps
+from rlckpt.formats.graph import Call, Global, attributes, copied, dig, mapping
 from rlckpt.formats.values import fresh, name_of, same, show
 
 PARAMS = ("params.pkl", "params.json")
@@ -196,9 +194,9 @@ def _serialize_spec(spec: Any, config: dict[Any, Any]) -> Any:
     own = merged(merged(config, local), mapping(overrides))
     if own.get("hiddens") and "DQN" in (name_of(kind) or ""):
         own["model"]["no_final_linear"] = True  # as DQN's policy notes while it builds its model
-    # Through bytes, so that the policy's file shares no node with the algorithm's.
+    # The policy's file shares no node with the algorithm's.
     fields = dict(zip(SPEC_FIELDS, (kind, observations, actions, own), strict=True))
-    return read_pickle(dumps(fields)).value
+    return copied(fields)
 
 
 def _counters(agent: Agent, plan: Any, policies: dict[Any, Any]) -> Call:

@@ -154,9 +154,12 @@ def _numpy(agent: Agent, step: Step) -> Iterator[Finding]:
 
 
 def _edit_calls(file: File, found: list[Call], edit: Callable[[Call], bool]) -> None:
-    edited = [*filter(edit, found)]
-    for call in edited:
-        file.record("objects", call.path, call, call)
+    edited = []
+    for call in found:
+        before = Call(call.func, call.args, state=call.state)
+        if edit(call):
+            file.record("objects", call.path, before, call)
+            edited.append(call)
     # A replay buffer's skipped steps hold arrays like those of its first.
     if any(call.path.startswith("numpy.") and ".random." not in call.path for call in edited):
         edit_items(file.folds, lambda step: [*map(edit, calls(step))])

@@ -47,6 +47,6 @@ def leave_gym(node: Call) -> bool:
         old = space.get(key)
         if isinstance(old, Call) and old.path == _RANDOM_STATE:
             name = dig(old.state, "bit_generator")
-            space[key] = Call(Global.of(_GENERATOR), (name,), state=old.state)
+            node.state = space | {key: Call(Global.of(_GENERATOR), (name,), state=old.state)}
             return True
     return False

@@ -16,7 +16,7 @@ from rlckpt.formats.graph import Call, Global, Pickle, walk
 from rlckpt.formats.values import show
 from rlckpt.releases import Release
 from rlckpt.rules import Step, Transform, change, tidy
-from rlckpt.upgrade.python.stored import describe, files_with_code, swap_code
+from rlckpt.upgrade.python.stored import all_code, describe, swap_code
 
 _DEFAULT_MAPPING = "ray.rllib.algorithms.algorithm_config:AlgorithmConfig.DEFAULT_POLICY_MAPPING_FN"
 # Functions that subclass what they are given, to serve a cluster or tracing, and to no other end.
@@ -58,7 +58,7 @@ def _swap_ray_code(agent: Agent, step: Step) -> Iterator[Finding]:
     if not step.moves:
         return
     eager = agent.framework != "tf"
-    for file in files_with_code(agent):
+    for file in dict.fromkeys(file for file, code in all_code(agent) if is_rays(code)):
         swaps = {}
 
         def onward(code: StoredCode) -> list[Any]:

@@ -100,8 +100,9 @@ class _Translation:
     def _translate(self, function: StoredFunction, file: File) -> None:
         source, target = self.step.source, self.step.target
         text = function.source(source.python)
+        before = (function.node.args, function.attributes.get("__closure__"))
         function.set_code(compile_for(target, function.tree(source.python), function.code))
-        file.record("code", function.name, function.node, function.node)
+        file.record("code", function.name, before, function.node)
         summary = f"compile {describe(function)} for Python {target.python_name}"
         self.findings.append(change(summary, file.name, new=text))
 
