@@ -20,7 +20,7 @@ from rlckpt.rules import (
     Transform,
     change,
 )
-from rlckpt.rules.source import Removed, RenameMember
+from rlckpt.rules.source import MoveName, Removed, RenameMember, Review
 
 from .transforms import complex_input, early_files
 from .transforms.early_settings import (
@@ -145,6 +145,13 @@ MIGRATION = Migration(
 
 
 SOURCE = [
+    MoveName("convert_to_non_torch_type", to="convert_to_numpy", why="renamed"),
+    Review(
+        "Algorithm.restore",
+        why="a checkpoint is now a folder, not a file in one",
+        hint="pass the folder that rlckpt migrate writes",
+        matching="checkpoint-",
+    ),
     Removed(
         (
             "Algorithm.export_policy_checkpoint(*)",

@@ -145,6 +145,7 @@ MIGRATION = Migration(
 
 
 SOURCE = [
+    Removed(("ray.rllib.core.models.base.STATE_*",), "read it from ray.rllib.core.columns.Columns"),
     Removed(("Algorithm.execution_plan", "Algorithm.train_exec_impl"), "override training_step"),
     Removed(
         (

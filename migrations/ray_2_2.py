@@ -22,6 +22,7 @@ from rlckpt.rules import (
     Transform,
     change,
 )
+from rlckpt.rules.source import Removed, RenameArgument
 
 from .transforms import early_replay
 from .transforms.early_settings import NAME_ESTIMATORS, PLAIN_CONFIG, SHORTEN_EVALUATION_CONFIG
@@ -157,3 +158,23 @@ MIGRATION = Migration(
         why="steps of execution plans, which saved only their counters",
     ),
 )
+
+
+SOURCE = [
+    Removed(
+        (
+            "Algorithm.on_worker_failures",
+            "Algorithm.try_recover_*",
+            "Algorithm.validate_framework",
+            "*.add_policy(workers)",
+            "EnvRunnerGroup.*_failed_workers",
+            "EnvRunnerGroup.add_policy_to_workers",
+        ),
+        "it was part of Ray's own workings; do without it",
+    ),
+    RenameArgument("EnvRunnerGroup", "policy_class", to="default_policy_class"),
+    RenameArgument("EnvRunnerGroup", "trainer_config", to="config"),
+    Removed(
+        ("EnvRunnerGroup.foreach_worker_with_index",), "read worker.worker_index in your function"
+    ),
+]

@@ -26,6 +26,7 @@ from rlckpt.rules import (
     default_of,
     tidy,
 )
+from rlckpt.rules.source import MoveName, MoveSetting, Removed, RenameArgument, RenameMember
 
 from .transforms.gone import EXAMPLES_GONE
 from .transforms.hybrid import DEFAULT_STACK_FLIPPED
@@ -151,3 +152,31 @@ MIGRATION = Migration(
     EXAMPLES_GONE,
     LEARNER_SKIPPED,
 )
+
+
+SOURCE = [
+    MoveSetting("synchronize_filter", to="update_worker_filter_stats"),
+    RenameMember("RolloutWorker.policy_config", to="config"),
+    RenameArgument(
+        "EnvRunnerGroup.sync_weights", "from_worker_or_trainer", to="from_worker_or_learner_group"
+    ),
+    RenameArgument("Algorithm.compute_actions", "normalize_actions", to="unsquash_actions"),
+    RenameMember("Algorithm.merge_trainer_configs", to="merge_algorithm_configs"),
+    RenameMember("Learner.compute_loss_per_module", to="compute_loss_for_module"),
+    Removed(("Algorithm.validate_config",), "override validate() of the config class"),
+    Removed(
+        (
+            "AlgorithmConfig.get_marl_module_spec(module_spec)",
+            "RLModule.*_state(path)",
+            "Learner.*_per_module",
+            "Learner.?et_*weights",
+            "Learner.*_gradients(*)",
+            "Learner.compile_results(*)",
+        ),
+        "compare it with Ray's Learner and RLModule, which were reshaped",
+    ),
+    *(
+        MoveName(f"{head}TrainerConfigDict", to=f"{head}AlgorithmConfigDict", why="renamed")
+        for head in ("", "Partial")
+    ),
+]
