@@ -17,7 +17,7 @@ from rlckpt.cli.verify import interaction
 def export(
     path: options.CheckpointPath = ".",
     output: Annotated[
-        str, Option("--output", "-o", metavar="FILE", help="An .onnx or .safetensors file.")
+        str, Option("--output", "-o", metavar="FILE", help="An .onnx, .py or .safetensors file.")
     ] = "policy.onnx",
     policy: Annotated[
         str | None, Option(metavar="ID", help="Which policy, if there are several.")
@@ -32,7 +32,7 @@ def export(
     ] = None,
     json: options.Json = False,
 ) -> None:
-    """Write a policy as an ONNX model that runs without Ray, or its weights as safetensors."""
+    """Write a policy as an ONNX model that runs without Ray, as a script, or as its weights."""
     with interaction(trust) as callbacks:
         report = rlckpt.export(
             path,

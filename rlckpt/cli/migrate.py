@@ -140,3 +140,6 @@ def _print(report: MigrateReport, verbose: bool) -> None:
         heading("Load it with")
         for row in report.code.splitlines():
             line("  ", row)
+        if report.export_command:
+            heading("For its actions, with no environment or cluster")
+            line("  ", report.export_command)

@@ -67,16 +67,16 @@ def export(
     python: str | None = None,
     progress: Callable[[str], None] = lambda message: None,
 ) -> ExportReport:
-    """Write one policy as a whole `.onnx` model, or its weights as `.safetensors`.
+    """Write one policy as an `.onnx` model or a `.py` script, or its weights as `.safetensors`.
 
     A file that exists with other content is replaced only with `force`. A torch network that is
     not one of Ray's usual ones is traced, which runs code and so takes `trust`. The arguments
-    after that are for tracing, and mean what they do for `verify`.
+    after that are for tracing, and mean what they do for `verify`. A script imports `imports`.
     """
     file = location(output)
-    if not isinstance(file, Path) or file.suffix not in (".onnx", ".safetensors"):
+    if not isinstance(file, Path) or file.suffix not in (".onnx", ".py", ".safetensors"):
         raise RlckptError(
-            f"{shown(output)} is not a local .onnx or .safetensors file", hint="-o policy.onnx"
+            f"{shown(output)} is not a local .onnx, .py or .safetensors file", hint="-o policy.onnx"
         )
     agent = Agent.open(path)
     chosen = _choose(agent, policy)
@@ -85,6 +85,8 @@ def export(
         if file.suffix == ".onnx":
             tracing = _Tracing(trust, list(imports), source, python, progress)
             save, report = _onnx(agent, chosen, from_release, tracing, report)
+        elif file.suffix == ".py":
+            save, report = _script(agent, chosen, from_release, list(imports), source, report)
         else:
             save, report = _safetensors(agent, chosen, report)
         _write(file, save, force)
@@ -112,6 +114,23 @@ def _choose(agent: Agent, wanted: str | None) -> Policy:
             hint=f"choose one: --policy {shlex.quote(next(iter(policies)))}",
         )
     return policies[wanted]
+
+
+def _script(
+    agent: Agent,
+    policy: Policy,
+    from_release: str | None,
+    imports: list[str],
+    source: str | Path | None,
+    report: ExportReport,
+) -> tuple[_Save, ExportReport]:
+    from rlckpt.printed.served import served_script
+
+    origin = identify(agent.raw, from_release)
+    folder = Path(source).expanduser().resolve() if source else None
+    script = served_script(agent, policy, origin, report.output.stem, imports, folder)
+    report = dataclasses.replace(report, code=script.usage, notes=script.notes)
+    return lambda file: file.write_text(script.text, "utf-8"), report
 
 
 def _safetensors(agent: Agent, policy: Policy, report: ExportReport) -> tuple[_Save, ExportReport]:

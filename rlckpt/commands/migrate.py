@@ -13,6 +13,7 @@ from rlckpt.agent.layouts.layout import is_state
 from rlckpt.agent.layouts.locate import only_one, without_copies
 from rlckpt.commands.request import Request, takes
 from rlckpt.findings import Finding
+from rlckpt.printed.exporting import export_command
 from rlckpt.printed.loading import loading_code
 from rlckpt.rules import Platform
 from rlckpt.store import staging, swap
@@ -41,6 +42,8 @@ class MigrateReport:
     code: str | None = None
     """Python that loads the output."""
     proof: VerifyReport | None = None
+    export_command: str | None = None
+    """Writes a script that acts with the output."""
 
     @property
     def blocked(self) -> bool:
@@ -119,8 +122,10 @@ def migrate_one(
     else:
         output = output or default_output(root, planned.target.release.minor)
         outcome = delivery.to(output, dry_run, move)
-    code = loading_code(Agent(checkpoint), output, planned.findings)
-    return MigrateReport(outcome, *facts, output, backup, code)
+    agent = Agent(checkpoint)
+    code = loading_code(agent, output, planned.findings)
+    command = export_command(agent, output, planned.source.algorithm, planned.target.release)
+    return MigrateReport(outcome, *facts, output, backup, code, export_command=command)
 
 
 def proved(report: MigrateReport, verifier: Verifier, request: Request) -> MigrateReport:

@@ -117,7 +117,7 @@ class Literals:
             self.imports["import numpy as np"] = None
             return f"np.dtype({quoted(dtype)})"
         if value.path.startswith("gymnasium.spaces.") and (space := read_space(value)):
-            return self._space(space)
+            return self.space(space)
         if value.path == "ray.rllib.utils.from_config._NotProvided":
             return self.name(Global(value.func.module, "NotProvided"))
         if value.path.startswith("ray.") and (
@@ -176,9 +176,9 @@ class Literals:
         else:
             self._functions[function.node] = ast.unparse(tree)
 
-    def _space(self, space: Space) -> str:
+    def space(self, space: Space) -> str:
         kind = f"{self.name(Global('gymnasium', 'spaces'))}.{space.kind}"
-        parts = {quoted(key): self._space(part) for key, part in space.parts.items()}
+        parts = {quoted(key): self.space(part) for key, part in space.parts.items()}
         low, high, counts = (space.array(name) for name in ("low", "high", "nvec"))
         if space.kind == "Dict":  # as pairs, since gymnasium sorts a dict
             return f"{kind}([{', '.join(f'({key}, {part})' for key, part in parts.items())}])"

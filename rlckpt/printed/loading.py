@@ -1,12 +1,15 @@
-"""The few lines of Python that load a checkpoint and act with it."""
+"""The few lines of Python that load a checkpoint."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from rlckpt.agent.agent import Agent
+from rlckpt.agent.layouts import parts
 from rlckpt.agent.secrets import display
-from rlckpt.agent.settings import DEFAULT_POLICY
 from rlckpt.findings import Finding
-from rlckpt.store.storage import Location
+from rlckpt.printed.serving_policy import PolicyTraits
+from rlckpt.store.storage import Location, Remote
 from rlckpt.upgrade.needs import needs
 
 _LOADERS = {
@@ -25,21 +28,30 @@ _SECOND_STEPS = {
 
 
 def loading_code(agent: Agent, folder: Location, findings: list[Finding]) -> str:
-    """For `checkpoint` as migrated, once it lies in `folder`. Ray wants an absolute path."""
-    module, loader, variable = _LOADERS[agent.kind]
-    if "marl_module_meta.json" in agent.raw:
-        module, loader = "core.rl_module.marl_module", "MultiAgentRLModule"
-    lines = [f"from ray.rllib.{module} import {loader}", ""]
+    """For `agent` as migrated, once it lies in `folder`. Ray wants an absolute path."""
+    imports, lines, path = [], [], repr(str(folder))
+    if isinstance(folder, Remote):
+        imports += ["import tempfile", "import pyarrow.fs"]
+        lines.append("folder = tempfile.mkdtemp()  # Ray loads only a local folder whole")
+        lines.append(f"pyarrow.fs.copy_files({path}, folder)")
+        path = "folder"
+    if agent.framework == "tf2":
+        imports.append("import tensorflow as tf")
+        lines.append("tf.compat.v1.enable_eager_execution()")
     lines += registrations(agent)
-    lines.append(f"{variable} = {loader}.from_checkpoint({str(folder)!r})")
-    lines += dict.fromkeys(
-        _SECOND_STEPS[finding.name].format(repr(str(folder)))
-        for finding in findings
-        if finding.name in _SECOND_STEPS
-    )
-    if agent.kind == "algorithm":
-        lines.append(_acting(agent))
-    return "\n".join(lines)
+    if agent.single_file:
+        lines.append("# First build algo, as you did for training.")
+        lines.append(f"algo.restore({path} + {'/' + agent.single_file!r})")
+    else:
+        module, loader, variable = _LOADERS[agent.kind]
+        if parts.is_multi_agent_module(agent):
+            module, loader = "core.rl_module.marl_module", "MultiAgentRLModule"
+        imports.append(f"from ray.rllib.{module} import {loader}")
+        arguments = ", ".join([path, *_lost_mapping(agent)])
+        lines.append(f"{variable} = {loader}.from_checkpoint({arguments})")
+    steps = (_SECOND_STEPS.get(finding.name, "").format(path) for finding in findings)
+    lines += dict.fromkeys(filter(None, steps))
+    return "\n".join([*imports, *[""] * bool(imports), *lines, *_acting(agent)])
 
 
 def registrations(agent: Agent) -> list[str]:
@@ -50,15 +62,24 @@ def registrations(agent: Agent) -> list[str]:
     ]
 
 
-def _acting(agent: Agent) -> str:
-    ids = [policy.id for policy in agent.policies]
-    which = [] if DEFAULT_POLICY in ids else [*map(repr, ids[:1])]
-    if agent.stack == "new":
-        return f"module = algo.get_module({''.join(which)})"
-    # Restoring brings back the stored `explore`, over the script's. The argument beats both.
-    arguments = ["obs", *(f"policy_id={each}" for each in which), "explore=False"]
-    config = agent.config
-    if config and (config.get("model.use_lstm") or config.get("model.use_attention")):
-        arguments.insert(1, "state")
-        return f"action, state, _ = algo.compute_single_action({', '.join(arguments)})"
-    return f"action = algo.compute_single_action({', '.join(arguments)})"
+def _lost_mapping(agent: Agent) -> Iterator[str]:
+    """The old stack's msgpack holds no functions, so Ray asks for this one."""
+    policies = agent.worker_policies
+    if agent.kind == "algorithm" and policies and parts.is_msgpack(policies[0]):
+        only = f"lambda *args, **kwargs: {policies[0].id!r}"
+        yield f"policy_mapping_fn={'your_mapping_fn' if policies[1:] else only}"
+
+
+def _acting(agent: Agent) -> Iterator[str]:
+    """Ray's one-line way to act, for the few agents for which it gives the trained action."""
+    if agent.kind != "algorithm" or not agent.worker_policies:
+        return
+    policy = agent.worker_policies[0]
+    traits = PolicyTraits(agent, policy)
+    rescaling = ("normalize_actions", "clip_actions")
+    is_plain = all(traits.config.get(key) == agent.setting(key) for key in rescaling)
+    skips_steps = (traits.has_filter and traits.connectors) or traits.config.get("observation_fn")
+    if is_plain and not (traits.remembers or skips_steps):
+        which = f"policy_id={policy.id!r}, " * bool(agent.config and agent.config.is_multi_agent)
+        # Restoring brings back the stored `explore`, over the script's. The argument beats both.
+        yield f"action = algo.compute_single_action(obs, {which}explore=False)"

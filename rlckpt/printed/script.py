@@ -34,7 +34,7 @@ _MERGED = ("model", "policy_model_config", "q_model_config")
 
 
 def builder_script(agent: Agent, planned: Plan, show_secrets: bool) -> str:
-    """For `checkpoint` as `planned` has left it."""
+    """For `agent` as `planned` has left it."""
     release, name = planned.target.release, planned.source.algorithm
     facts = facts_of(release, name)
     if agent.config is None or name is None or not facts.config_path:

@@ -1,0 +1,121 @@
+"""`export -o served.py`."""
+
+import ast
+import itertools
+import shlex
+
+import pytest
+from conftest import FIXTURES
+from programs import Job, faults
+
+import rlckpt
+from rlckpt.agent.agent import Agent
+from rlckpt.errors import RlckptError
+from rlckpt.releases import resolve
+from rlckpt.upgrade.source import identify
+from rlckpt.verify.environments import ensure
+
+USERS_MODELS = {"sac-custom-model": "user_code.py"}
+OTHER_RELEASES = ["2.0.0", "2.2.0", "2.7.0", "2.10.0", "2.22.0", "2.32.0", "2.34.0", "2.37.0"]
+OTHER_RELEASES += ["1.13.0", "2.39.0", "2.41.0", "2.44.0", "2.54.0"]
+NUMBERS = itertools.count()
+
+
+def fixtures_of(release, tensorflow=False):
+    found = (file.relative_to(FIXTURES) for file in FIXTURES.glob(f"**/{release}/*.answers.json"))
+    names = sorted(file.as_posix().removesuffix(".answers.json") for file in found)
+    return [name for name in names if ("-tf" in name) == tensorflow]
+
+
+def served(fixture, folder, checkpoint=None):
+    """A job for each policy. Only an agent with networks of the user's gets the user's code."""
+    checkpoint = checkpoint or FIXTURES / fixture
+    own = "user_models.py" if "models/" in fixture else USERS_MODELS.get(fixture.split("/")[-1])
+    for policy in Agent.open(checkpoint).policies:
+        file = folder / f"served_{next(NUMBERS)}.py"
+        imports = [str(FIXTURES / own)] if own else []
+        code = rlckpt.export(checkpoint, file, policy=policy.id, imports=imports).code
+        yield Job(fixture, code, policy.id, search_path=[folder])
+
+
+@pytest.mark.ray
+@pytest.mark.parametrize(
+    "release",
+    [
+        *("2.5.1", "2.9.0", "2.40.0"),
+        *(pytest.param(each, marks=pytest.mark.matrix) for each in OTHER_RELEASES),
+    ],
+)
+def test_it_gives_the_agents_actions_under_its_own_ray(release, tmp_path):
+    jobs = [job for fixture in fixtures_of(release) for job in served(fixture, tmp_path)]
+    assert jobs
+    python = identify(Agent.open(FIXTURES / jobs[0].fixture).raw).python
+    assert faults(ensure(resolve(release), python), jobs, tmp_path) == {}
+
+
+@pytest.mark.matrix
+def test_it_gives_a_tensorflow_agents_actions(tmp_path):
+    jobs = [job for each in fixtures_of("2.5.1", tensorflow=True) for job in served(each, tmp_path)]
+    assert len(jobs) >= 4
+    assert faults(ensure(resolve("2.5.1"), framework="tf"), jobs, tmp_path) == {}
+
+
+@pytest.mark.ray
+def test_it_gives_the_originals_actions_after_a_migration(tmp_path):
+    kept = ["2.0.0/ppo-filter", "2.5.1/ppo-dict", "2.34.0/ppo-filter-new", "2.40.0/sac-new"]
+    converted = ["2.5.1/ppo-filter", "2.5.1/ppo-dict", "networks/2.5.1/sac"]
+    converted += ["networks/2.5.1/ppo-multi-agent-filter", "networks/2.5.1/ppo-lstm-previous"]
+    jobs = [job for fixture in fixtures_of("2.61.0") for job in served(fixture, tmp_path)]
+    for stack, fixtures in ((None, kept), ("new", converted)):
+        for fixture in fixtures:
+            output = tmp_path / f"migrated_{next(NUMBERS)}"
+            assert rlckpt.migrate(
+                FIXTURES / fixture, to="2.61", stack=stack, output=output
+            ).succeeded
+            jobs += served(fixture, tmp_path, output)
+    assert faults(ensure(resolve("2.61")), jobs, tmp_path) == {}
+
+
+@pytest.mark.parametrize(
+    ("fixture", "lines", "absent"),
+    [
+        ("2.5.1/dqn", 40, ["filter", "reward", "unsquash", "Unpickler"]),
+        ("2.40.0/dqn-new", 35, ["filter", "reward", "unsquash", "state", "pickle"]),
+        ("2.61.0/ppo-filter-new", 65, ["MultiAgent", "Unpickler"]),
+        ("networks/2.5.1/ppo-no-connectors", 85, ["connectors"]),
+    ],
+)
+def test_it_holds_only_what_the_agent_needs(fixture, lines, absent, copy_of, tmp_path):
+    rlckpt.export(copy_of(fixture), tmp_path / "served.py")
+    text = (tmp_path / "served.py").read_text().replace(str(tmp_path), "")
+    assert len(text.splitlines()) <= lines
+    assert [word for word in [*absent, "rlckpt"] if word in text] == []
+
+
+def test_a_policys_id_and_folder_stay_text(copy_of, tmp_path):
+    root = copy_of("2.5.1/ppo-multi-agent", "a\"\n'{{ evil() }}")
+    name = "\"); evil('"
+    (root / "policies/guard").rename(root / "policies" / name)
+    rlckpt.export(root / "policies" / name, tmp_path / "served.py")
+    tree = ast.parse((tmp_path / "served.py").read_text())
+    assert "evil" not in {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+
+
+def test_a_network_that_reads_the_reward_cannot_be_run_without_it(tmp_path):
+    report = rlckpt.export(FIXTURES / "networks/2.5.1/ppo-lstm-previous", tmp_path / "served.py")
+    assert "def act(self, obs, reward):" in report.output.read_text()
+    assert "agent.act(obs, reward)" in report.code
+
+
+def test_a_filter_that_was_not_saved_is_refused(copy_of, tmp_path):
+    root = copy_of("networks/2.5.1/ppo-no-connectors")
+    with pytest.raises(RlckptError, match="observation filter that this folder does not hold"):
+        rlckpt.export(root / "policies/default_policy", tmp_path / "served.py")
+    assert not (tmp_path / "served.py").exists()
+
+
+def test_the_command_that_migrate_prints_writes_it(cli, tmp_path):
+    printed = cli("migrate", FIXTURES / "2.5.1/ppo-multi-agent", "--to", "2.9", "-o", "a b").stdout
+    [command] = [row for row in printed.splitlines() if "rlckpt export" in row]
+    assert cli(*shlex.split(command)[1:]).returncode == 0
+    assert "class Agent:" in (tmp_path / "served.py").read_text()
