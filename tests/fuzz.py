@@ -19,7 +19,7 @@ import numpy as np
 
 with atheris.instrument_imports(include=["rlckpt.formats"]):
     from rlckpt.formats import by_value
-    from rlckpt.formats.arrays import as_array
+    from rlckpt.formats.arrays import as_array, payload
     from rlckpt.formats.blob import Blob, FormatError
     from rlckpt.formats.bytecode.code import UntranslatableError, known_pythons
     from rlckpt.formats.bytecode.decompiler import decompile
@@ -40,7 +40,7 @@ def mapping_function(agent, episode=None, **kwargs):
 
 CODE = by_value.view(read_pickle(cloudpickle.dumps(mapping_function)).value).code
 CYCLE = [{"a": (1, 2.0, b"x", {3})}, np.arange(3), np.float32(1), pickle.dumps({"k": [1]})]
-CYCLE.append(CYCLE)
+CYCLE += [np.zeros((2, 1, 2, 2), "u1").transpose(2, 0, 1, 3), CYCLE]
 
 
 def archive():
@@ -56,7 +56,9 @@ def document(name):
             show(found.value)
             assert same(found.value, found.value)
             for node in walk(found.graph):
-                as_array(node)
+                if array := as_array(node):
+                    with contextlib.suppress(FormatError):
+                        payload(array.data)
             found.write(written := io.BytesIO())
             # Members of a set that print alike have no order, so it may be written anew.
             has_set = any(isinstance(node, set | frozenset) for node in walk(found.graph))
