@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from conftest import FIXTURES
+from programs import Job, faults
 
 import rlckpt
 from rlckpt.agent.checkpoint import Checkpoint
@@ -44,6 +45,30 @@ def test_the_script_builds_the_stored_config_in_real_ray(to, fixtures, tmp_path)
     assert len(differences) == len(fixtures)
     found = {(name, key): how for name, each in differences.items() for key, how in each.items()}
     assert {place: how for place, how in found.items() if place[1] not in SET_BY_RAY} == {}
+
+
+@pytest.mark.ray
+def test_an_algorithm_that_it_builds_acts_as_the_original_once_restored(tmp_path):
+    cases = [
+        ("2.5.1/ppo-dict", None),
+        ("2.40.0/sac-new", None),
+        ("networks/2.5.1/sac", "new"),
+        ("networks/2.5.1/ppo-image-lstm", "new"),
+    ]
+    jobs = []
+    for number, (fixture, stack) in enumerate(cases):
+        output = tmp_path / str(number)
+        assert rlckpt.migrate(FIXTURES / fixture, to="2.61", stack=stack, output=output).succeeded
+        script = rlckpt.inspect(output, code=True).script
+        assert "Define or import" not in script
+        program = f"{script}algo.restore({str(output)!r})"
+        jobs.append(Job(fixture, program, builds_an_algorithm=True, search_path=[FIXTURES]))
+    assert faults(ensure(resolve("2.61")), jobs, tmp_path) == {}
+
+
+def test_a_class_that_ray_made_is_made_again():
+    script = rlckpt.inspect(FIXTURES / "2.5.1/ppo-make-multi-agent", code=True).script
+    assert 'env=make_multi_agent("CartPole-v1")' in script
 
 
 def test_it_holds_only_what_is_needed_in_the_targets_words():

@@ -9,6 +9,7 @@ import cloudpickle
 import numpy as np
 import pytest
 
+from rlckpt.agent.agent import Agent
 from rlckpt.agent.secrets import display
 from rlckpt.agent.secrets_in_code import display_source
 from rlckpt.agent.secrets_in_errors import without_secrets
@@ -17,6 +18,7 @@ from rlckpt.formats.pickle_reader import read_pickle
 from rlckpt.printed.literals import Literals
 from rlckpt.releases import minors
 from rlckpt.rules import facts_of
+from rlckpt.store.staging import write_files
 
 SECRETS = ("swordfish", "hunter2", "9fK2mQ7xLp0ZtR4vWb8N")
 
@@ -207,3 +209,40 @@ def test_an_error_does_not_quote_a_secret():
     assert without_secrets(error, [config]) == (
         "forest: no '***', *** or *** at s3://***@d, nor https://h/?***"
     )
+
+
+def test_no_command_prints_or_records_a_secret(copy_of, tmp_path, cli):
+    agent = Agent.open(copy_of("2.5.1/ppo-filter"))
+    settings = {f"form_{n}": stored(form) for n, form in enumerate(forms("swordfish"))}
+    settings |= {
+        f"code_{n}": function(f.replace("SECRET", "swordfish")) for n, f in enumerate(FUNCTIONS)
+    }
+    settings |= {"users": {"swordfish-9fK2mQ7xLp0ZtR4vWb8N": 1}}
+    for config in agent.complete_configs:
+        config.update(env="sim --token swordfish", env_config=settings, logger_config=settings)
+        config["input_"] = "postgresql://u:a/swordfish@h"
+    (root := tmp_path / "planted").mkdir()
+    write_files(agent.raw, root)
+    accept = "--accept=logger_config"
+    results = [
+        cli("inspect", root, "--to=2.61", "--json"),
+        cli("inspect", root, "--to=2.61", "--code"),
+        cli("diff", root, "2.61", "--json"),
+        cli("check", root, "--to=2.61", "--json", "--junit=j.xml", "--markdown=s.md"),
+        cli(
+            "migrate",
+            root,
+            "--to=2.61",
+            accept,
+            "--set=env_config.a=swordfish",
+            "-o",
+            "out",
+            "--json",
+        ),
+    ]
+    files = [tmp_path / name for name in ("j.xml", "s.md", "out/rlckpt_migration.json")]
+    shown = [each.stdout + each.stderr for each in results] + [each.read_text() for each in files]
+    assert [("logger_config" in each, "swordfish" in each) for each in shown] == [(True, False)] * 8
+    assert cli("export", root, "-o", "served.py").returncode == 0
+    assert "swordfish" not in (tmp_path / "served.py").read_text()
+    assert "login('me', 'swordfish')" in cli("inspect", root, "--show-secrets").stdout

@@ -144,9 +144,3 @@ def _words(text: str) -> list[str]:
 
 def _is_among(word: str, words: frozenset[str]) -> bool:
     return word in words or word.removesuffix("s") in words
-
-
-def mask_text(text: str) -> str:
-    """Without the credentials of any URL or header in it."""
-    pattern = r"""(://)[^\s'"]+(?=@)|((?:token|key|secret|password|sig)=|bearer )[^&\s'"]+"""
-    return re.sub(pattern, lambda found: (found[1] or found[2]) + MASK, text, flags=re.IGNORECASE)

@@ -8,6 +8,7 @@ from typing import Any
 
 from rlckpt.agent.secrets import Place
 from rlckpt.formats.by_value import StoredCode
+from rlckpt.formats.bytecode.code import Python
 from rlckpt.formats.values import show
 
 _TAKE_NAMES = frozenset(
@@ -19,10 +20,10 @@ _TAKE_NAMES = frozenset(
 _TAKE_A_KEY = frozenset({"get", "pop", "setdefault", "getenv", "getattr", "hasattr"})
 
 
-def display_source(code: StoredCode, key: str = "") -> str | None:
+def display_source(code: StoredCode, key: str = "", python: Python | None = None) -> str | None:
     """The text of the function that the setting `key` holds, if that can be recovered."""
     speller = Speller(Place.UNKNOWN.below(key), lambda value, place: show(value, 60, place))
-    return code.source(speller=speller)
+    return code.source(python, speller)
 
 
 class Speller(ast.NodeTransformer):

@@ -35,7 +35,7 @@ def inspect(
         bool, Option("--code", help="Print the config as the target's builder calls.")
     ] = False,
     show_secrets: Annotated[
-        bool, Option("--show-secrets", help="Do not mask tokens and passwords in settings.")
+        bool, Option("--show-secrets", help="Mask no text in settings and stored code.")
     ] = False,
     verbose: options.Verbose = False,
     json: options.Json = False,

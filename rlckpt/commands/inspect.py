@@ -8,6 +8,7 @@ from rlckpt.agent.agent import Agent
 from rlckpt.agent.entries import Entries
 from rlckpt.agent.layouts.validation import missing_files, require_whole
 from rlckpt.agent.policy import Policy
+from rlckpt.agent.secrets_in_code import display_source
 from rlckpt.findings import Finding
 from rlckpt.rules import Platform
 from rlckpt.store.record import history_of
@@ -15,6 +16,7 @@ from rlckpt.store.storage import Location, PathLike
 from rlckpt.upgrade.needs import Need, needs
 from rlckpt.upgrade.plan import Options, plan
 from rlckpt.upgrade.python import stored_code
+from rlckpt.upgrade.python.stored import Names
 from rlckpt.upgrade.settings import Setting, batch_size, changed_settings
 from rlckpt.upgrade.source import identify, stored_algorithm_name
 
@@ -111,10 +113,7 @@ def inspect(
         batch_size=batch_size(agent),
         policies=[_summary(policy) for policy in agent.policies],
         needs=needs(agent),
-        code=[
-            CarriedCode(each.kind, each.name, each.place, each.source())
-            for each in stored_code(agent)
-        ],
+        code=_carried(agent, show_secrets),
         settings=changed_settings(agent, source.nearest, source.algorithm, show_secrets),
         missing=missing,
     )
@@ -127,6 +126,14 @@ def inspect(
 
         report = replace(report, script=builder_script(agent, planned, show_secrets))
     return report
+
+
+def _carried(agent: Agent, show_secrets: bool) -> list[CarriedCode]:
+    names, found = Names(agent), []
+    for code in stored_code(agent):
+        source = code.source() if show_secrets else display_source(code, names.setting(code))
+        found.append(CarriedCode(code.kind, code.name, code.place, source))
+    return found
 
 
 def _summary(policy: Policy) -> PolicySummary:

@@ -18,10 +18,12 @@ from rlckpt.formats import by_value
 from rlckpt.formats.arrays import Array, as_array, dtype_of, scalar
 from rlckpt.formats.blob import LimitError
 from rlckpt.formats.graph import Call, Global, attributes
+from rlckpt.releases import Release
+from rlckpt.upgrade.python.ray_code import targets_own
 from rlckpt.upgrade.settings import search_space
 
 _MAX_VALUES = 1_000_000
-_RESERVED = ("config", "algo")
+_RESERVED = ("config", "algo", "stored", "file")
 _SPECS = (
     "PolicySpec",
     "RLModuleSpec",
@@ -37,8 +39,14 @@ _NETWORK_CONFIGS = "ray.rllib.core.models.configs"
 class Literals:
     """Collects the imports and definitions that its expressions count on."""
 
-    def __init__(self, show_secrets: bool = False, harmless: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        release: Release | None = None,
+        show_secrets: bool = False,
+        harmless: Collection[str] = (),
+    ) -> None:
         """`harmless` is text that is shown wherever it stands, such as the ids of policies."""
+        self._release = release
         self.imports: dict[str, None] = {}
         self.definitions: dict[str, None] = {}
         self.masked: dict[str | bytes, str] = {}
@@ -125,8 +133,11 @@ class Literals:
         ):
             given = {k: v for k, v in attributes(value).items() if v is not None and is_name(k)}
             return self._call(self.name(value.func), [], given)
-        if value.path.startswith("ray.rllib.") and not (value.new or value.state):  # an enum
-            return self._call(self.name(value.func), value.args)
+        if value.path.startswith("ray.rllib.") and not (
+            value.new or value.state
+        ):  # an enum or a factory
+            arguments = ", ".join(self.source(each, place, key) for each in value.args)
+            return f"{self.name(value.func)}({arguments})"
         if value.path.startswith("pathlib.") and all(type(part) is str for part in value.args):
             path = self.source(posixpath.join("", *value.args), place, key)
             return f"{self.name(Global('pathlib', 'Path'))}({path})"
@@ -147,7 +158,8 @@ class Literals:
                 name, bases, members = node.args[1:4]
                 made = f"{quoted(name)}, {self.source(bases)}, {self.source(members)}"
                 return f"{self.source(node.args[0])}({made})"
-            return self.source(code.bases[0])
+            own = self._release and targets_own(code, self._release, eager=True)
+            return self.source(own, place, key) if own else self._left_to_user(node)
         if node not in self._functions:
             speller = Speller(place, lambda value, at: self.source(value, at, key))
             text = code.source(speller=speller)

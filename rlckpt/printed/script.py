@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 from packaging.version import Version
 
 from rlckpt.agent.agent import Agent
+from rlckpt.agent.layouts import parts
 from rlckpt.errors import RlckptError
+from rlckpt.formats import by_value
 from rlckpt.formats.blob import FormatError
 from rlckpt.formats.graph import Global, mapping
-from rlckpt.printed.literals import Literals, is_name
+from rlckpt.printed.literals import Literals, is_name, quoted
 from rlckpt.printed.loading import registrations
 from rlckpt.releases import Algorithm
 from rlckpt.rules import ABSENT, facts_of
@@ -29,6 +32,7 @@ _NO_ARGUMENT = frozenset(
     {"synchronize_filters", "_set_off_policy_estimation_methods", "stats_cls_lookup"}
     | {"dataset_num_iters_per_eval_runner"}
 )
+_CONVERTED_CODE = "converted_code"
 _MERGED = ("model", "policy_model_config", "q_model_config")
 """Their builders update the default, so they take only what differs."""
 
@@ -42,12 +46,17 @@ def builder_script(agent: Agent, planned: Plan, show_secrets: bool) -> str:
             f"{agent.root} holds no config that Ray {release.minor} has builder calls for",
             hint="give the Algorithm's checkpoint, and --to 2.4 or later",
         )
-    literals = Literals(show_secrets, {policy.id for policy in agent.policies})
+    literals = Literals(release, show_secrets, {policy.id for policy in agent.policies})
     calls: dict[str, list[str]] = {}
     assignments = []
     for key, value in _needed(agent, planned, facts).items():
         try:
-            source = literals.setting(key, value)
+            if _holds_converted_code(value):
+                literals.imports["import pickle"] = None
+                literals.definitions[_stored_settings(agent, planned)] = None
+                source = f"stored[{literals.source(key)}]"
+            else:
+                source = literals.setting(key, value)
         except (RecursionError, FormatError) as error:
             raise RlckptError(
                 f"{agent.root}: {key} is too deep or too large to be written as code",
@@ -74,6 +83,26 @@ def builder_script(agent: Agent, planned: Plan, show_secrets: bool) -> str:
         f"algo = config.{build}()",
     ]
     return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
+def _holds_converted_code(value: Any) -> bool:
+    """`--stack new` stores code that is in no module, so only the checkpoint can supply it."""
+    return any(code.module == _CONVERTED_CODE for code in by_value.stored_code([value]))
+
+
+def _stored_settings(agent: Agent, planned: Plan) -> str:
+    assert agent.config
+    is_at_hand = isinstance(agent.root, Path) and not planned.edits
+    folder = quoted(str(agent.root)) if is_at_hand else "migrated_folder"
+    config = f"pickle.load(file){parts.CONFIG_IN_RECIPE}"
+    return "\n".join(
+        [
+            *["# Define migrated_folder: where this checkpoint lies, migrated."] * (not is_at_hand),
+            "# The conversion to the new API stack stored some code in the checkpoint.",
+            f'with open({folder} + {quoted("/" + agent.config.file)}, "rb") as file:',
+            f"    stored = {f'vars({config})' if agent.config.owner else config}",
+        ]
+    )
 
 
 def _needed(agent: Agent, planned: Plan, facts: Algorithm) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from rlckpt.agent.agent import Agent
-from rlckpt.agent.secrets import mask_text
+from rlckpt.agent.secrets import display_name
 from rlckpt.agent.stock_environments import is_stock_environment
 from rlckpt.formats.graph import Call, Global, dig, mapping
 from rlckpt.formats.values import name_of
@@ -73,7 +73,7 @@ def _registered(agent: Agent) -> Iterator[tuple[str, str, str]]:
             ):
                 # Ray imports a dotted name, and looks any other up.
                 importable = "." in name and all(map(str.isidentifier, name.split(".")))
-                yield "import" if importable else kind, name, config.file
+                yield "import" if importable else kind, display_name(name), config.file
 
 
 def calls_on_load(agent: Agent) -> list[Need]:
@@ -87,7 +87,7 @@ def calls_on_load(agent: Agent) -> list[Need]:
 def _grouped(uses: Iterable[tuple[str, str, str]]) -> list[Need]:
     found: dict[tuple[str, str], dict[str, None]] = {}
     for kind, name, file in uses:
-        found.setdefault((kind, mask_text(name)), {})[file] = None
+        found.setdefault((kind, name), {})[file] = None
     return [Need(*key, tuple(files)) for key, files in found.items()]
 
 
@@ -98,7 +98,7 @@ def _imported(agent: Agent) -> Iterator[tuple[str, str, str]]:
     for file in agent.raw.indexed:
         for call in (*file.calls_of("subimport"), *file.calls_of("import_module")):
             if not _is_at_hand(f"{(module := str(dig(call.args, 0)))}."):
-                yield "import", module, file.name
+                yield "import", display_name(module), file.name
 
 
 def _unusual_call(call: Call) -> str | None:
@@ -112,7 +112,8 @@ def _unusual_call(call: Call) -> str | None:
     if isinstance(func, Call) and func.path.endswith(("._builtin_type", "._make_skeleton_class")):
         return None
     if isinstance(func, Call) and func.path.endswith(".getattr"):
-        return f"the method {dig(func.args, 1)} of {name_of(dig(func.args, 0)) or 'an object'}"
+        method = display_name(str(dig(func.args, 1)))
+        return f"the method {method} of {name_of(dig(func.args, 0)) or 'an object'}"
     return None if call.new else name_of(func) or "a function that it builds"
 
 

@@ -9,7 +9,8 @@ from typing import Any
 from rlckpt.agent.agent import Agent
 from rlckpt.agent.entries import Entries
 from rlckpt.agent.layouts.configs import SPEC_FIELDS, spec_field
-from rlckpt.agent.secrets import display, is_secret, mask_text
+from rlckpt.agent.secrets import Place, display, is_secret
+from rlckpt.agent.secrets_in_code import display_source
 from rlckpt.formats import by_value
 from rlckpt.formats.graph import Call
 from rlckpt.formats.values import same, show
@@ -110,7 +111,7 @@ def changed_settings(
         Setting(
             public(key),
             show(value) if show_secrets else text(value, key),
-            text(defaults[key]) if key in defaults else None,
+            show(defaults[key]) if key in defaults else None,
         )
         for key, value in sorted(leaves(values).items(), key=lambda leaf: public(leaf[0]))
         if not is_default(value, defaults.get(key, ABSENT))
@@ -134,7 +135,8 @@ def leaves(values: Mapping[str, Any]) -> dict[str, Any]:
             {} if is_object and not value.path.endswith(".DefaultModelConfig") else Entries(value)
         )
         is_open = key.count(".") < _DEPTH and len(entries) <= 100 and not is_secret(key)
-        if is_open and set(map(type, entries)) == {str} and not search_space(value):
+        has_names = set(map(type, entries)) == {str} and all(map(Place.NAME.shows, entries))
+        if is_open and has_names and not search_space(value):
             for name, held in entries.items():
                 yield from below(f"{key}.{name}", held)
         else:
@@ -151,9 +153,9 @@ def public(key: str) -> str:
 
 def text(value: Any, key: str = "") -> str:
     space = search_space(value)
-    if isinstance(value, Call) and (code := by_value.view(value)) and (source := code.source()):
-        return " ".join(mask_text(source).split())[:200]
-    if space is None or is_secret(key):
+    if (code := by_value.view(value)) and (source := display_source(code, key)):
+        return " ".join(source.split())[:200]
+    if space is None:
         return display(key, value)
     return f"tune.{space[0]}({', '.join(display(key, each) for each in space[1])})"
 

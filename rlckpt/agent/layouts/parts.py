@@ -6,9 +6,12 @@ import os
 from pathlib import Path
 
 from rlckpt.agent.layouts.algorithm import StoredAlgorithm
-from rlckpt.agent.layouts.components import Component
+from rlckpt.agent.layouts.components import ARGUMENTS, Component
 from rlckpt.agent.layouts.policies import Module, WorkerPolicy
 from rlckpt.formats.graph import dig
+
+CONFIG_IN_RECIPE = f'["{ARGUMENTS}"][0][0]'
+"""Python that takes the config out of what an Algorithm is built from."""
 
 
 def is_msgpack(policy: WorkerPolicy) -> bool:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from rlckpt.agent.agent import Agent
+from rlckpt.agent.secrets import display
 from rlckpt.findings import Finding
 from rlckpt.formats.by_value import StoredClass, StoredCode, StoredFunction, explore, view
 from rlckpt.formats.bytecode.code import UntranslatableError
@@ -62,7 +63,7 @@ def _swap_ray_code(agent: Agent, step: Step) -> Iterator[Finding]:
         swaps = {}
 
         def onward(code: StoredCode) -> list[Any]:
-            own = _targets_own(code, step.target.release, eager)
+            own = targets_own(code, step.target.release, eager)
             if own is None:
                 return code.parts
             swaps[code] = own  # noqa: B023 (used up before the next turn)
@@ -73,12 +74,12 @@ def _swap_ray_code(agent: Agent, step: Step) -> Iterator[Finding]:
             swap_code(file, swaps.get)
         for code, own in swaps.items():
             name = code.name.rpartition("<locals>.")[2]
-            shown = describe(inner) if (inner := view(own)) else show(own, 100)
+            shown = describe(inner) if (inner := view(own)) else display("", own, 100)
             summary = f"Ray's stored {code.kind} {name} becomes {shown}"
             yield change(summary, file.name, old=code.node, new=own)
 
 
-def _targets_own(code: StoredCode, release: Release, eager: bool) -> Any:
+def targets_own(code: StoredCode, release: Release, eager: bool) -> Any:
     """What does the same job without bytecode; None if nothing is known to."""
     with suppress(UntranslatableError):
         if isinstance(code, StoredFunction) and is_rays(code):
@@ -108,7 +109,7 @@ def _class(stored: StoredClass, release: Release, eager: bool) -> Any:
     makers = _makers(stored)
     if stored.bases and ("__ray_actor_class__" in stored.attributes or makers & _WRAPPERS):
         base = view(stored.bases[0])
-        return (base and _targets_own(base, release, eager)) or stored.bases[0]
+        return (base and targets_own(base, release, eager)) or stored.bases[0]
     for name, (module, parameter) in _FACTORIES.items():
         if makers & {name, f"_{name}"} and release.has(module, name):
             for method in stored.methods:

@@ -76,6 +76,10 @@ class Names:
         by_line = f"{re.sub('[<>]', '', bare)}@{code.line}"
         return [*keys, by_line, *own] if bare == "<lambda>" else [*own, *keys, by_line]
 
+    def setting(self, code: StoredCode) -> str:
+        """The key that holds it, if any does."""
+        return next(iter(self._keys.get(identity(code), ())), "")
+
     def label(self, code: StoredCode) -> str:
         """A name that means this one alone, if there is one."""
         names = self.of(code)

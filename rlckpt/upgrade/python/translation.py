@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from rlckpt.agent.agent import Agent
 from rlckpt.agent.entries import Entries
 from rlckpt.agent.index import File
+from rlckpt.agent.secrets_in_code import display_source
 from rlckpt.findings import Finding
 from rlckpt.formats.by_value import StoredClass, StoredCode, StoredFunction, explore
 from rlckpt.formats.bytecode.code import Code, UntranslatableError
@@ -99,12 +101,12 @@ class _Translation:
 
     def _translate(self, function: StoredFunction, file: File) -> None:
         source, target = self.step.source, self.step.target
-        text = function.source(source.python)
+        text = display_source(function, self.names.setting(function), source.python)
         before = (function.node.args, function.attributes.get("__closure__"))
         function.set_code(compile_for(target, function.tree(source.python), function.code))
         file.record("code", function.name, before, function.node)
         summary = f"compile {describe(function)} for Python {target.python_name}"
-        self.findings.append(change(summary, file.name, new=text))
+        self.findings.append(replace(change(summary, file.name), new=text))
 
     def _runs_as_it_is(self, function: StoredFunction) -> bool:
         # Where code reads the same in 3.8 and 3.9, nothing tells them apart, and both run it.
