@@ -1,6 +1,8 @@
 """The lines that `migrate` ends with."""
 
+import boto3
 import pytest
+import s3
 from conftest import FIXTURES
 from programs import Job, faults
 
@@ -70,3 +72,20 @@ def test_no_shortcut_is_printed_that_would_skip_a_step(fixture, options):
 def test_a_ray_without_from_checkpoint_is_told_to_restore():
     code = rlckpt.migrate(FIXTURES / "1.13.0/sac", to="2.0", dry_run=True).code
     assert ("from_checkpoint" in code, "'/checkpoint-2')" in code) == (False, True)
+
+
+@pytest.mark.ray
+def test_an_output_in_an_object_store_is_downloaded_first(tmp_path, monkeypatch):
+    with s3.server() as address:
+        for name, value in s3.environment(address).items():
+            monkeypatch.setenv(name, value)
+        boto3.client("s3").create_bucket(Bucket="printed")
+        query = f"endpoint_override={address.partition('://')[2]}&scheme=http&region=us-east-1"
+        jobs = []
+        for fixture in ("2.40.0/sac-new", "networks/2.5.1/sac"):
+            output = f"s3://printed/{fixture}?{query}"
+            code = rlckpt.migrate(FIXTURES / fixture, to="2.61", output=output).code
+            jobs.append(Job(fixture, code, builds_an_algorithm=True))
+        code = rlckpt.export(output, tmp_path / "served.py").code
+        jobs.append(Job(fixture, code, search_path=[tmp_path]))
+        assert faults(ensure(resolve("2.61")), jobs, tmp_path) == {}

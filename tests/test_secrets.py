@@ -245,4 +245,4 @@ def test_no_command_prints_or_records_a_secret(copy_of, tmp_path, cli):
     assert [("logger_config" in each, "swordfish" in each) for each in shown] == [(True, False)] * 8
     assert cli("export", root, "-o", "served.py").returncode == 0
     assert "swordfish" not in (tmp_path / "served.py").read_text()
-    assert "login('me', 'swordfish')" in cli("inspect", root, "--show-secrets").stdout
+    assert "return b'swordfish'" in cli("inspect", root, "--show-secrets").stdout

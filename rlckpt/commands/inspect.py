@@ -13,6 +13,7 @@ from rlckpt.findings import Finding
 from rlckpt.rules import Platform
 from rlckpt.store.record import history_of
 from rlckpt.store.storage import Location, PathLike
+from rlckpt.upgrade.detours import with_tried_hints
 from rlckpt.upgrade.needs import Need, needs
 from rlckpt.upgrade.plan import Options, plan
 from rlckpt.upgrade.python import stored_code
@@ -119,7 +120,9 @@ def inspect(
     )
     if to is None and python is None and not code:
         return report
-    planned = plan(agent.raw, Options(to or (None if python else source.ray), python), source)
+    options = Options(to or (None if python else source.ray), python, from_release)
+    planned = plan(agent.raw, options, source)
+    planned = with_tried_hints(planned, options, lambda: Agent.open(agent.root).raw)
     report = replace(report, target=planned.target, findings=planned.findings)
     if code and not planned.stuck:
         from rlckpt.printed.script import builder_script

@@ -22,6 +22,7 @@ from rlckpt.store.links import Move
 from rlckpt.store.storage import Location
 from rlckpt.store.watch import Watch
 from rlckpt.upgrade.delivery import Delivery, Outcome, default_output
+from rlckpt.upgrade.detours import with_tried_hints
 from rlckpt.upgrade.plan import Options, plan
 
 if TYPE_CHECKING:
@@ -106,6 +107,8 @@ def migrate_one(
     move: Move | None = None,
 ) -> MigrateReport:
     planned, root, backup = plan(checkpoint, options), checkpoint.root, None
+    if planned.blocked:
+        planned = with_tried_hints(planned, options, lambda: Checkpoint(root))
     facts = (root, planned.source.platform, planned.target, planned.findings)
     delivery = Delivery(checkpoint, planned, options, confirm)
     outcome: Outcome
