@@ -81,7 +81,7 @@ MIGRATION = Migration(
         "early-rl-module",
         "this agent uses Ray 2.3's experimental RLModules",
         why="Ray 2.4 rebuilt them, with other layers",
-        hint="stay on Ray 2.3, or take the weights out with rlckpt export",
+        hint="stay on Ray 2.3, or run rlckpt export -o weights.safetensors",
         covers=[
             "ray.rllib.algorithms.ppo.*ModuleConfig",
             "ray.rllib.core.rl_module.encoder*",

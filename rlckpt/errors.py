@@ -1,5 +1,7 @@
 """The errors that rlckpt raises on purpose."""
 
+PAST_A_LIMIT = "if you trust it, load it under its own Ray, and save it without what is that large"
+
 
 class RlckptError(Exception):
     """The job could not be done: one line that names the cause, and something to try."""

@@ -32,7 +32,7 @@ DQN_LEARNER_MISSING = Refuse(
     "dqn-learner",
     "this release cannot run DQN or SAC on the new API stack",
     why="its wheels leave out their torch learner, and their target networks were renamed since",
-    hint="take the weights out with rlckpt export",
+    hint="run rlckpt export -o weights.safetensors",
 ).only("DQN", "SAC", stack="new")
 
 

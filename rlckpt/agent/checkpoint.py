@@ -13,7 +13,7 @@ from rlckpt.agent.layouts import layout
 from rlckpt.agent.layouts.listing import Listing, list_files
 from rlckpt.agent.layouts.locate import locate
 from rlckpt.agent.settings import Settings, find_settings
-from rlckpt.errors import RlckptError
+from rlckpt.errors import PAST_A_LIMIT, RlckptError
 from rlckpt.formats.blob import Blob, FormatError, LimitError
 from rlckpt.formats.budget import Budget
 from rlckpt.formats.documents import Document, new_document, read_document
@@ -193,7 +193,7 @@ class Checkpoint:
             return read_document(name, source, layout.BULK, self._budget)
         except LimitError as error:
             raise RlckptError(
-                f"{source.origin!s} is refused: {error}", hint="docs/formats.md states the limits"
+                f"{source.origin!s} is refused: {error}", hint=PAST_A_LIMIT
             ) from error
         except FormatError as error:
             if _LFS_POINTER in source.read(0, 64):

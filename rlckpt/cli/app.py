@@ -15,7 +15,7 @@ from typer import Exit, Option, Typer
 
 import rlckpt
 from rlckpt.cli.output import line
-from rlckpt.errors import RlckptError, explain
+from rlckpt.errors import PAST_A_LIMIT, RlckptError, explain
 from rlckpt.store.stopping import stop_on_signals
 
 _COMMANDS = ("inspect", "diff", "migrate", "verify", "check", "export", "envs")
@@ -80,5 +80,5 @@ def _explain(error: Exception) -> tuple[str, str | None]:
     if isinstance(error, RlckptError) or (isinstance(error, OSError) and error.filename):
         return explain(error)
     if isinstance(error, FormatError):
-        return f"the checkpoint is refused: {error}", "docs/formats.md states the limits"
+        return f"the checkpoint is refused: {error}", PAST_A_LIMIT
     return f"{type(error).__name__}: {error}", "RLCKPT_DEBUG=1 shows where; please report it"

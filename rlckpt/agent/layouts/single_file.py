@@ -110,7 +110,7 @@ def split(agent: Agent, algorithm: str | None, version: str, commit: str) -> Ite
         yield blocker(
             f"Ray 2.1 and later cannot store the space {error}",
             file,
-            hint="migrate --to 2.0, or take the weights out with rlckpt export",
+            hint="migrate --to 2.0, or run rlckpt export -o weights.safetensors",
         )
         return
 
