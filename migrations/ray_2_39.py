@@ -18,7 +18,7 @@ from rlckpt.rules import (
     change,
     loss,
 )
-from rlckpt.rules.source import MoveName, Removed
+from rlckpt.rules.source import MoveName, Removed, Review
 
 from .transforms import model_config, pipelines
 from .transforms.connectors import FORCE_CONNECTORS
@@ -92,6 +92,11 @@ MIGRATION = Migration(
 
 
 SOURCE = [
+    Review(
+        "observation_fn",
+        why="connectors are always on, and they never call it",
+        hint="put what it adds in the observations of your environment",
+    ),
     MoveName(
         "ray.rllib.evaluation.episode.Episode",
         to="ray.rllib.evaluation.episode_v2.EpisodeV2",
