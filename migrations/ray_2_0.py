@@ -11,11 +11,11 @@ from rlckpt.formats.graph import Global
 from rlckpt.releases import Release, algorithm_name
 from rlckpt.rules import (
     AddKeys,
-    Advise,
     ConvertKey,
     DropKey,
     Harmless,
     KeepDefault,
+    Lose,
     Migration,
     MoveClass,
     RenameKey,
@@ -106,9 +106,9 @@ MIGRATION = Migration(
     DropKey("input_evaluation", why="it only chose which off-policy estimates were reported"),
     SetKey("off_policy_estimation_methods", {}, why="estimates now need an evaluation run"),
     LEAVE_EXECUTION_PLAN,
-    Advise(
-        "counters",
-        "the step counters restart at 0",
+    Lose(
+        "step-count",
+        "the step counters restart at 0, and schedules with them",
         why="without an execution plan, this release restores none",
         hint="migrate --to 2.1 or later",
         when=_has_planned_counters,

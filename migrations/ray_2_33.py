@@ -90,12 +90,6 @@ def declare_added_modules(agent: Agent, step: Step) -> Iterator[Finding]:
             )
 
 
-def forget_initial_weights(agent: Agent, step: Step) -> None:
-    for spec in agent.objects(*learner_folder.SPECS):
-        if spec.get("load_state_path"):
-            spec["load_state_path"] = None
-
-
 def _policy_spec() -> Call:
     return Call.instance("ray.rllib.policy.policy.PolicySpec", dict.fromkeys(SPEC_FIELDS))
 
@@ -151,12 +145,6 @@ MIGRATION = Migration(
         does="name added modules in the config",
         why="only modules that the config names now load",
     ).only(stack="new"),
-    Transform(
-        "load_state_path",
-        forget_initial_weights,
-        does="unset load_state_path in _rl_module_spec",
-        why="it names weights in the former layout, which the checkpoint's own replace",
-    ),
     Transform(
         "_inference_only",
         drop_inference_flag,

@@ -87,7 +87,6 @@ MIGRATION = Migration(
         does="move the lifetime counters under env_runners and learners",
         why="schedules now read them there, and would otherwise restart",
     ).only(stack="new"),
-    counters.DOUBLE_COUNT,
     Transform(
         "connector-options",
         pipelines.complete_arguments,

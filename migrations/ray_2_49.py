@@ -1,6 +1,7 @@
 """Ray 2.49: the new API stack drops TensorFlow, DreamerV3 is rewritten, and IQL arrives."""
 
-from rlckpt.rules import AddFields, Migration, MoveClass, Refuse
+from rlckpt.agent.layouts import runners
+from rlckpt.rules import AddFields, Migration, MoveClass, Refuse, Transform
 
 _FRAME_STACKING = "ray.rllib.connectors.common.frame_stacking"
 
@@ -21,6 +22,13 @@ MIGRATION = Migration(
         ],
     ).only(stack="new"),
     MoveClass(f"{_FRAME_STACKING}._FrameStacking", to=f"{_FRAME_STACKING}.FrameStacking"),
+    Transform(
+        "remote-connectors",
+        lambda agent, step: runners.forget_broadcast(agent),
+        does="drop the request to send connectors to remote runners",
+        why="Algorithm.restore_from_path now does so unasked",
+        harmless=True,
+    ).only(stack="new", kind="algorithm"),
     AddFields(
         "WandbLoggerCallback", {"video_kwargs": {}, "image_kwargs": {}}, why="new options"
     ).only(kind="experiment"),

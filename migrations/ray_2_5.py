@@ -2,6 +2,7 @@
 
 from rlckpt.rules import AddKeys, DropKey, Harmless, KeepDefault, Migration, Refuse, Transform
 
+from .transforms.parameter_numbers import UNWRAP_NUMBERS
 from .transforms.swish import fold_slopes
 
 MIGRATION = Migration(
@@ -17,6 +18,7 @@ MIGRATION = Migration(
             "ray.rllib.core.models.*",
         ],
     ).only(stack=("hybrid", "new")),
+    UNWRAP_NUMBERS.only(stack="old"),
     KeepDefault("vtrace_drop_last_ts", why="it decides which steps the loss counts"),
     DropKey(
         "_learner_hps",

@@ -7,6 +7,12 @@ from .transforms import counters, runner_model
 MIGRATION = Migration(
     AddKeys("stats_cls_lookup", why="it lists Ray's classes of metric"),
     Transform(
+        "bc_iters",
+        counters.end_behaviour_cloning,
+        does="set bc_iters to 0, as CQL is past cloning behaviour",
+        why="its count of updates now restarts with each iteration",
+    ).only("CQL", stack="new", kind="algorithm"),
+    Transform(
         "counters",
         counters.make_lifetime_sums,
         does="convert the lifetime counters",

@@ -12,13 +12,18 @@ from rlckpt.agent.layouts import msgpack_files
 from rlckpt.findings import Finding
 from rlckpt.rules import EditExperiment, Migration, Refuse, Step, Transform, default_of
 
-from .transforms import counters, offline
-from .transforms.parameter_numbers import WRAP_NUMBERS
+from .transforms import offline, runner_state
 from .transforms.runner_gpus import ONE_GPU_PER_RUNNER
 
 
 def _make_loadable(agent: Agent, step: Step) -> Iterator[Finding]:
     return msgpack_files.make_loadable(agent, default_of(step.new, "policy_mapping_fn"))
+
+
+def _forget_initial_weights(agent: Agent, step: Step) -> None:
+    for spec in agent.having("load_state_path", "arguments") if agent.policies else ():
+        if "module_class" in spec or "modules_to_load" in spec:
+            spec["load_state_path"] = None
 
 
 MIGRATION = Migration(
@@ -29,8 +34,33 @@ MIGRATION = Migration(
         why="Ray cannot read an optimizer's state or a class back from msgpack",
     ).for_targets("2.4"),
     ONE_GPU_PER_RUNNER.for_targets("2.4", "2.40"),
-    WRAP_NUMBERS.for_targets("2.41", "2.55"),
-    counters.DOUBLE_COUNT.for_targets("2.41"),
+    # `Algorithm.setup` reads it before any checkpoint is restored.
+    Transform(
+        "load_state_path",
+        _forget_initial_weights,
+        does="unset load_state_path",
+        why="Ray fails where those first weights are gone, though the checkpoint's replace them",
+    )
+    .only(stack=("hybrid", "new"), kind="algorithm")
+    .naming("RLModuleSpec"),
+    # `Algorithm.get_checkpointable_components` lists the missing runner all the same.
+    Transform(
+        "create_local_env_runner",
+        runner_state.keep_local_runner,
+        does="set create_local_env_runner to True",
+        why="without one, Ray 2.47 and 2.48 cannot save",
+    )
+    .only(stack="new", kind="algorithm")
+    .for_targets("2.47", "2.48"),
+    Transform(
+        "steps-of-iteration",
+        runner_state.add_steps_of_iteration,
+        does="add an empty count of the last iteration's steps",
+        why="with no local runner, Algorithm.restore_from_path looks it up",
+        harmless=True,
+    )
+    .only(stack="new", kind="algorithm")
+    .for_targets("2.49", "2.52"),
     Refuse(
         "offline-restore",
         "this release cannot restore an algorithm that learns offline",

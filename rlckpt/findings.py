@@ -53,6 +53,8 @@ class Finding:
     """The Ray release that brought it about."""
     accepted: bool = False
     edits: tuple[Edit, ...] = ()
+    optional: bool = False
+    """It mends a fault of the very release that saved the checkpoint, so no gate demands it."""
 
     @property
     def blocks(self) -> bool:

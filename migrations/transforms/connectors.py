@@ -13,12 +13,13 @@ from rlckpt.agent.stock_environments import is_atari
 from rlckpt.findings import Finding
 from rlckpt.formats.arrays import as_array, scalar
 from rlckpt.formats.npy import encode_array
-from rlckpt.formats.values import name_of, show
+from rlckpt.formats.values import name_of, same, show
 from rlckpt.rules import Step, Transform, blocker, loss
 
 _MEAN_STD = ("MeanStdFilter", "ConcurrentMeanStdFilter")
 _FILTER_FIELDS = ("shape", "no_preprocessor", "demean", "destd", "clip")
 _ATTENTION_HISTORY = ("model.attention_use_n_prev_actions", "model.attention_use_n_prev_rewards")
+_OF_THE_SAMPLER = ("clip_rewards", "clip_actions", "normalize_actions", "preprocessor_pref")
 _STAY_WITHOUT = "migrate --to 2.38, the last release that runs without connectors"
 
 
@@ -61,6 +62,18 @@ def _build_connectors(agent: Agent, step: Step) -> Iterator[Finding]:
             )
         # The sampler clipped and rescaled for all policies alike, whatever their own configs said.
         shared = agent.config or config
+        if filtering and filtering[0][1]:
+            # Ray builds the same connectors from the config, and fills their filter from the
+            # worker's. One that `Policy.set_state` puts in its place is never merged again.
+            if all(same(config.get(key), shared.get(key)) for key in _OF_THE_SAMPLER):
+                continue
+            yield loss(
+                f"the workers' filters for {policy.id} will no longer be merged",
+                policy.file,
+                name="frozen-filter",
+                why="it needs stored connectors, as its own config would clip or rescale otherwise",
+                hint=_STAY_WITHOUT,
+            )
         policy.set_connectors(
             agent=_agent_connectors(shared, filtering), action=_action_connectors(shared)
         )

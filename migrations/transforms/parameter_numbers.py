@@ -1,5 +1,6 @@
-"""Ray 2.41 to 2.55 lose the optimizer's state on the new stack, in silence, when they restore it.
+"""Some releases lose the optimizer's state, in silence, when they restore it.
 
+Up to Ray 2.4 the old stack does, and from 2.41 to 2.55 the new one.
 They make a tensor of every number in it, also of those by which torch matches moments to
 parameters, and then none matches. An array of objects is the one thing that they leave alone.
 """
@@ -15,7 +16,7 @@ from rlckpt.agent.layouts import msgpack_files
 from rlckpt.findings import Finding
 from rlckpt.formats.arrays import Array, as_array, scalar
 from rlckpt.formats.graph import Call, Global
-from rlckpt.rules import Step, Transform, change, note, tidy
+from rlckpt.rules import Step, Transform, change, tidy
 
 # torch's batched update, its default on a GPU, also refuses tensors for betas.
 _SEQUENCES = {"params": list, "betas": tuple}
@@ -26,21 +27,13 @@ def _groups(agent: Agent) -> list[Entries]:
 
 
 def _wrap(agent: Agent, step: Step) -> Iterator[Finding]:
-    if not step.moves:
-        if any(isinstance(group.get("params"), list) for group in _groups(agent)):
-            yield note(
-                "training on will restart the optimizer",
-                why="Ray 2.41 to 2.55 drop its moments even from their own checkpoints",
-                hint="migrate to any later release",
-            )
-        return
     if agent.optimizers:
         msgpack_files.pickle_learner(agent)
         yield change("write the learner's state as pickle in place of msgpack")
     for group in _groups(agent):
         for key in _SEQUENCES:
             if isinstance(group.get(key), list | tuple):
-                group[key] = _object_array([scalar(item) for item in group[key]])
+                group[key] = _object_array([scalar(item) for item in group[key]], step)
 
 
 def _unwrap(agent: Agent, step: Step) -> Iterator[Finding]:
@@ -53,8 +46,10 @@ def _unwrap(agent: Agent, step: Step) -> Iterator[Finding]:
     yield tidy("write the learner's state as msgpack again")
 
 
-def _object_array(items: list[Any]) -> Call:
+def _object_array(items: list[Any], step: Step) -> Call:
     array = Array("|u1", (len(items),), b"").node()
+    if step.target.numpy_major > 1:
+        array.func = Global("numpy._core.multiarray", "_reconstruct")
     layout = (3, "|", None, None, None, -1, -1, 63)
     dtype = Call(Global("numpy", "dtype"), ("O8", False, True), state=layout)
     array.state = (1, (len(items),), dtype, False, items)
@@ -65,11 +60,11 @@ WRAP_NUMBERS = Transform(
     "optimizer-moments",
     _wrap,
     does="store the optimizer so that Ray restores its moments",
-    why="Ray 2.41 to 2.55 would drop them in silence",
-).only(stack="new")
+    why="this release would drop them in silence, and make tensors of Adam's betas",
+)
 UNWRAP_NUMBERS = Transform(
     "optimizer-moments",
     _unwrap,
     does="store the optimizer in torch's own form",
-    why="a migration to Ray 2.41 to 2.55 had wrapped part of it",
+    why="a migration to an earlier release had wrapped part of it",
 ).only(stack="new")

@@ -51,13 +51,12 @@ class Checked:
     @property
     def reasons(self) -> list[Finding]:
         """The findings that decide the verdict."""
-        weighty = [each for each in self.findings if each.kind in _WEIGHTY]
+        needed = [each for each in self.findings if each.blocks or not each.optional]
+        weighty = [each for each in needed if each.kind in _WEIGHTY]
         return (
             [each for each in weighty if each.blocks]
             or weighty
-            or [
-                each for each in self.findings if each.kind in ALTERING and each.name not in _LABELS
-            ]
+            or [each for each in needed if each.kind in ALTERING and each.name not in _LABELS]
         )
 
 

@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from rlckpt.agent.agent import Agent
 from rlckpt.findings import Finding
-from rlckpt.rules import Platform, note
+from rlckpt.rules import Platform, loss, note
 
 _NUMBERED_FOLDERS_END = Version("2.7")
 _PREPROCESSOR_IS_OPTIONAL = Version("2.9")
@@ -58,7 +58,8 @@ def changed_methods(before: MethodBehaviour, after: MethodBehaviour) -> Iterator
             why="with connectors on, it has no preprocessor for the observations",
         )
     if after.has_filter and not after.filters_single_action:
-        yield note(
+        report = loss if before.filters_single_action else note
+        yield report(
             "algo.compute_single_action() skips this agent's observation filter",
             name="call-compute-single-action",
             why="with connectors on it does so up to Ray 2.56, and acts on unfiltered observations",

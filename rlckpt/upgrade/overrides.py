@@ -9,6 +9,7 @@ from typing import Any
 
 from rlckpt.agent.agent import Agent
 from rlckpt.agent.entries import Entries
+from rlckpt.agent.layouts import runners
 from rlckpt.agent.secrets import display
 from rlckpt.agent.settings import DICT_SPELLINGS, Settings
 from rlckpt.errors import RlckptError
@@ -28,6 +29,7 @@ _ROLES = {
     "alpha_lr": ("alpha",),
 }
 """The optimizers that each learning rate drives."""
+_CONNECTORS_AT_THE_TOP = (2, 49)
 _DECIDES_THE_NETWORK = re.compile(
     r"^(framework_str|enable_rl_module_and_learner|enable_env_runner_and_connector_v2|twin_q)$"
     r"|(^|[._])(hiddens|conv_filters|use_lstm|lstm_cell_size|use_attention|dueling|num_atoms)$"
@@ -62,6 +64,8 @@ class Set(Rule):
                 yield change(f"set {key} to {display(key, self.value, 60)}", name=key)
         if (key == "lr" or key in _ROLES) and isinstance(self.value, int | float):
             yield from self._retune(agent, key)
+        if key in ("num_env_runners", "create_local_env_runner"):
+            yield from _follow_runners(agent, step)
 
     def _retune(self, agent: Agent, key: str) -> Iterator[Finding]:
         if key == "lr" and agent.config and any(rate in agent.config for rate in _ROLES):
@@ -74,6 +78,23 @@ class Set(Rule):
                     yield change(
                         f"set the stored optimizer's rate to {self.value}", name=key, why=why
                     )
+
+
+def _follow_runners(agent: Agent, step: Step) -> Iterator[Finding]:
+    """Ray looks for connectors beside the local runner if there is one, and else at the top."""
+    config = agent.config
+    if not (config and agent.learner_group.exists) or config.is_offline:
+        return
+    if runners.has_local_runner(config):
+        runners.give_connectors_to_local_runner(agent, config)
+    elif step.after.version.release >= _CONNECTORS_AT_THE_TOP:
+        runners.take_connectors_from_local_runner(agent)
+    elif agent.runner.exists and runners.has_connector_state(agent):
+        raise RlckptError(
+            f"with no local runner, Ray {step.after.minor} would not find the connectors' state",
+            hint="add --set create_local_env_runner=True, or migrate --to 2.49 or later",
+        )
+    yield change("move the connectors to where Ray now looks", why="a filter is among their state")
 
 
 def set_rules(settings: Mapping[str, Any]) -> list[Set]:

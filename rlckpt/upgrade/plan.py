@@ -18,7 +18,7 @@ from rlckpt.store.storage import Location
 from rlckpt.upgrade import closing, libraries, python
 from rlckpt.upgrade.methods import MethodBehaviour, changed_methods
 from rlckpt.upgrade.overrides import CPU, set_rules
-from rlckpt.upgrade.registry import NEW_STACK_FORM, hops, migration_to, standing_rules
+from rlckpt.upgrade.registry import NEW_STACK_FORM, hops, mends, migration_to, standing_rules
 from rlckpt.upgrade.source import Source, identify
 from rlckpt.upgrade.target import resolve_target
 
@@ -78,6 +78,7 @@ def plan(checkpoint: Checkpoint | Agent, options: Options, source: Source | None
     journey.run(
         [*asked, *standing_rules(), *python.steps(options.replace), *finishing, *libraries.STEPS]
     )
+    journey.mend()
     journey.run(closing.FIT_TO_TARGET)
 
     findings = journey.findings
@@ -109,6 +110,12 @@ class _Journey:
         for before, after in hops(first, last):
             hop = Step(before, after, whole.source, whole.target, whole.algorithm)
             self.run(migration_to(after), hop, after.minor)
+
+    def mend(self) -> None:
+        count = len(self.findings)
+        self.run(mends())
+        if not self.step.changes_ray:
+            self.findings[count:] = [replace(each, optional=True) for each in self.findings[count:]]
 
     def level_guests(self) -> None:
         """Bring parts from several releases to the newest of those, each from its own."""

@@ -28,6 +28,12 @@ def standing_rules() -> Migration:
 
 
 @cache
+def mends() -> Migration:
+    migration: Migration = import_module("rlckpt.migrations.mends").MIGRATION
+    return migration
+
+
+@cache
 def hops(source: Release, target: Release) -> list[tuple[Release, Release]]:
     """Each pair of neighbouring minor releases on the way, with the given patches at the ends."""
     first, last = source.version.release[:2], target.version.release[:2]

@@ -14,6 +14,7 @@ from rlckpt.agent.layouts.components import ARGUMENTS, MODULES, RUNNER, Componen
 from rlckpt.agent.layouts.labels import LABEL
 from rlckpt.agent.layouts.layout import CONSTRUCTOR, SINGLE_FILE
 from rlckpt.agent.layouts.optimizers import FOLDER, LEARNER_STATE
+from rlckpt.agent.layouts.runners import has_local_runner
 from rlckpt.agent.pipeline import PIPELINES, Pipeline
 from rlckpt.agent.settings import DEFAULT_POLICY, Settings
 from rlckpt.errors import RlckptError
@@ -173,8 +174,7 @@ def _pipelines(agent: Agent, config: Settings, as_stored: bool) -> Iterator[str]
 
 
 def _samples_locally(config: Settings) -> bool:
-    is_kept = config.get("create_local_env_runner", True) or not config.get("num_env_runners")
-    return config.get("input_") == "sampler" and bool(is_kept)
+    return config.get("input_") == "sampler" and has_local_runner(config)
 
 
 def _is_from_before_pipelines(agent: Agent) -> bool:
