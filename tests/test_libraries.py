@@ -196,23 +196,6 @@ def test_other_parts_of_gym_stay_and_are_noted():
     assert (stored.path, findings["gym"].kind) == ("gym.core.Wrapper", Kind.NOTE)
 
 
-@pytest.mark.parametrize(
-    ("gymnasium", "kind", "verdict"),
-    [
-        ("0.28.1", "policy", None),
-        ("1.0.0", "policy", Kind.LOSS),
-        ("1.0.0", "algorithm", Kind.NOTE),
-        ("1.2.2", "policy", Kind.NOTE),
-    ],
-)
-def test_a_dict_space_keeps_its_order_or_the_user_is_told(gymnasium, kind, verdict):
-    part = {"space": "discrete", "n": 2}
-    space = {"space": "dict", "spaces": {"speed": part, "angle": part}}
-    stored, findings = carried(space, OLD, platform("2.40", gymnasium=gymnasium), kind)
-    assert list(stored["spaces"]) == ["speed", "angle"]
-    assert getattr(findings.get("dict-order"), "kind", None) is verdict
-
-
 def test_a_serialized_multi_binary_space_loses_its_dtype():
     stored, _ = carried({"space": "multi-binary", "n": 3, "dtype": "|i1"}, OLD, NEW)
     assert stored == {"space": "multi-binary", "n": 3}

@@ -26,6 +26,7 @@ from rlckpt.upgrade.plan import Options, plan
 from rlckpt.upgrade.source import identify
 
 STATE = "algorithm_state.pkl"
+UNFILTERED = {"observation_filter": "NoFilter"}
 POLICY = "policies/default_policy/policy_state.pkl"
 TRIAL = "checkpoint_000002"
 
@@ -470,7 +471,7 @@ def test_only_ray_2_0_restarts_the_counters_of_an_execution_plan(to, restart):
     checkpoint = opened("1.13.0/sac")
     checkpoint["checkpoint-2"]["train_exec_impl"] = {"counters": {"num_steps_sampled": 64}}
     findings = plan(checkpoint, Options(to=to)).findings
-    assert ("the step counters restart at 0" in [each.summary for each in findings]) == restart
+    assert [each.name for each in findings if each.blocks] == ["step-count"] * restart
 
 
 def add_guard_later(checkpoint):
@@ -586,7 +587,7 @@ def test_sac_goes_on_ignoring_the_model_settings():
     ],
 )
 def test_only_atari_pictures_go_without_a_preprocessor(settings, wrapped):
-    checkpoint = migrated("2.2.0/ppo-filter", settings, to="2.40")
+    checkpoint = migrated("2.2.0/ppo-filter", settings | UNFILTERED, to="2.40")
     _, connectors = state_in(checkpoint, "policies/default_policy/policy_state")[
         "connector_configs"
     ]["agent"]
@@ -619,7 +620,7 @@ def test_a_policys_own_filter_stays_ignored():
 
 
 def test_connectors_clip_and_rescale_as_the_sampler_did_for_all_policies():
-    checkpoint = opened("2.2.0/ppo-filter")
+    checkpoint = opened("2.2.0/ppo-filter", UNFILTERED)
     for config in checkpoint.configs:
         if config.file == POLICY:
             config.update(clip_rewards=True, normalize_actions=False)
@@ -634,7 +635,7 @@ def test_connectors_clip_and_rescale_as_the_sampler_did_for_all_policies():
 )
 def test_forced_connectors_delay_what_an_attention_network_sees(source, to, lost):
     settings = {"model.use_attention": True, "model.attention_use_n_prev_rewards": 2}
-    assert list(obstacles(opened(f"{source}/ppo-filter", settings), to)) == lost
+    assert list(obstacles(opened(f"{source}/ppo-filter", settings | UNFILTERED), to)) == lost
 
 
 def test_ppo_without_a_kl_coefficient_still_skips_the_divergence():

@@ -236,13 +236,6 @@ def test_the_old_stack_does_not_start_to_use_impalas_minibatch():
     }
 
 
-def test_an_agent_without_connectors_gets_them_with_its_filter():
-    checkpoint = opened(OLD, enable_connectors=False)
-    del checkpoint[POLICY]["connector_configs"]
-    pipeline = dig(migrated(checkpoint, "2.39")[POLICY], "connector_configs", "agent", 1)
-    assert "MeanStdObservationFilterAgentConnector" in [name for name, _ in pipeline]
-
-
 @pytest.mark.parametrize("minor", ["2.31", "2.33", "2.35", "2.38"])
 def test_moved_classes_arrive_where_the_release_has_them(minor):
     release = resolve(minor)

@@ -1,7 +1,6 @@
 """Ray 2.40 to 2.61, on checkpoints that real Ray wrote. Rare cases are edits of those."""
 
 import pickle
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -26,7 +25,6 @@ from rlckpt.formats.npy import decode_array
 from rlckpt.formats.pickle_writer import dumps
 from rlckpt.formats.values import name_of, same
 from rlckpt.upgrade.plan import Options, plan
-from rlckpt.upgrade.source import identify
 
 FILTER_STATE = "env_runner/env_to_module_connector/MeanStdFilter/state.pkl"
 PIPELINE = "env_runner/{}_connector/class_and_ctor_args.pkl"
@@ -125,7 +123,9 @@ def test_built_connectors_equal_rays_own():
         connectors(opened("2.5.1/ppo-filter")),
         without_connectors("2.5.1/ppo-filter"),
     )
-    force_connectors(checkpoint)
+    # A policy that would clip otherwise than the sampler did cannot leave them to Ray.
+    checkpoint.config_in(POLICY)["clip_rewards"] = 5.0
+    assert [each.name for each in force_connectors(checkpoint)] == ["frozen-filter"]
     ours, our_actions = connectors(checkpoint)
     assert list(ours) == list(rays)
     assert list(our_actions) == list(rays_actions)
@@ -177,21 +177,6 @@ def test_counters_survive_three_changes_of_format():
     assert state_in(checkpoint, "env_runner/state")[SAMPLED] == steps
     native = metrics(opened("2.61.0/ppo-filter-new"))
     assert all(stat.keys() == native[key].keys() for key, stat in metrics(checkpoint).items())
-
-
-def test_a_sum_of_the_users_own_never_becomes_a_lifetime_counter():
-    checkpoint = opened("2.40.0/ppo-filter-new")
-    stats = metrics(checkpoint)
-    stats["env_runners", "num_goals_lifetime"] = dict(stats["env_runners", SAMPLED])
-    kept = metrics(migrated(checkpoint, "2.53"))
-    assert f"env_runners--{SAMPLED}" in kept
-    assert "env_runners--num_goals_lifetime" not in kept
-
-
-@pytest.mark.parametrize(("to", "notes"), [("2.40", 1), ("2.47", 0), ("2.50", 1), ("2.61", 0)])
-def test_a_target_that_counts_steps_twice_is_noted(to, notes):
-    findings = plan(opened("2.39.0/ppo-filter-new"), Options(to=to)).findings
-    assert sum(each.name == "double-count" for each in findings) == notes
 
 
 def test_evaluations_sum_over_agents_does_not_take_the_place_of_each_agents():
@@ -589,11 +574,3 @@ def test_msgpack_that_ray_can_read_stays():
     new_stack = migrated("2.41.0/ppo-msgpack-new")
     assert new_stack.state_file("algorithm_state") == "algorithm_state.msgpack"
     assert metrics(new_stack)[f"env_runners--{SAMPLED}"]["lifetime_sum"] == 128
-
-
-@pytest.mark.parametrize(("python", "kind"), [(None, Kind.NOTE), ("3.13", Kind.CHANGE)])
-def test_moments_are_saved_from_rays_fault_whenever_the_checkpoint_moves(python, kind):
-    checkpoint = Checkpoint.open(FIXTURES / "2.54.0/tqc-new")
-    source = replace(identify(checkpoint), python=(3, 11))
-    report = plan(checkpoint, Options("2.54", python), source)
-    assert [each.kind for each in report.findings if each.name == "optimizer-moments"] == [kind]

@@ -56,29 +56,20 @@ def _environment(agent: Agent, step: Step) -> Iterator[Finding]:
 
 
 def _dict_order(agent: Agent, step: Step) -> Iterator[Finding]:
+    """Ray's `DictFlatteningPreprocessor` goes by the order of keys. All else in Ray sorts them."""
     before, after = (_version(each, "gymnasium") for each in (step.source, step.target))
-    if not after or not after.major or (before and before.release[:2] == after.release[:2]):
+    if not spaces.sorts_ordered_dicts(after) or spaces.sorts_ordered_dicts(before):
         return
-    serialized = [each for each in agent.having("spaces", "spaces") if each.get("space") == "dict"]
-    if not (
-        files := [
-            each.place for each in (*serialized, *agent.objects("Dict")) if spaces.is_unsorted(each)
-        ]
-    ):
-        return
-    # An Algorithm takes its spaces from the environment; a lone Policy rebuilds the stored ones.
-    if agent.kind == "policy" and after < Version("1.1"):
-        yield loss(
-            "gymnasium 1.0 will sort the keys of its Dict space",
-            *files,
-            hint="migrate to a Ray that uses gymnasium 1.1 or later, such as --to latest",
-        )
-    else:
-        yield note(
-            "its Dict space is not in alphabetical order, so the environment must keep that order",
-            *files,
-            hint="build the space from a list of pairs, and return observations as an OrderedDict",
-        )
+    for policy in () if agent.setting("_disable_preprocessor_api") else agent.worker_policies:
+        if (space := policy.observation_space) and spaces.is_unsorted(space):
+            hint = "migrate to a Ray that uses gymnasium 1.1 or later, such as --to latest"
+            if agent.kind == "algorithm":  # It takes the space from the environment.
+                hint += "; or build the space from a list of pairs, which keeps its order"
+            yield loss(
+                "gymnasium 1.0 sorts a Dict space that is made from an OrderedDict",
+                policy.file,
+                hint=hint,
+            )
 
 
 def _multi_binary(agent: Agent, step: Step) -> None:
@@ -89,11 +80,11 @@ def _multi_binary(agent: Agent, step: Step) -> None:
 
 
 def _optimizers(agent: Agent, step: Step) -> Iterator[Finding]:
-    found = agent.optimizers if step.moves else []
+    found = agent.optimizers
     for optimizer in found:
         optimizers.make_settings_plain(optimizer)
     yield change("the optimizer's settings become plain numbers again")
-    for optimizer in found:
+    for optimizer in found if step.moves else ():
         optimizers.count_steps_in_floats(optimizer)
     yield change("the optimizer counts its steps in a float")
 
@@ -198,8 +189,8 @@ STEPS = (
         "dict-order",
         _dict_order,
         does="point out an unsorted Dict space",
-        why="the order of its keys is that of the inputs",
-    ),
+        why="this agent's is not in alphabetical order, and its keys decide the order of inputs",
+    ).only(stack=("old", "hybrid")),
     Transform(
         "multi-binary",
         _multi_binary,

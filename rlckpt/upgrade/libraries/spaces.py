@@ -10,7 +10,6 @@ from collections.abc import Collection
 
 from packaging.version import Version
 
-from rlckpt.agent.entries import Entries
 from rlckpt.agent.spaces import Space
 from rlckpt.formats.graph import Global
 
@@ -42,10 +41,15 @@ def is_from_gym(node: Global) -> bool:
     return node.module.partition(".")[0] == "gym"
 
 
-def is_unsorted(space: Entries) -> bool:
-    """Whether sorting the keys of a `Dict` space would change how it is flattened."""
-    keys = [*space.part("spaces")]
-    return all(type(key) is str for key in keys) and keys != sorted(keys)
+def sorts_ordered_dicts(gymnasium: Version | None) -> bool:
+    return gymnasium is not None and gymnasium.release[:2] == (1, 0)
+
+
+def is_unsorted(space: Space) -> bool:
+    """Whether sorting the keys of a `Dict` in it would change how it is flattened."""
+    keys = [*space.parts]
+    is_sortable = all(type(key) is str for key in keys)
+    return (is_sortable and keys != sorted(keys)) or any(map(is_unsorted, space.parts.values()))
 
 
 def holds(space: Space, kinds: Collection[str]) -> bool:
