@@ -30,6 +30,10 @@ def edit(key, old="4", new="20", subject="settings"):
         (edit("model.max_seq"), "failed"),
         (edit("max_seq_len"), "failed"),
         (edit("model.max_seq_len", new="4"), "failed"),
+        (edit("model.max_seq_len", old=None), "passed"),
+        ({**edit("model.max_seq_len", old=None), "kind": "tidy"}, "failed"),
+        (edit("model.max_seq_len", old="-1", new=None), "failed"),
+        (edit("model.max_seq_len", old="***", new="***"), "passed"),
         (edit("model.max_seq_len", subject="weights"), "failed"),
         ({"name": "model.max_seq_len", "summary": "set model.max_seq_len to 20"}, "failed"),
     ],
@@ -46,12 +50,36 @@ def test_only_an_edit_of_that_very_setting_excuses_it(finding, status):
         ({"name": "gamma", "old": "0.9", "new": "0.9"}, set()),
         ({"name": "gamma", "kind": "note"}, set()),
         ({"name": "lstm", "summary": "set model.max_seq_len to 20"}, {"lstm", "model.max_seq_len"}),
+        ({"name": "max_seq_len", "old": "4", "new": "20"}, {"max_seq_len", "*.max_seq_len"}),
         ({"name": "labels", "summary": "label each optimizer with its module"}, {"labels"}),
     ],
 )
 def test_a_finding_of_record_format_1_is_read_as_edits(finding, settings):
     history = [{"findings": [{"kind": "change", "summary": "", **finding}]}]
     assert Declared.by(history).settings == settings
+
+
+@pytest.mark.parametrize(
+    ("before", "status"), [(None, "failed"), ("-1", "failed"), ("9", "passed")]
+)
+def test_a_rename_excuses_nothing_unless_it_overwrote_a_value(before, status):
+    edits = [*edit("num_sgd_iter", "2", None)["edits"], *edit("num_epochs", before, "2")["edits"]]
+    declared = Declared.by(record(edits=edits))
+    assert judge(agent({"num_epochs": 9}), agent({"num_epochs": 2}), declared).status == status
+
+
+def test_an_edit_follows_its_setting_through_a_later_rename():
+    before, after = agent({"_dict": {"max_seq_len": 4}}), agent({"_config": {"max_seq_len": 20}})
+    declared = Declared.by(record(**edit("_dict.max_seq_len")))
+    assert judge(before, after, Declared(), {"_dict": "_config"}).status == "failed"
+    assert judge(before, after, declared, {"_dict": "_config"}).status == "passed"
+
+
+def test_a_class_that_is_named_as_text_may_have_moved():
+    before, after = (agent({"buffer": {"type": f"ray.{it}.Buffer"}}) for it in ("old", "new"))
+    moved = edit("type", "'ray.old.Buffer'", "'ray.new.Buffer'", subject="names")
+    assert judge(before, after, Declared()).status == "failed"
+    assert judge(before, after, Declared.by(record(**moved))).status == "passed"
 
 
 @pytest.mark.parametrize(("epochs", "status"), [(2, "passed"), (30, "failed")])

@@ -192,6 +192,18 @@ def test_ray_2_0_need_not_restore_the_step_counters_of_an_execution_plan(verifie
     assert report.passed, report.steps
 
 
+@ray
+@pytest.mark.matrix
+@pytest.mark.parametrize("to", ["2.2", "2.3"])
+def test_an_impala_with_no_workers_samples_only_if_it_is_told_to(verifier, tmp_path, to):
+    original = FIXTURES / "1.13.0/impala"
+    output = rlckpt.migrate(original, to=to, python="3.8", output=tmp_path / "out").output
+    report = verifier.verify(output, against=original, python="3.8")
+    assert report.complete, report.steps
+    idle = planted(output, everywhere(create_env_on_local_worker=False))
+    assert "iterations sample no step" in verifier.verify(idle, python="3.8")["train"].summary
+
+
 def test_only_a_tensorflow_optimizer_may_be_unsaved_and_only_as_a_whole():
     stored = ["weights/p/0", "optimizer/q/beta1_power"]
     assert is_unsaved_optimizer("optimizer/p/beta1_power", stored)

@@ -166,6 +166,8 @@ def _verdict(report: VerifyReport) -> tuple[str, str]:
         return f"{verified}, except for the losses that you accepted: {losses}.", "bold yellow"
     if report.complete:
         style = "bold yellow" if report.needs else "bold green"
+        if report.is_experiment:
+            return f"{verified}: Tune lists and restores the same trials, and they train on.", style
         return f"{verified}: it is the same agent, and it trains on.", style
     accepted = f" Losses that you accepted: {losses}." if losses else ""
     statuses: dict[str, str] = {step.name: step.status for step in report.steps}

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from rlckpt.agent.journal import SETTINGS
+from rlckpt.agent.layouts.policies import policy_id_in
+from rlckpt.findings import Edit
+from rlckpt.formats.values import MASK
 from rlckpt.releases import Release
+from rlckpt.rules import DEPRECATED
 
 Migration = Mapping[str, Any]
 
@@ -28,7 +33,9 @@ _PARTS = {
 _NO_LONE_PIPELINES = {"pipeline-pieces", "connector-options"}
 # Ray works out `total_train_batch_size` from these. Only the user may mean to change it.
 _BATCH_SIZES = {"train_batch_size", "train_batch_size_per_learner", "_train_batch_size_per_learner"}
-_POLICY_FILE = re.compile(r"policies/(.+)/policy_state\.\w+")
+_IN_ANY_DICT = "*."
+_UNKNOWN = "…"
+_GONE = {None, str(DEPRECATED)}
 _SETTING_IN_TEXT = re.compile(r"\w*[._][\w.]*\w")
 
 
@@ -42,6 +49,8 @@ class Loss(NamedTuple):
 class Declared:
     settings: frozenset[str] = frozenset()
     """The dotted keys that were given another value."""
+    moved_names: frozenset[str] = frozenset()
+    """The former dotted names of classes and functions. A setting may hold one as text."""
     changes: frozenset[str] = frozenset()
     """The names of the findings that edited something."""
     notes: frozenset[str] = frozenset()
@@ -51,6 +60,7 @@ class Declared:
     @classmethod
     def by(cls, migrations: Iterable[Migration]) -> Declared:
         settings: set[str] = set()
+        moved: set[str] = set()
         changes: set[str] = set()
         notes: set[str] = set()
         losses: list[Loss] = []
@@ -60,11 +70,19 @@ class Declared:
             for finding in migration.get("findings", ()):
                 name = str(finding.get("name"))
                 (notes if finding.get("kind") == "note" else changes).add(name)
-                settings.update(_changed_settings(finding))
+                edits = _edits(finding)
+                settings.update(_changed_settings(edits, finding.get("kind") == "tidy"))
+                moved.update(str(edit.old).strip("'") for edit in edits if edit.subject == "names")
                 if finding.get("accepted"):
                     files = finding.get("places") or [""]
-                    losses += (Loss(name, _policy_of(str(file))) for file in files)
-        return cls(frozenset(settings), frozenset(changes), frozenset(notes), tuple(losses))
+                    losses += (Loss(name, policy_id_in(str(file))) for file in files)
+        return cls(
+            frozenset(settings),
+            frozenset(moved),
+            frozenset(changes),
+            frozenset(notes),
+            tuple(losses),
+        )
 
     @classmethod
     def for_release(cls, migrations: Iterable[Migration], release: Release) -> Declared:
@@ -79,9 +97,16 @@ class Declared:
         owners = {loss.policy for loss in self.losses if _PARTS.get(loss.name) == part}
         return bool(owners) if policy is None else not owners.isdisjoint({"", policy})
 
-    def changes_setting(self, path: str) -> bool:
-        """Whether this dotted key, or a dict above it, was given another value."""
-        return any(f"{path}.".startswith(f"{key}.") for key in self.settings)
+    def changes_setting(self, path: str, renamed: Mapping[str, str]) -> bool:
+        """Whether this dotted key, or a dict above it, was given another value under any name."""
+        top, *below = path.split(".")
+        # A property such as `model_config` reads what is stored as `_model_config`.
+        names = {top, f"_{top}"}
+        names |= {former for former, later in renamed.items() if later in names}
+        depths = range(len(below) + 1)
+        keys = [".".join([name, *below[:depth]]) for name in names for depth in depths]
+        keys += [f"{_IN_ANY_DICT}{part}" for part in below]
+        return not self.settings.isdisjoint(keys)
 
     @property
     def lacking(self) -> dict[str, Any]:
@@ -92,24 +117,34 @@ class Declared:
         }
 
 
-def _policy_of(file: str) -> str:
-    match = _POLICY_FILE.fullmatch(file)
-    return match[1] if match else ""
+def _edits(finding: Mapping[str, Any]) -> list[Edit]:
+    if "edits" not in finding:
+        return _edits_of_format_1(finding)
+    return [Edit(it["subject"], it["key"], it["old"], it["new"]) for it in finding["edits"]]
 
 
-def _changed_settings(finding: Mapping[str, Any]) -> list[str]:
-    edits = finding["edits"] if "edits" in finding else _edits_of_format_1(finding)
-    return [
-        edit["key"]
-        for edit in edits
-        if edit["subject"] == "settings" and (edit["old"] is None or edit["old"] != edit["new"])
-    ]
-
-
-def _edits_of_format_1(finding: Mapping[str, Any]) -> list[dict[str, Any]]:
+def _edits_of_format_1(finding: Mapping[str, Any]) -> list[Edit]:
     """It held no edits. A finding was named after its setting, and spelled out any others."""
-    if finding.get("kind") == "note":
+    old, new = finding.get("old"), finding.get("new")
+    if finding.get("kind") == "note" or (old is not None and old == new):
         return []
     keys = [str(finding.get("name")), *_SETTING_IN_TEXT.findall(str(finding.get("summary")))]
-    values = {"old": finding.get("old"), "new": finding.get("new")}
-    return [{"subject": "settings", "key": key, **values} for key in keys]
+    # It did not say in which dict a key stands. A plain word could be in too many.
+    keys += [f"{_IN_ANY_DICT}{key}" for key in keys if "_" in key and "." not in key]
+    return [Edit(SETTINGS, key, old, new or _UNKNOWN) for key in keys]
+
+
+def _changed_settings(edits: list[Edit], is_tidying: bool) -> Iterator[str]:
+    """A value that left one key for a new one was only renamed, and has to read the same."""
+    edits = [edit for edit in edits if edit.subject == SETTINGS]
+    left = {edit.old for edit in edits if edit.new in _GONE}
+    came = {edit.new for edit in edits if edit.old in _GONE}
+    for edit in edits:
+        if edit.new in _GONE:
+            is_changed = edit.old not in _GONE and edit.old not in came
+        elif edit.old in _GONE:  # Tidying adds a key with the value that it had in effect.
+            is_changed = edit.new not in left and not is_tidying
+        else:  # The record does not tell one secret from another.
+            is_changed = edit.old != edit.new or MASK in str(edit.new)
+        if is_changed:
+            yield edit.key

@@ -9,6 +9,8 @@ from rlckpt.verify.probe.acting_compare import TOLERANCE, largest_difference
 from rlckpt.verify.probe.differences import same, some
 from rlckpt.verify.report import Episode, EpisodesResult, Score, Status
 
+PLAY = "episodes.play"
+"""The probe's job."""
 _Played = dict[str, Any]
 
 

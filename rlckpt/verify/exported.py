@@ -10,12 +10,41 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from rlckpt.errors import RlckptError
+from rlckpt.releases import resolve
+from rlckpt.rules import Platform
 from rlckpt.verify import environments
 from rlckpt.verify.declared import Declared
 from rlckpt.verify.environments import Progress
+from rlckpt.verify.episodes import side_by_side
 from rlckpt.verify.likeness import Examination, judge, unexamined
+from rlckpt.verify.original import Original
 from rlckpt.verify.probe.onnx_session import OnnxError, OnnxSession
-from rlckpt.verify.report import StepResult
+from rlckpt.verify.report import Level, StepResult, VerifyReport, reaches
+from rlckpt.verify.steps import NO_ORIGINAL
+
+
+def verify_export(
+    file: Path, interpreter: Path, original: Original | None, level: Level, episodes: int
+) -> VerifyReport:
+    act, notes, played = NO_ORIGINAL, [], None
+    with opened(interpreter, file) as session:
+        if not reaches(level, "act"):
+            act = StepResult("act", "not run", f"the level is {level}")
+        elif original:
+            examined = original.examine()
+            act, notes = compare(session, examined), examined.get("stand_ins", [])
+    if episodes and original:
+        onnx = [str(interpreter), str(file.absolute())]
+        played = side_by_side(original.play(episodes), original.play(episodes, onnx))
+    steps = [
+        StepResult("config", "not run", "an ONNX file has none"),
+        StepResult("load", "passed", f"under onnxruntime {session.version}"),
+        act,
+        StepResult("train", "not run", "an ONNX file only acts"),
+    ]
+    under = Platform(resolve(session.metadata["ray"]), None, {"onnxruntime": session.version})
+    against = original.path if original else None
+    return VerifyReport(file, under, against, level, steps, notes, episodes=played)
 
 
 def runtime(python: str | None = None, progress: Progress = lambda message: None) -> Path:
@@ -60,7 +89,7 @@ def compare(session: OnnxSession, original: Examination) -> StepResult:
     try:
         steps = list(session.play(zip(episode["observations"], episode["rewards"], strict=True)))
     except OnnxError as error:
-        return _failed(f"it does not take the original's observations: {error}")
+        return _failed(f"the original has another observation space ({error})")
     asked = episode["answers"]
     # The new stack's DQN reveals its distribution inputs under this name alone.
     inputs = asked.get("distribution_inputs") or asked.get("q_values")

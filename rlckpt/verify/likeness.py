@@ -150,10 +150,11 @@ def _compare_settings(
     remarks: _Remarks,
 ) -> None:
     meant, problems = [], []
-    for path, text in setting_differences(original, migrated, renamed).items():
+    differences = setting_differences(original, migrated, renamed, declared.moved_names)
+    for path, text in differences.items():
         # A conversion describes the network in other settings. The answers judge it.
         is_redescribed = is_conversion(original, migrated) and path.startswith("model.")
-        if is_redescribed or declared.changes_setting(path):
+        if is_redescribed or declared.changes_setting(path, renamed):
             meant.append(path)
         else:
             problems.append(text)

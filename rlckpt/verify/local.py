@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from rlckpt.agent.agent import Agent
-from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.agent.pipeline import PIPELINES
 from rlckpt.agent.settings import DICT_SPELLINGS
 from rlckpt.findings import Finding
@@ -44,25 +43,28 @@ _SEES_A_GPU = {
 }
 
 
-def leave_gpus(checkpoint: Checkpoint, source: Source) -> list[Finding]:
-    """Edit the checkpoint in memory, if it needs a GPU."""
-    return _apply([CPU], checkpoint, source)
+def leave_gpus(agent: Agent, source: Source) -> list[Finding]:
+    """Edit the agent in memory, if it needs a GPU."""
+    return _apply([CPU], agent, source)
 
 
-def leave_cluster(checkpoint: Checkpoint, source: Source, target: Release) -> list[Finding]:
-    """Edit the checkpoint in memory, if it needs other processes."""
+def leave_cluster(agent: Agent, source: Source, target: Release) -> list[Finding]:
+    """Edit the agent in memory, if it needs other processes."""
     needed = {
         key: value
         for key, value in _LOCAL_SETTINGS.items()
-        if any(each[key] and each[key] != DEPRECATED for each in Agent(checkpoint).holding(key))
+        if any(each[key] and each[key] != DEPRECATED for each in agent.holding(key))
     }
     refuses_local_learner = target.minor in ("2.41", "2.42") and source.algorithm in _ASYNCHRONOUS
-    if refuses_local_learner and "num_learners" in needed and Agent(checkpoint).stack == "new":
+    if refuses_local_learner and "num_learners" in needed and agent.stack == "new":
         needed["_validate_config"] = False
+    must_be_told_to_sample = target.minor in ("2.2", "2.3") and source.algorithm in _ASYNCHRONOUS
+    if must_be_told_to_sample and "num_rollout_workers" in needed:
+        needed["create_env_on_local_worker"] = True
     if "num_env_runners" in needed:
-        _give_connectors_to_the_local_runner(checkpoint)
+        _give_connectors_to_the_local_runner(agent)
     rules = [Set(key, value, checked=False) for key, value in needed.items()]
-    return _apply(rules, checkpoint, source)
+    return _apply(rules, agent, source)
 
 
 def sees_a_gpu(interpreter: Path, framework: str) -> bool:
@@ -72,15 +74,14 @@ def sees_a_gpu(interpreter: Path, framework: str) -> bool:
     return not subprocess.run(command, capture_output=True, cwd=interpreter.parent).returncode
 
 
-def _apply(rules: Iterable[Rule], checkpoint: Checkpoint, source: Source) -> list[Finding]:
+def _apply(rules: Iterable[Rule], agent: Agent, source: Source) -> list[Finding]:
     own = source.platform
-    return run(rules, Agent(checkpoint), Step(own.release, own.release, own, own, None))
+    return run(rules, agent, Step(own.release, own.release, own, own, None))
 
 
-def _give_connectors_to_the_local_runner(checkpoint: Checkpoint) -> None:
+def _give_connectors_to_the_local_runner(agent: Agent) -> None:
     """With only remote runners, Ray saves connectors where a local runner would not look."""
-    agent = Agent(checkpoint)
     for kind in () if agent.runner.exists else PIPELINES:
         if (stored := agent.pipeline(kind).component).exists:
             stored.move(kind.folder)
-            checkpoint["env_runner/state.pkl"] = {}
+            agent.raw["env_runner/state.pkl"] = {}

@@ -14,6 +14,10 @@ Status = Literal["passed", "failed", "not run"]
 LEVELS: tuple[Level, ...] = ("config", "load", "act", "train")
 
 
+def reaches(level: Level, step: Level) -> bool:
+    return LEVELS.index(step) <= LEVELS.index(level)
+
+
 @dataclass(frozen=True)
 class StepResult:
     name: Level
@@ -73,6 +77,7 @@ class VerifyReport:
     """What a plain load in this interpreter lacks, and verify supplied or stood in for."""
     episodes: EpisodesResult | None = None
     """None unless they were asked for."""
+    is_experiment: bool = False
 
     def __getitem__(self, name: Level) -> StepResult:
         return self.steps[LEVELS.index(name)]

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 from rlckpt.agent.secrets import display
-from rlckpt.agent.settings import DICT_SPELLINGS
+from rlckpt.agent.settings import ATTRIBUTES
 from rlckpt.rules import DEPRECATED
 from rlckpt.verify.probe.differences import ABSENT, changed, is_opaque
 from rlckpt.verify.state_differences import Examination
 
-_ATTRIBUTES = {spelling: name for name, spelling in DICT_SPELLINGS.items()}
 # Ray fills these in as it builds. What they stand for is compared through its effects.
 _DERIVED = {"policies", "evaluation_config", "env", "_rl_module_spec", "in_evaluation"}
 # In a policy's own config, building a DQN network sets the first, and nothing reads the others.
@@ -19,7 +18,7 @@ _NOT_THE_POLICYS = ("model.no_final_linear", "policies_to_train", "minibatch_buf
 
 
 def setting_differences(
-    original: Examination, migrated: Examination, renamed: Mapping[str, str]
+    original: Examination, migrated: Examination, renamed: Mapping[str, str], moved_names: Set[str]
 ) -> dict[str, str]:
     """What became of each, by its dotted key. Only those that both releases have are compared."""
     found = {}
@@ -28,7 +27,8 @@ def setting_differences(
         after = _by_later_names(migrated["settings"].get(policy, {}), renamed)
         for path, old, new in changed(before, after):
             is_unread = policy and path in _NOT_THE_POLICYS
-            if is_unread or new in (ABSENT, DEPRECATED) or _holds_code([old, new]):
+            is_code = _holds_code([old, new]) or (isinstance(old, str) and old in moved_names)
+            if is_unread or is_code or new in (ABSENT, DEPRECATED):
                 continue
             text = f"{path} was {display(path, old, 60)}, and is {display(path, new, 60)}"
             found[path] = f"{policy}: {text}" if policy else text
@@ -38,7 +38,7 @@ def setting_differences(
 def _by_later_names(settings: dict[str, Any], renamed: Mapping[str, str]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for spelling, value in settings.items():
-        key = _ATTRIBUTES.get(spelling, spelling)
+        key = ATTRIBUTES.get(spelling, spelling)
         if value == DEPRECATED or key in _DERIVED:  # A retired name lingers beside its successor.
             continue
         if key in renamed:

@@ -38,7 +38,7 @@ class Steps:
 
     def load(self) -> StepResult:
         reply = self._ask("load", builder=self.builder, lacking=Declared.by(self.history).lacking)
-        own, framework = self.subject.target.interpreter, self.subject.framework
+        own, framework = self.subject.target.interpreter, self.subject.agent.framework
         if own and self.subject.uses_gpu and not local.sees_a_gpu(own, framework):
             problem = f"it needs a GPU, and {own} finds none"
             reply["problems"] = [*reply.get("problems", []), problem]
@@ -56,7 +56,7 @@ class Steps:
         self.subject.notes += original.get("stand_ins", [])
         migrated = self._ask("examine")
         if "answers" not in migrated:
-            return _result("act", migrated)
+            return step_result("act", migrated)
         if "state" not in original:
             return judge(original, migrated, Declared())
         renamed = renames(original["release"], self.subject.target.release)
@@ -95,10 +95,10 @@ class Steps:
     def _result(self, name: Level, reply: Reply) -> StepResult:
         if "error" in reply:
             self.raised_in = name
-        return _result(name, reply)
+        return step_result(name, reply)
 
 
-def _result(name: Level, reply: Reply) -> StepResult:
+def step_result(name: Level, reply: Reply) -> StepResult:
     problems = [*filter(None, [reply.get("error")]), *reply.get("problems", [])]
     notes, hint = reply.get("notes", []), reply.get("hint")
     if problems:

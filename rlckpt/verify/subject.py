@@ -10,8 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from rlckpt.agent.agent import Agent
-from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.agent.layouts.layout import SINGLE_FILE
 from rlckpt.agent.secrets_in_errors import without_secrets
 from rlckpt.rules import Platform
 from rlckpt.store import staging
@@ -24,10 +22,9 @@ from rlckpt.verify.project_code import ProjectCode
 
 @dataclass
 class Subject:
-    checkpoint: Checkpoint
+    agent: Agent
     source: Source
     target: Platform
-    framework: str
     probe: Probe
     code: ProjectCode
     timeout: float
@@ -39,7 +36,7 @@ class Subject:
 
     @property
     def root(self) -> Location:
-        return self.checkpoint.root
+        return self.agent.root
 
     def ask(self, job: str, **request: Any) -> Reply:
         reply = self.probe.ask(
@@ -48,7 +45,7 @@ class Subject:
             **{
                 "path": str(self.folder),
                 "algorithm": self.source.algorithm,
-                "framework": self.framework,
+                "framework": self.agent.framework,
                 "local": local.FORCED_SETTINGS,
                 **self.code.for_the_probe,
                 **request,
@@ -63,7 +60,7 @@ class Subject:
 
     def _mask_secrets(self, reply: Reply) -> None:
         """Errors of Ray's and of the environment quote settings."""
-        configs = self.checkpoint.configs
+        configs = self.agent.configs
         for key in reply.keys() & {"error", "traceback", "not_run"}:
             reply[key] = reply[key] and without_secrets(reply[key], configs)
         for key in reply.keys() & {"problems", "notes", "stand_ins", "needs"}:
@@ -71,29 +68,20 @@ class Subject:
 
 
 @contextmanager
-def prepared(
-    checkpoint: Checkpoint,
-    source: Source,
-    target: Platform,
-    probe: Probe,
-    code: ProjectCode,
-    timeout: float,
+def prepare(
+    agent: Agent, source: Source, target: Platform, probe: Probe, code: ProjectCode, timeout: float
 ) -> Iterator[Subject]:
     """The checkpoint where it lies, or else a scratch copy that one process can run."""
-    root, framework = checkpoint.root, Agent(checkpoint).framework
     with tempfile.TemporaryDirectory(dir=probe.scratch, ignore_cleanup_errors=True) as scratch:
-        subject = Subject(
-            checkpoint, source, target, framework, probe, code, timeout, Path(scratch)
-        )
-        off_the_gpu = local.leave_gpus(checkpoint, source)
-        edits = off_the_gpu + local.leave_cluster(checkpoint, source, target.release)
+        subject = Subject(agent, source, target, probe, code, timeout, Path(scratch))
+        off_the_gpu = local.leave_gpus(agent, source)
+        edits = off_the_gpu + local.leave_cluster(agent, source, target.release)
         subject.uses_gpu = bool(off_the_gpu)
         if done := "; ".join(dict.fromkeys(edit.summary for edit in edits)):
             subject.notes.append(f"verified in one process, on a scratch copy: {done}")
         # The config of a single-file checkpoint may lie outside its folder.
-        is_whole = not any(map(SINGLE_FILE.fullmatch, checkpoint.files))
-        if isinstance(root, Path) and is_whole and not edits:
-            subject.folder = root
+        if isinstance(agent.root, Path) and not agent.single_file and not edits:
+            subject.folder = agent.root
         else:
-            staging.write_files(checkpoint, subject.folder)
+            staging.write_files(agent.raw, subject.folder)
         yield subject

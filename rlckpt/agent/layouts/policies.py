@@ -209,10 +209,16 @@ class Module(Policy):
         return next((each for each in former if each.get(name)), keywords)
 
 
+def policy_id_in(file: str) -> str:
+    """The Policy whose folder holds a file. Empty for any other file."""
+    is_inside = file.startswith("policies/")
+    return file.removeprefix("policies/").rpartition("/")[0] if is_inside else ""
+
+
 def find_policies(checkpoint: Checkpoint, single_file: str | None) -> Policies:
     learner, found = Learner(checkpoint), Policies()
     for name in _state_files(checkpoint, "policy_state"):
-        policy_id = name.removeprefix("policies/").rpartition("/")[0] or DEFAULT_POLICY
+        policy_id = policy_id_in(name) or DEFAULT_POLICY
         found.append(WorkerPolicy(checkpoint, learner, name, policy_id))
     if single_file and not found:
         for key in checkpoint.entries(single_file).part("worker", "state"):

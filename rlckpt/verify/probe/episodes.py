@@ -123,6 +123,7 @@ class _Arena:
         from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
         reseed(0)
+        self._randomness = _random_state()
         self._env = _fresh_env(runner)
         if not (hasattr(self._env, "step") and hasattr(self._env, "reset")):
             raise NotRunError(f"a {type(self._env).__name__} cannot be played step by step")
@@ -135,13 +136,13 @@ class _Arena:
         of_agents = _random_state()
         _set_random_state(self._randomness)
         yield
-        self._randomness: Any = _random_state()
+        self._randomness = _random_state()
         _set_random_state(of_agents)
 
     def reset(self, seed: int) -> dict[Any, Any]:
         reseed(seed)
         self._randomness = _random_state()
-        space = getattr(self._bare, "observation_space", None)
+        space: Any = getattr(self._bare, "observation_space", None)
         if hasattr(space, "seed"):  # Some environments draw from it, and no reset seeds it.
             space.seed(seed)
         with self.own_randomness():

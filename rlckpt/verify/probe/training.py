@@ -76,6 +76,9 @@ def check_algorithm(algorithm: Any) -> dict[str, Any]:
     # The first releases store no counters, and restart their own schedules.
     if hasattr(algorithm, "from_state"):
         problems += _off_schedule(algorithm, before, after)
+    is_idle = len(results) >= _LEAST_TRIES and after.get(STEPS) == before.get(STEPS)
+    if is_idle and algorithm.config["input"] == "sampler":
+        problems.append(f"{len(results)} iterations sample no step")
     problems = problems or _unsound(_losses(results[-1]), before, after)
     spans = [
         f"{name.partition('/')[2]} {before.get(name, 0):.0f} to {after[name]:.0f}"

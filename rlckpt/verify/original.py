@@ -1,0 +1,51 @@
+"""The agent that a migrated checkpoint or an ONNX file is compared with."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.errors import RlckptError
+from rlckpt.store.storage import Location, PathLike
+from rlckpt.verify.child import Reply
+from rlckpt.verify.episodes import PLAY
+from rlckpt.verify.likeness import Examination
+from rlckpt.verify.prober import Prober
+
+
+@dataclass(frozen=True)
+class Original:
+    prober: Prober
+    path: Location
+    from_release: str | None
+    python: str | None
+    source: PathLike | None
+
+    def examine(self) -> Examination:
+        with _advising_against_python():
+            return self.prober.examine(self.path, self.from_release, self.python, self.source)
+
+    def play(self, episodes: int, onnx: list[str] | None = None) -> Reply:
+        """With `onnx`, an interpreter and a file, that file plays in the place of its policy."""
+        with _advising_against_python():
+            return self.prober.ask_own_ray(
+                Checkpoint.open(self.path),
+                PLAY,
+                from_release=self.from_release,
+                python=self.python,
+                source=self.source,
+                episodes=episodes,
+                onnx=onnx,
+            )
+
+
+@contextmanager
+def _advising_against_python() -> Iterator[None]:
+    """For the original, the way round a missing environment has another name."""
+    try:
+        yield
+    except RlckptError as error:
+        error.hint = error.hint and error.hint.replace("--python", "--against-python")
+        raise
