@@ -14,6 +14,7 @@ from rlckpt.findings import Finding
 from rlckpt.rules import EditExperiment, Migration, Refuse, Step, Transform, default_of
 
 from .transforms import offline, runner_state
+from .transforms.local_sampling import SAMPLE_LOCALLY
 from .transforms.runner_gpus import ONE_GPU_PER_RUNNER
 
 
@@ -34,6 +35,7 @@ MIGRATION = Migration(
         does="write pickle in place of msgpack",
         why="Ray cannot read an optimizer's state or a class back from msgpack",
     ).for_targets("2.4"),
+    SAMPLE_LOCALLY,
     ONE_GPU_PER_RUNNER.for_targets("2.4", "2.40"),
     # `Algorithm.setup` reads it before any checkpoint is restored.
     Transform(

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from rlckpt.agent.agent import Agent
-from rlckpt.agent.pipeline import PIPELINES
 from rlckpt.agent.settings import DICT_SPELLINGS
 from rlckpt.findings import Finding
 from rlckpt.releases import Release
@@ -61,8 +60,6 @@ def leave_cluster(agent: Agent, source: Source, target: Release) -> list[Finding
     must_be_told_to_sample = target.minor in ("2.2", "2.3") and source.algorithm in _ASYNCHRONOUS
     if must_be_told_to_sample and "num_rollout_workers" in needed:
         needed["create_env_on_local_worker"] = True
-    if "num_env_runners" in needed:
-        _give_connectors_to_the_local_runner(agent)
     rules = [Set(key, value, checked=False) for key, value in needed.items()]
     return _apply(rules, agent, source)
 
@@ -77,11 +74,3 @@ def sees_a_gpu(interpreter: Path, framework: str) -> bool:
 def _apply(rules: Iterable[Rule], agent: Agent, source: Source) -> list[Finding]:
     own = source.platform
     return run(rules, agent, Step(own.release, own.release, own, own, None))
-
-
-def _give_connectors_to_the_local_runner(agent: Agent) -> None:
-    """With only remote runners, Ray saves connectors where a local runner would not look."""
-    for kind in () if agent.runner.exists else PIPELINES:
-        if (stored := agent.pipeline(kind).component).exists:
-            stored.move(kind.folder)
-            agent.raw["env_runner/state.pkl"] = {}

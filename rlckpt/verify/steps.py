@@ -28,6 +28,10 @@ class Steps:
     raised_in: Level | None = None
     """The step in which Ray raised. The later ones would only tell of the same error."""
 
+    def __post_init__(self) -> None:
+        if self.original:
+            self.original = self.since_the_original.with_later_policy_ids(self.original)
+
     @property
     def since_the_original(self) -> Declared:
         return Declared.by(self.history[(self.original or {}).get("migrations", 0) :])

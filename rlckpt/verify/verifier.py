@@ -85,7 +85,9 @@ class Verifier(Prober):
     def _episodes(self, steps: Steps, original: Original | None, count: int) -> EpisodesResult:
         if steps.raised_in in ("config", "load"):
             return EpisodesResult("not run", f"{steps.raised_in} failed")
-        reference = original.play(count) if original else None
+        reference = None
+        if original:
+            reference = steps.since_the_original.with_later_policy_ids(original.play(count))
         subject = steps.subject
         self.progress(f"episodes: {subject.root.name} under Ray {subject.target.release}")
         return side_by_side(reference, subject.ask(PLAY, episodes=count))
