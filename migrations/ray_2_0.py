@@ -24,8 +24,10 @@ from rlckpt.rules import (
     Transform,
     change,
 )
+from rlckpt.rules.source import MoveName, MoveSetting, Removed, RenameArgument, RenameMember
 
 from .transforms import early_files, early_replay
+from .transforms.early_replay import BUFFER, MOVED_SETTINGS
 from .transforms.early_settings import LEAVE_EXECUTION_PLAN, SHORTEN_EVALUATION_CONFIG
 from .transforms.tf_targets import ADD_EAGER_TARGETS, DROP_TARGETS_IN_2_0
 
@@ -216,3 +218,60 @@ MIGRATION = Migration(
     ),
     Harmless("ray.rllib.examples.*", why="scripts, whose classes are stored by value"),
 )
+
+_TRAINERS = "trainers are now called algorithms"
+
+SOURCE = [
+    MoveName("ray.rllib.agents", to="ray.rllib.algorithms", why=_TRAINERS),
+    MoveName("ray.rllib.algorithms.trainer", to="ray.rllib.algorithms.algorithm", why=_TRAINERS),
+    MoveName(
+        "ray.rllib.algorithms.trainer_config",
+        to="ray.rllib.algorithms.algorithm_config",
+        why=_TRAINERS,
+    ),
+    MoveName("Trainer", to="Algorithm", why=_TRAINERS),
+    MoveName("TrainerConfig", to="AlgorithmConfig", why=_TRAINERS),
+    *(
+        MoveName(f"{name}Trainer", to=name, why=_TRAINERS)
+        for name in (
+            "A2C",
+            "A3C",
+            "APPO",
+            "ARS",
+            "BC",
+            "CQL",
+            "DDPG",
+            "DQN",
+            "ES",
+            "Impala",
+            "MARWIL",
+            "PG",
+            "PPO",
+            "SAC",
+            "SimpleQ",
+            "TD3",
+        )
+    ),
+    MoveName("ray.tune.suggest", to="ray.tune.search"),
+    RenameArgument("RLlibCallback.on_train_result", "trainer", to="algorithm"),
+    RenameMember("RLlibCallback.on_trainer_init", to="on_algorithm_init"),
+    RenameArgument("RLlibCallback.on_algorithm_init", "trainer", to="algorithm"),
+    RenameMember("Algorithm.compute_action", to="compute_single_action"),
+    *(
+        MoveSetting(
+            old, to=f"{BUFFER}.{new}", why="the buffer's settings now live in replay_buffer_config"
+        )
+        for old, new in MOVED_SETTINGS.items()
+    ),
+    Removed(
+        (
+            "Algorithm.__init__(remote_checkpoint_dir)",
+            "Algorithm.__init__(sync_function_tpl)",
+            "Algorithm.env_creator",
+            "Algorithm.step_attempt",
+            "Policy.view_requirements",
+        ),
+        "it was part of Ray's own workings; do without it",
+    ),
+    Removed(("Algorithm.evaluate(episodes_left_fn)",), "set evaluation_duration"),
+]

@@ -28,6 +28,7 @@ from rlckpt.rules import (
     change,
     note,
 )
+from rlckpt.rules.source import Removed, RenameArgument, RenameMember
 
 from .transforms.loading_faults import (
     LEARNER_SKIPPED,
@@ -174,3 +175,20 @@ MIGRATION = Migration(
     OLD_STACK_BC_UNLOADABLE,
     RECURRENT_HYBRID_UNTRAINABLE,
 )
+
+
+SOURCE = [
+    RenameArgument("Algorithm.from_checkpoint", "checkpoint", to="path"),
+    RenameArgument("RLModule.from_checkpoint", "checkpoint_dir_path", to="path"),
+    RenameMember("RLModule._compute_values", to="compute_values"),
+    RenameMember("RLModule.save_to_checkpoint", to="save_to_path"),
+    RenameArgument("RLModule.set_state", "state_dict", to="state"),
+    Removed(
+        ("RLModule.????_state", "Learner.????_state"), "call save_to_path or restore_from_path"
+    ),
+    Removed(
+        ("Learner.?et_*_state", "Learner.get_state(*)", "Algorithm.add_module(module_state)"),
+        "call get_state(components=) and set_state",
+    ),
+    Removed(("RLModule.inference_only",), "read config.inference_only"),
+]

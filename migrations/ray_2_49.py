@@ -2,6 +2,7 @@
 
 from rlckpt.agent.layouts import runners
 from rlckpt.rules import AddFields, Migration, MoveClass, Refuse, Transform
+from rlckpt.rules.source import FlipFlag
 
 _FRAME_STACKING = "ray.rllib.connectors.common.frame_stacking"
 
@@ -33,3 +34,10 @@ MIGRATION = Migration(
         "WandbLoggerCallback", {"video_kwargs": {}, "image_kwargs": {}}, why="new options"
     ).only(kind="experiment"),
 )
+
+
+SOURCE = [
+    FlipFlag(
+        "enable_new_api_stack", to="old_api_stack", why="the examples' helper now refuses that flag"
+    ),
+]

@@ -1,6 +1,7 @@
 """Ray 2.5: learners take their settings from the config, and are saved in checkpoints."""
 
 from rlckpt.rules import AddKeys, DropKey, Harmless, KeepDefault, Migration, Refuse, Transform
+from rlckpt.rules.source import Removed
 
 from .transforms.parameter_numbers import UNWRAP_NUMBERS
 from .transforms.swish import fold_slopes
@@ -50,3 +51,16 @@ MIGRATION = Migration(
         covers=["ray.rllib.utils.torch_utils.Swish"],
     ),
 )
+
+
+SOURCE = [
+    Removed(
+        (
+            "RLModule.*_state_*_file",
+            "Learner.__init__(*)",
+            "Learner.add_module(*)",
+            "Learner.get_optimizer_obj",
+        ),
+        "the first Learners were rebuilt; write it anew",
+    ),
+]

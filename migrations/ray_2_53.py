@@ -1,6 +1,7 @@
 """Ray 2.53: metrics are rewritten, with one class for each way of reducing them."""
 
 from rlckpt.rules import AddKeys, Harmless, Migration, MoveClass, Transform
+from rlckpt.rules.source import ReplaceArgument
 
 from .transforms import counters, runner_model
 
@@ -34,3 +35,18 @@ MIGRATION = Migration(
         why="the plan blocks a checkpoint that names one, and offers --replace",
     ),
 )
+
+
+SOURCE = [
+    *(
+        ReplaceArgument(
+            f"MetricsLogger.{method}",
+            "reduce",
+            "sum",
+            "lifetime_sum",
+            why="a sum now starts again at each iteration",
+            unless=("window", "clear_on_reduce"),
+        )
+        for method in ("log_value", "log_dict")
+    ),
+]

@@ -160,6 +160,8 @@ class Review(NamedTuple):
     why: str
     hint: str
     stacks: tuple[str, ...] = ()
+    matching: str = ""
+    """A pattern that the statement must hold."""
 
 
 class OldEnvironments(NamedTuple):
