@@ -117,6 +117,11 @@ def test_large_arrays_go_from_msgpack_to_msgpack_and_safetensors_in_pieces(tmp_p
     assert safetensors.numpy.load_file(tmp_path / "weights")["big"][-1] == 4_999_999
 
 
+def test_large_bytes_in_msgpack_that_are_no_array_are_plain_bytes():
+    value = {"state": b"x" * 2000}
+    assert read_document("x.msgpack", Blob.of(msgpack.packb(value))).value == value
+
+
 plain_values = st.recursive(
     st.none()
     | st.booleans()

@@ -1,6 +1,6 @@
 """msgpack with msgpack-numpy's arrays, which become the same nodes as in a pickle.
 
-The library works in memory. So a random token stands in for each large payload, on both ways.
+The library works in memory. So a random token stands in for the elements of each large array.
 """
 
 from __future__ import annotations
@@ -24,6 +24,8 @@ _WIDTHS |= {0xDC: 2, 0xDD: 4, 0xDE: 2, 0xDF: 4}
 _FIXED = dict(enumerate((1, 1, 1, 4, 8, 1, 2, 4, 8, 1, 2, 4, 8, 2, 3, 5, 9, 17), 0xC7))
 _FIXED |= dict(enumerate(range(32), 0xA0))
 _MAPS, _ARRAYS = {*range(0x80, 0x90), 0xDE, 0xDF}, {*range(0x90, 0xA0), 0xDC, 0xDD}
+_ELEMENTS = msgpack.packb(b"data")
+"""The key of an array's elements. Other bytes are values that rules look into."""
 
 
 def decode(source: Blob, budget: Budget) -> Any:
@@ -78,7 +80,7 @@ def _outline(source: Blob, budget: Budget) -> tuple[bytearray, dict[bytes, Blob]
                 each = 2 if tag in _MAPS else 1
                 budget.spend((12 if tag in _MAPS else 2) * length, each)
                 awaited += each * length
-            elif tag in b"\xc5\xc6" and length >= LAZY_BYTES:
+            elif tag in b"\xc5\xc6" and length >= LAZY_BYTES and data.endswith(_ELEMENTS):
                 budget.spend(objects=2)
                 payloads[token := os.urandom(16)] = source.slice(file.tell(), length)
                 head = msgpack.packb(msgpack.ExtType(0, token))
