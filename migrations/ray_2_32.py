@@ -26,7 +26,7 @@ MIGRATION = Migration(
 SOURCE = [
     Review(
         "custom_evaluation_function",
-        why="the old API stack now calls it with no arguments, and then fails",
+        why="the old API stack now calls it with no arguments",
         hint="call your function from a callback's on_train_result",
         stacks=("old",),
     ),

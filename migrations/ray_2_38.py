@@ -28,6 +28,7 @@ from rlckpt.rules import (
 )
 from rlckpt.rules.source import (
     MoveSetting,
+    PinOptions,
     PinSetting,
     Removed,
     RenameArgument,
@@ -209,6 +210,7 @@ MIGRATION = Migration(
 _KEYWORDS = "modules are now built from keywords, and keep them as attributes"
 
 SOURCE = [
+    PinOptions("_model_config", why="a module no longer finds the defaults of model there"),
     Review(
         "hybrid-stack",
         why="it pairs RLModules only with env runners, no longer with RolloutWorkers",

@@ -9,6 +9,7 @@ from rlckpt.agent.agent import Agent
 from rlckpt.formats.arrays import as_array, payload
 from rlckpt.formats.npy import decode_array, encode_array
 from rlckpt.rules import AddFields, AddKeys, Harmless, Migration, Refuse, Step, Transform
+from rlckpt.rules.source import MoveName
 
 
 def _add_deltas(agent: Agent, step: Step) -> None:
@@ -58,3 +59,7 @@ MIGRATION = Migration(
         kind="experiment"
     ),
 )
+
+SOURCE = [
+    MoveName("ray._private.utils.get_user_temp_dir", to="ray._common.utils.get_user_temp_dir")
+]

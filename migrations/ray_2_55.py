@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from rlckpt.agent.agent import Agent
 from rlckpt.findings import Finding
 from rlckpt.rules import AddFields, DropKey, Harmless, Migration, Step, Transform, change
-from rlckpt.rules.source import DropArgument, Removed
+from rlckpt.rules.source import DropArgument, MoveName, Removed
 
 from .transforms import joint_critic
 from .transforms.parameter_numbers import UNWRAP_NUMBERS
@@ -63,6 +63,11 @@ MIGRATION = Migration(
 
 
 SOURCE = [
+    MoveName(
+        "ray._common.utils.get_user_temp_dir",
+        to="ray._common.utils.get_default_system_temp_dir",
+        why="renamed",
+    ),
     DropArgument("ray.init", "local_mode", why="Ray no longer runs in one process"),
     Removed(
         (

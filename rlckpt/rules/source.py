@@ -135,6 +135,13 @@ class PinSetting(NamedTuple):
     stacks: tuple[str, ...] = ()
 
 
+class PinOptions(NamedTuple):
+    """The user's RLModules no longer find the defaults of `model` in the dict at `key`."""
+
+    key: str
+    why: str
+
+
 class WrapSetting(NamedTuple):
     """Its value goes through `helper`, the source of a function that is put in the script."""
 
@@ -205,6 +212,7 @@ SourceRule = (
     | MoveResult
     | MoveSetting
     | PinSetting
+    | PinOptions
     | WrapSetting
     | CallSetting
     | Review
