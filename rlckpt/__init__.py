@@ -10,12 +10,25 @@ if TYPE_CHECKING:
     from rlckpt.commands.diff import diff
     from rlckpt.commands.export import export
     from rlckpt.commands.inspect import inspect
+    from rlckpt.commands.list_trials import list_trials
     from rlckpt.commands.migrate import migrate
     from rlckpt.commands.migrate_tree import migrate_tree
+    from rlckpt.commands.pick import pick
     from rlckpt.commands.verify import verify
 
 __version__ = "0.1.0"
-__all__ = ["RlckptError", "check", "diff", "export", "inspect", "migrate", "migrate_tree", "verify"]
+__all__ = [
+    "RlckptError",
+    "check",
+    "diff",
+    "export",
+    "inspect",
+    "list_trials",
+    "migrate",
+    "migrate_tree",
+    "pick",
+    "verify",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -108,7 +108,6 @@ def test_a_store_is_mirrored_and_then_passes(store, cli, tmp_path):
     result = cli("migrate", "store", "--to", "2.9")
     out = tmp_path / "store-ray2.9"
     assert result.returncode == 0
-    assert "Tune's own experiment state is copied, not migrated" in result.stdout
     assert (out / "exp/experiment_state-2023.json").read_text() == "{}"
     assert (out / "train/checkpoint_000000/model.pt").read_bytes() == b"weights"
     assert rlckpt.check(out, to="2.9").counts["ready"] == 4

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from math import isfinite
 from typing import Any
 
 from rlckpt.formats.graph import Call, attributes
@@ -49,7 +50,7 @@ def examples(value: Any) -> list[Any]:
         return [rebuilt(each, _an_example) for each in listed if not is_placeholder(each)]
     held = attributes(value) if is_domain(value) else {}
     ends = [held.get("lower"), held.get("upper"), attributes(held.get("sampler")).get("mean")]
-    return [end for end in ends if type(end) in (int, float) and abs(end) != float("inf")]
+    return [end for end in ends if isinstance(end, int | float) and isfinite(end)]
 
 
 def _an_example(path: Path, value: Any) -> Any:

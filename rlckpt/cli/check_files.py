@@ -21,7 +21,10 @@ def headline(report: CheckReport) -> str:
         return NONE_FOUND
     counts = ", ".join(f"{number:,} {name}" for name, number in report.counts.items() if number)
     counts = counts if report.counts["needs migration"] == 1 else counts.replace("needs", "need")
-    return f"{count(len(report.checkpoints), 'checkpoint')} on Ray {report.target}: {counts}"
+    experiments = sum(each.is_experiment for each in report.checkpoints)
+    what = count(len(report.checkpoints) - experiments, "checkpoint")
+    what += f" and {count(experiments, 'experiment')}" if experiments else ""
+    return f"{what} on Ray {report.target}: {counts}"
 
 
 def junit(report: CheckReport) -> bytes:

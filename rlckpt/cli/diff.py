@@ -35,13 +35,17 @@ def diff(
     algorithm: Annotated[
         str | None, Option(metavar="NAME", help="Whose defaults to compare. Default: those of all.")
     ] = None,
+    pick: options.Pick = None,
     verbose: Annotated[
         bool, Option("--verbose", "-v", help="Show the values of new and removed settings.")
     ] = False,
     json: options.Json = False,
 ) -> None:
     """Show how two configs differ. Runs no code of a checkpoint."""
-    report = rlckpt.diff(first, second, algorithm=algorithm)
+    from rlckpt.commands.diff import is_release
+
+    sides = (side if is_release(side) else options.picked(side, pick) for side in (first, second))
+    report = rlckpt.diff(*sides, algorithm=algorithm)
     if json:
         print_json(report)
     else:

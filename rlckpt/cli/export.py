@@ -30,12 +30,13 @@ def export(
     python: Annotated[
         str | None, Option(metavar="VERSION|PATH", help="The Python that traces a custom model.")
     ] = None,
+    pick: options.Pick = None,
     json: options.Json = False,
 ) -> None:
     """Write a policy as an ONNX model that runs without Ray, as a script, or as its weights."""
     with interaction(trust) as callbacks:
         report = rlckpt.export(
-            path,
+            options.picked(path, pick),
             output,
             policy=policy,
             from_release=from_release,

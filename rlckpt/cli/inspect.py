@@ -11,6 +11,7 @@ import rlckpt
 from rlckpt.cli import options
 from rlckpt.cli.findings import print_findings
 from rlckpt.cli.output import count, heading, line, paragraph, print_json, table
+from rlckpt.errors import RlckptError
 from rlckpt.findings import ALTERING
 
 if TYPE_CHECKING:
@@ -37,10 +38,26 @@ def inspect(
     show_secrets: Annotated[
         bool, Option("--show-secrets", help="Mask no text in settings and stored code.")
     ] = False,
+    pick: options.Pick = None,
     verbose: options.Verbose = False,
     json: options.Json = False,
 ) -> None:
-    """Show what a checkpoint is and what it needs. Runs none of its code."""
+    """Show what a checkpoint is and needs, or the trials in a folder. Runs none of its code."""
+    from rlckpt.agent.layouts.locate import holds_many
+    from rlckpt.agent.layouts.tune_folders import holds_experiment
+
+    path = options.picked(path, pick)
+    if holds_many(path) or holds_experiment(path):
+        from rlckpt.cli.trials import print_trials
+
+        if code or from_release:
+            raise RlckptError("--code and --from are for one checkpoint", hint="add --pick latest")
+        trials = rlckpt.list_trials(path, to=to, python=python)
+        if json:
+            print_json(trials)
+        else:
+            print_trials(trials, verbose)
+        raise Exit(int(trials.blocked))
     report = rlckpt.inspect(
         path, to=to, python=python, from_release=from_release, show_secrets=show_secrets, code=code
     )

@@ -71,12 +71,15 @@ def migrate(
     against_python: options.AgainstPython = None,
     imports: options.Imports = None,
     trust: options.Trust = False,
+    pick: options.Pick = None,
     verbose: options.Verbose = False,
     json: options.Json = False,
 ) -> None:
-    """Write a copy of a checkpoint, or of a whole store, that another Ray loads."""
+    """Write a copy of a checkpoint, an experiment or a whole store, that another Ray loads."""
+    path = options.picked(path, pick)
     values = {key: options.literal(text) for key, text in options.pairs("--set", settings).items()}
     from rlckpt.agent.layouts.locate import holds_many
+    from rlckpt.agent.layouts.tune_folders import holds_experiment
     from rlckpt.commands.migrate import MigrateReport
     from rlckpt.commands.request import Request
 
@@ -102,7 +105,8 @@ def migrate(
             **(stack.enter_context(interaction(trust)) if verify else {}),
         }
         report: MigrateReport | TreeReport
-        if tree or holds_many(path, count_copies=not Request(path, **arguments).writes_beside):
+        counts_copies = not Request(path, **arguments).writes_beside
+        if tree or holds_many(path, counts_copies) or holds_experiment(path):
             advance = stack.enter_context(progress_bar("Migrating"))
             report = rlckpt.migrate_tree(path, advance=advance, **arguments)
         else:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import rlckpt
 from rlckpt.errors import RlckptError
 
 
@@ -69,8 +70,20 @@ AgainstPython = Annotated[
     str | None, Option(metavar="VERSION|PATH", help="The Python that runs the original.")
 ]
 Trust = Annotated[bool, Option("--trust", help="Run the checkpoint's code without asking.")]
+Pick = Annotated[
+    str | None,
+    Option(
+        metavar="latest|max:METRIC|min:METRIC",
+        help="Take one checkpoint out of an experiment or a store.",
+        autocompletion=lambda: ["latest", "max:", "min:"],
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Print the report as JSON.")]
 Verbose = Annotated[bool, Option("--verbose", "-v", help="List every edit, with its files.")]
+
+
+def picked(path: str, pick: str | None) -> str:
+    return path if pick is None else str(rlckpt.pick(path, pick))
 
 
 def pairs(option: str, given: list[str] | None) -> dict[str, str]:

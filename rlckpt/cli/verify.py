@@ -54,10 +54,15 @@ def verify(
     timeout: Annotated[
         float, Option(metavar="SECONDS", min=1, max=1e6, help="The time limit of each step.")
     ] = 600,
+    pick: options.Pick = None,
     verbose: Annotated[bool, Option("--verbose", "-v", help="Show Ray's tracebacks.")] = False,
     json: options.Json = False,
 ) -> None:
     """Prove under real Ray that it loads, acts the same and trains on. Runs its code."""
+    if pick and not path.endswith(".onnx"):
+        path, against = _picked_pair(path, against, pick)
+    elif against:
+        against = options.picked(against, pick)
     with interaction(trust) as callbacks:
         report = rlckpt.verify(
             path,
@@ -83,6 +88,17 @@ def verify(
         table([("Under", str(report.target)), *against_row])
         print_proof(report, verbose)
     raise Exit(int(not report.passed))
+
+
+def _picked_pair(path: str, against: str | None, pick: str) -> tuple[str, str | None]:
+    """The original of a checkpoint lies at the same place in the other experiment."""
+    from rlckpt.agent.layouts.locate import find_all, start_of
+
+    chosen = options.picked(path, pick)
+    if against is None or against.endswith(".answers.json"):
+        return chosen, against
+    twin = f"{start_of(against)}{chosen.removeprefix(str(start_of(path)))}"
+    return chosen, twin if twin in map(str, find_all(against)) else options.picked(against, pick)
 
 
 @contextmanager

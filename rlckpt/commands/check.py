@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.agent.layouts.locate import Folder, survey, unreachable
+from rlckpt.agent.layouts.tune_folders import ExperimentFolder, experiment_folders
 from rlckpt.errors import RlckptError, UnsupportedError, explain
 from rlckpt.findings import ALTERING, Finding, Kind
 from rlckpt.store.parallel import UNREADABLE, Progress, for_each
 from rlckpt.store.storage import Location, PathLike, Remote, shown
 from rlckpt.store.walk import is_excluded
 from rlckpt.upgrade.closing import CALLS
-from rlckpt.upgrade.plan import Options, plan
+from rlckpt.upgrade.plan import Options, Plan, plan
 from rlckpt.upgrade.target import wanted_release
 
 if TYPE_CHECKING:
@@ -42,6 +43,8 @@ class Checked:
     findings: tuple[Finding, ...] = ()
     verified: bool = False
     """Whether real Ray has confirmed the verdict."""
+    is_experiment: bool = False
+    """Whether the verdict is on Tune's own state, and not on a checkpoint."""
 
     @property
     def calls(self) -> list[str]:
@@ -115,27 +118,37 @@ def check(
     progress: Callable[[str], None] = lambda message: None,
     advance: Progress = lambda done, total: None,
 ) -> CheckReport:
-    """Give each RLlib checkpoint below `paths` a verdict. Only `verify` runs any of their code."""
+    """Give each checkpoint and experiment below `paths` a verdict. Only `verify` runs code."""
     if fail_on not in get_args(FailOn):
         raise RlckptError(f"cannot fail on {fail_on!r}", hint="use migration or blocked")
     release = wanted_release(to, python)
     options = Options(to, python, accept=accept)
     folders: dict[Location, Folder] = {}
     lost: dict[Location, RlckptError] = {}
-    empty = []
+    experiments: dict[Location, ExperimentFolder] = {}
     surveys = {shown(path): survey(path) for path in paths or ["."]}
     searched = [found[0].top for found in surveys.values() if found]
-    for path, found in surveys.items():
+    for found in surveys.values():
         folders |= {f.path: f for f in found if not is_excluded(f.top, f.name, exclude)}
         lost.update(unreachable(found, exclude, searched))
-        if not any(folder.is_checkpoint for folder in found):
-            empty.append(path)
+        kept = [each for each in found if each.path in folders]
+        experiments |= {each.top.path: each for each in experiment_folders(kept)}
     roots = [root for root, folder in folders.items() if folder.is_checkpoint]
     remote = any(isinstance(root, Remote) for root in roots)
     checked = []
     for result in for_each(partial(_judge, options), roots, remote):
         checked.append(result)
         advance(len(checked), len(roots))
+    for root, experiment in experiments.items():
+        if judged := _judge_experiment(options, experiment):
+            roots.append(root)
+            checked.append(judged)
+    known = {*roots}
+    empty = [
+        path
+        for path, found in surveys.items()
+        if not any(each.is_checkpoint or each.path in known for each in found)
+    ]
     if verify:
         from rlckpt.verify.verifier import Verifier
 
@@ -166,6 +179,21 @@ def _judge(options: Options, root: Location) -> Checked:
         planned = plan(Checkpoint(root), options)
     except UNREADABLE as error:
         return _failed(root, error)
+    return _verdict(root, planned)
+
+
+def _judge_experiment(options: Options, experiment: ExperimentFolder) -> Checked | None:
+    from rlckpt.upgrade.experiments.plan import plan_experiment
+
+    root = experiment.top.path
+    try:
+        planned = plan_experiment(experiment, options)
+    except UNREADABLE as error:
+        return dataclasses.replace(_failed(root, error), is_experiment=True)
+    return dataclasses.replace(_verdict(root, planned), is_experiment=True) if planned else None
+
+
+def _verdict(root: Location, planned: Plan) -> Checked:
     source = planned.source
     checked = Checked(_shown(root), "ready", source.ray, source.algorithm, tuple(planned.findings))
     if not checked.reasons:
@@ -176,6 +204,7 @@ def _judge(options: Options, root: Location) -> Checked:
 def _confirm(verifier: Verifier, options: Options, root: Location, checked: Checked) -> Checked:
     """A ready checkpoint is proved as it is, and any other as `migrate` would leave it."""
     from rlckpt.commands.migrate import migrate_one, prove
+    from rlckpt.commands.migrate_tree import migrate_tree
     from rlckpt.commands.request import Request
 
     try:
@@ -183,10 +212,22 @@ def _confirm(verifier: Verifier, options: Options, root: Location, checked: Chec
             proof = verifier.verify(root, to=options.to, python=options.python, against=root)
         elif checked.verdict == "needs migration":
             with tempfile.TemporaryDirectory(prefix="rlckpt-") as scratch:
-                migrated = migrate_one(
-                    Checkpoint(root), options, Path(scratch, "out"), False, False
-                )
-                proof = prove(migrated, verifier, Request())
+                out = Path(scratch, "out")
+                if checked.is_experiment:
+                    tree = migrate_tree(
+                        root,
+                        output=out,
+                        to=options.to,
+                        python=options.python,
+                        accept=options.accept,
+                    )
+                    written = [each for each in tree.experiments if each.output]
+                    if not written:
+                        return checked
+                    proof = prove(written[0], verifier, Request())
+                else:
+                    migrated = migrate_one(Checkpoint(root), options, out, False, False)
+                    proof = prove(migrated, verifier, Request())
         else:
             return checked
         steps = [step for step in proof.steps if step.status != "passed" and not proof.passed]

@@ -107,9 +107,13 @@ def diff(first: PathLike, second: PathLike, *, algorithm: str | None = None) -> 
     return DiffReport(a.label, b.label, algorithm, differences, policies)
 
 
+def is_release(side: PathLike) -> bool:
+    return isinstance(side, str) and bool(_RELEASE.fullmatch(side))  # ./2.9 is a folder
+
+
 def _side(given: PathLike) -> _Side:
-    if isinstance(given, str) and _RELEASE.fullmatch(given):  # ./2.9 is a folder
-        release = resolve(given)
+    if is_release(given):
+        release = resolve(str(given))
         return _Side(f"Ray {release}", release)
     agent = Agent.open(given)
     source = identify(agent.raw)

@@ -26,6 +26,7 @@ from rlckpt.upgrade.detours import with_tried_hints
 from rlckpt.upgrade.plan import Options, plan
 
 if TYPE_CHECKING:
+    from rlckpt.commands.migrate_experiment import ExperimentReport
     from rlckpt.verify.report import VerifyReport
     from rlckpt.verify.verifier import Verifier
 
@@ -136,7 +137,9 @@ def proved(report: MigrateReport, verifier: Verifier, request: Request) -> Migra
     return dataclasses.replace(report, proof=proof)
 
 
-def prove(report: MigrateReport, verifier: Verifier, request: Request) -> VerifyReport:
+def prove(
+    report: MigrateReport | ExperimentReport, verifier: Verifier, request: Request
+) -> VerifyReport:
     return verifier.verify(
         report.output or report.path,
         to=str(report.target.release),

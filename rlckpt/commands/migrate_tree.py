@@ -1,16 +1,21 @@
-"""Migrate every checkpoint in a store, into a mirror of it."""
+"""Migrate every checkpoint and Tune experiment in a store, into a mirror of it."""
 
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from rlckpt.agent.layouts.locate import no_checkpoint, unreachable
-from rlckpt.commands.migrate import MigrateReport, proved, read_and_migrate
+from rlckpt.agent.layouts.locate import Folder, no_checkpoint, unreachable
+from rlckpt.agent.layouts.tune_folders import ExperimentFolder, experiment_folders
+from rlckpt.commands.migrate import MigrateReport, prove, proved, read_and_migrate
 from rlckpt.commands.request import Request, takes
 from rlckpt.errors import explain
-from rlckpt.store import mirror
+from rlckpt.store import mirror, replacing
 from rlckpt.store.links import Move
 from rlckpt.store.parallel import UNREADABLE, Progress, for_each
 from rlckpt.store.storage import Location, Remote
@@ -18,7 +23,8 @@ from rlckpt.upgrade.delivery import default_output, replaceable
 from rlckpt.upgrade.plan import Options
 from rlckpt.upgrade.target import wanted_release
 
-_TUNE_STATE = ("experiment_state", "tuner.pkl", "trainable.pkl", "basic-variant-state")
+if TYPE_CHECKING:
+    from rlckpt.commands.migrate_experiment import ExperimentReport
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,10 +47,14 @@ class TreeReport:
     other_files: int
     """Those outside any checkpoint, which are copied as they are."""
     has_tune_state: bool
+    experiments: list[ExperimentReport] = dataclasses.field(default_factory=list)
+    resumed: list[Location] = dataclasses.field(default_factory=list)
+    """Experiments in the output in which Tune has run since. They are left as they are."""
 
     @property
     def succeeded(self) -> bool:
-        return not self.failures and all(each.succeeded for each in self.checkpoints)
+        reports: list[MigrateReport | ExperimentReport] = [*self.checkpoints, *self.experiments]
+        return not self.failures and all(each.succeeded for each in reports)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -55,47 +65,141 @@ class TreeRequest(Request):
 @takes(TreeRequest)
 def migrate_tree(request: TreeRequest) -> TreeReport:
     """As `migrate`, for all below `path`. One that fails is reported, and the rest go on."""
-    in_place, dry_run = request.in_place, request.dry_run
     release = wanted_release(request.to, request.python)
     folders = request.kept(request.survey())
-    found = [folder for folder in folders if folder.is_checkpoint]
-    if not found:
+    if request.in_place and not request.dry_run and _finish_replacing(folders):
+        folders = request.kept(request.survey())
+    experiments = experiment_folders(folders)
+    if not (experiments or any(folder.is_checkpoint for folder in folders)):
         raise no_checkpoint(request.path)
     root = folders[0].path
-    out = replaceable(root) if in_place else request.destination
-    move = Move(root, out := out or default_output(root, release.minor))
-    loose = [] if in_place else mirror.loose_files(folders, found)
-    if mirrored := not in_place and not folders[0].is_checkpoint:
-        mirror.claim(out, root, dry_run)
-    results: list[MigrateReport | Failure] = []
-    failures = [Failure.of(*each) for each in unreachable(folders, request.exclude)]
-    jobs = mirror.nesting(found)
-    work = partial(_one, request.options, None if in_place else move, dry_run)
-    remote = isinstance(root, Remote) or isinstance(out, Remote)
-    request.advance(0, len(jobs))
-    # A checkpoint that holds others must be in place before they can go into it.
-    for _, level in groupby(jobs, key=lambda job: job.depth):
-        for result in for_each(work, list(level), remote):
-            results.append(result)
-            request.advance(len(results), len(jobs))
-    copied = len(loose) if dry_run else 0
-    for name in () if dry_run else loose:
-        try:
-            copied += mirror.copy(move, name)
-        except UNREADABLE as error:
-            failures.append(Failure.of(root / name, error))
-    if mirrored and not dry_run:
+    out = replaceable(root) if request.in_place else request.destination
+    run = _Run(request, Move(root, out := out or default_output(root, release.minor)), folders)
+    if mirrored := not request.in_place and not folders[0].is_checkpoint:
+        mirror.claim(out, root, request.dry_run)
+    if mirrored and experiments:
+        experiments = run.leave_those_resumed(experiments)
+    run.migrate_checkpoints()
+    if request.in_place and experiments:
+        experiments = experiment_folders(request.kept(request.survey()))
+    for experiment in experiments:
+        run.migrate_experiment(experiment)
+    copied = 0 if request.in_place else run.copy_other_files()
+    if mirrored and not request.dry_run:
         mirror.finish(out, folders)
     if request.verify:
-        results = _prove(results, request)
+        run.prove()
+    failures = [
+        *run.failures,
+        *(Failure.of(*each) for each in unreachable(folders, request.exclude)),
+    ]
+    has_state = bool(experiments or run.resumed)
     return TreeReport(
-        root,
-        out,
-        [result for result in results if isinstance(result, MigrateReport)],
-        [result for result in results if isinstance(result, Failure)] + failures,
-        copied,
-        any(name.startswith(_TUNE_STATE) for folder in folders for name in folder.files),
+        root, out, run.checkpoints, failures, copied, has_state, run.experiments, run.resumed
     )
+
+
+class _Run:
+    """One pass over a store. What fails is noted, and the rest goes on."""
+
+    def __init__(self, request: TreeRequest, move: Move, folders: list[Folder]) -> None:
+        self._request, self._move, self._folders = request, move, folders
+        self.checkpoints: list[MigrateReport] = []
+        self.experiments: list[ExperimentReport] = []
+        self.failures: list[Failure] = []
+        self.resumed: list[Location] = []
+        self._left_behind: set[str] = set()
+        self._superseded: set[str] = set()
+        self._outdated: set[str] = set()
+
+    def leave_those_resumed(self, experiments: list[ExperimentFolder]) -> list[ExperimentFolder]:
+        """Returns the others."""
+        from rlckpt.upgrade.experiments.delivery import has_been_resumed
+
+        others, left = [], set[str]()
+        for experiment in experiments:
+            with self._noting_failure(experiment.top.path):
+                if not has_been_resumed(experiment, self._output(experiment.top)):
+                    others.append(experiment)
+                    continue
+                self.resumed.append(self._output(experiment.top))
+            left |= {folder.name for folder in experiment.folders}
+        self._folders = [folder for folder in self._folders if folder.name not in left]
+        return others
+
+    def migrate_checkpoints(self) -> None:
+        request, move = self._request, self._move
+        jobs, done = mirror.nesting([each for each in self._folders if each.is_checkpoint]), 0
+        work = partial(_one, request.options, None if request.in_place else move, request.dry_run)
+        remote = isinstance(move.source, Remote) or isinstance(move.destination, Remote)
+        request.advance(0, len(jobs))
+        # A checkpoint that holds others must be in place before they can go into it.
+        for _, group in groupby(jobs, key=lambda job: job.depth):
+            level = list(group)
+            for job, result in zip(level, for_each(work, level, remote), strict=True):
+                if isinstance(result, Failure):
+                    self.failures.append(result)
+                else:
+                    self.checkpoints.append(result)
+                if isinstance(result, Failure) or result.blocked:
+                    self._left_behind.add(job.folder.name)
+                request.advance(done := done + 1, len(jobs))
+
+    def migrate_experiment(self, experiment: ExperimentFolder) -> None:
+        from rlckpt.commands.migrate_experiment import migrate_experiment
+
+        request, top, output = self._request, experiment.top, self._output(experiment.top)
+        superseded: Collection[str] = experiment.state_files
+        with self._noting_failure(top.path):
+            report = migrate_experiment(
+                experiment, request.options, output, self._left_behind, request.dry_run
+            )
+            superseded = report.superseded if report else ()
+            self.experiments += [report] if report else []
+            if not (request.in_place or (report and report.blocked)):
+                self._outdated |= {top.name + name for name in replacing.outdated(top.path, output)}
+        self._superseded |= {top.name + name for name in superseded}
+
+    def copy_other_files(self) -> int:
+        checkpoints = [each for each in self._folders if each.is_checkpoint]
+        loose = mirror.loose_files(self._folders, checkpoints)
+        names, copied = [name for name in loose if name not in self._superseded], 0
+        if self._request.dry_run:
+            return len(names)
+        for name in names:
+            with self._noting_failure(self._move.source / name):
+                copied += mirror.copy(self._move, name, replace=name in self._outdated)
+        return copied
+
+    def prove(self) -> None:
+        request, checkpoints, experiments = self._request, self.checkpoints, self.experiments
+        self.checkpoints, self.experiments = [], []
+        with request.verifier() as verifier:
+            for report in checkpoints:
+                with self._noting_failure(report.path):
+                    self.checkpoints.append(proved(report, verifier, request))
+            for experiment in experiments:
+                with self._noting_failure(experiment.path):
+                    proof = prove(experiment, verifier, request) if experiment.output else None
+                    self.experiments.append(dataclasses.replace(experiment, proof=proof))
+
+    def _output(self, folder: Folder) -> Location:
+        return self._move.destination / folder.name.rstrip("/")
+
+    @contextmanager
+    def _noting_failure(self, path: Location) -> Iterator[None]:
+        try:
+            yield
+        except UNREADABLE as error:
+            self.failures.append(Failure.of(path, error))
+
+
+def _finish_replacing(folders: list[Folder]) -> bool:
+    """Of the experiments whose migration in place was cut off. Says if there were any."""
+    halfway = [each.path for each in folders if replacing.is_half_replaced(each.folders)]
+    for path in halfway:
+        replacing.finish_replacing(Path(str(path)))
+    return bool(halfway)
 
 
 def _one(
@@ -109,16 +213,3 @@ def _one(
         return read_and_migrate(root, options, output, not move, dry_run, without, move)
     except UNREADABLE as error:
         return Failure.of(root, error)
-
-
-def _prove(
-    results: list[MigrateReport | Failure], request: Request
-) -> list[MigrateReport | Failure]:
-    def prove(report: MigrateReport) -> MigrateReport | Failure:
-        try:
-            return proved(report, verifier, request)
-        except UNREADABLE as error:
-            return Failure.of(report.path, error)
-
-    with request.verifier() as verifier:
-        return [each if isinstance(each, Failure) else prove(each) for each in results]

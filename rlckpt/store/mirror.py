@@ -99,7 +99,7 @@ def finish(out: Location, folders: Sequence[Directory]) -> None:
             out.rmdir()
 
 
-def copy(move: Move, name: str) -> bool:
+def copy(move: Move, name: str, replace: bool = False) -> bool:
     """Copy a file whole, unless one is there: training may have gone on in the mirror."""
     source, destination = move.source / name, move.destination / name
     if {"", ".."} & set(name.split("/")):
@@ -109,13 +109,13 @@ def copy(move: Move, name: str) -> bool:
             return isinstance(destination, Path) and _link(source, destination, move)
     elif isinstance(source, Path) and not source.is_file():
         return False  # a socket or a pipe
-    if destination.is_file() or destination.is_symlink():
+    if destination.is_symlink() or (destination.is_file() and not replace):
         return False
     try:
         with writing_to(destination):
             _transfer(source, destination)
     except RlckptError:
-        if not destination.is_file():  # another run may have finished first
+        if replace or not destination.is_file():  # another run may have finished first
             raise
     return True
 

@@ -13,6 +13,7 @@ from rlckpt.agent.agent import Agent
 from rlckpt.agent.secrets import display_name
 from rlckpt.agent.stock_environments import is_stock_environment
 from rlckpt.formats.graph import Call, Global, dig, mapping
+from rlckpt.formats.pickle_scan import DATA_MAKERS
 from rlckpt.formats.values import name_of
 
 _STACK = re.compile(
@@ -20,20 +21,22 @@ _STACK = re.compile(
     r"|scipy|pyarrow)\."
 )
 _DATA = re.compile(
-    r"(builtins|__builtin__)\.(dict|list|tuple|set|frozenset|bytearray|bytes|str|int|long|float|bool"
+    rf"{DATA_MAKERS}|numpy\.random\.[\w.]+"
+    r"|(builtins|__builtin__)\.(dict|list|tuple|set|frozenset|bytearray|bytes|str|int|long|float|bool"
     r"|complex|slice|range|object|type|property|classmethod|staticmethod|getattr|Ellipsis)"
     r"|(collections|datetime|decimal|fractions|enum|abc|typing|types|dataclasses)\.[A-Z_a-z]\w*"
     r"|pathlib(\._local)?\.\w*Path|copy_?reg\.(_reconstructor|__newobj__)|_codecs\.encode"
     r"|functools\.partial|_?operator\.getitem|logging\.getLogger|re\._compile|uuid\.UUID"
     r"|random\.Random|argparse\.Namespace|inspect\.(Signature|Parameter|_ParameterKind)"
     r"|(ray\.)?cloudpickle\.cloudpickle(_fast)?\.\w+"
-    r"|numpy\.(dtype|[\w.]+\.(_reconstruct|scalar|_frombuffer)|random\.[\w.]+)"
     r"|torch\.(_utils\._rebuild_\w+|storage\._load_from_bytes|Size|device|serialization\._get_layout)"
     r"|tensorflow\.python\.(framework\.dtypes\.as_dtype|ops\.resource_variable_ops\.\w*Variable)"
     r"|importlib\.import_module"
     r"|gym(nasium)?\.(utils\.seeding|spaces|vector\.vector_env|envs\.registration)\.[\w.]+"
     r"|ray\.rllib\.[\w.]+\.(TorchCompileWhatToCompile|StrKey|PolicySpec)"
     r"|ray\.util\.annotations\.AnnotationType|[\w.]*packaging\.version\._?Version"
+    r"|ray\.(air|tune)\.[\w.]+\.(AirEntrypoint|CheckpointStorage|(Air)?Verbosity)"
+    r"|ray\.tune\.stopper\.[\w.]+|ray\.exceptions\.\w+Error|builtins\.\w*(Error|Exception)"
 )
 """What pickles call to rebuild plain data."""
 _REGISTERED = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
 from itertools import pairwise
@@ -19,6 +20,11 @@ def migration_to(release: Release) -> Migration:
     """What a minor release changed since the one before."""
     migration: Migration = _module(release).MIGRATION
     return migration
+
+
+def source_rules(release: Release) -> Sequence[object]:
+    """Those of its changes that only source code and results meet."""
+    return getattr(_module(release), "SOURCE", ())
 
 
 @cache

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.agent.layouts.locate import locate
+from rlckpt.agent.layouts.tune_folders import experiment_at
 from rlckpt.errors import RlckptError
 from rlckpt.rules import Platform
 from rlckpt.store.record import history_of
@@ -49,6 +50,16 @@ class Verifier(Prober):
             raise RlckptError(f"{episodes} episodes cannot be played", hint="--episodes 10")
         if against_source is not None and against is None:
             raise RlckptError("--against-source is for the original", hint="add --against ORIGINAL")
+        if experiment := experiment_at(path):
+            from rlckpt.verify.experiment import verify_experiment
+
+            if config or episodes:
+                hint = "add --pick latest"
+                raise RlckptError("--config and --episodes are for one checkpoint", hint)
+            releases = {"to": to, "python": python, "from_release": from_release}
+            return verify_experiment(
+                self, experiment, against, level, against_python=against_python, **releases
+            )
         self.code(against_source)  # Refuse a wrong folder or revision before any Ray starts.
         original = None
         if against is not None:

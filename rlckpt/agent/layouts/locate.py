@@ -198,6 +198,11 @@ def start_of(path: PathLike) -> Location:
     return _enclosing(place) or (place.is_symlink() and _enclosing(real(place))) or place
 
 
+def search(path: PathLike) -> Iterator[Folder]:
+    """As `survey`, one folder at a time."""
+    return _search(start_of(path))
+
+
 def _search(top: Location) -> Iterator[Folder]:
     """Each folder at or below `top`, but for a checkpoint's own parts and rlckpt's leavings."""
     if isinstance(top, Path):

@@ -11,6 +11,7 @@ from rlckpt.agent.layouts.tune_folders import ExperimentFolder
 from rlckpt.agent.layouts.tune_search import Search, suggested_search, variant_searches
 from rlckpt.agent.layouts.tune_state import StateFile
 from rlckpt.agent.layouts.tune_storage import Place
+from rlckpt.agent.layouts.tune_trial import StoredTrial
 from rlckpt.agent.layouts.tune_tuner import StoredTuner
 from rlckpt.errors import RlckptError
 from rlckpt.formats.blob import FormatError
@@ -27,7 +28,7 @@ class StoredExperiment:
         self.state_name = folder.named(names.STATE)[-1]
         with self.reading(self.state_name):
             self.state = StateFile.read((self.root / self.state_name).read_bytes())
-        self.state.controller.pop(_RESOLVERS, None)
+        self._resolvers = self.state.controller.pop(_RESOLVERS, None)
         self.pickles: dict[str, Pickle] = {}
         self.tuner: StoredTuner | None = None
         self.searches: list[Search] = []
@@ -44,6 +45,35 @@ class StoredExperiment:
     def own_values(self) -> dict[str, Any]:
         """By file: everything but the trials and the searcher's own state."""
         return {self.state_name: self.state.controller, **self.pickles}
+
+    @property
+    def all_values(self) -> dict[str, Any]:
+        """The same with the searcher's state, and with what is not migrated but made anew."""
+        return {**self.own_values, **self.searcher_files, _RESOLVERS: self._resolvers}
+
+    @property
+    def metric(self) -> str | None:
+        """The one by which a trial is the best, if Tune was told."""
+        return self.state.controller.get("_metric")
+
+    def trials(self, *, whole: bool = True) -> Iterator[StoredTrial]:
+        with self.reading(self.state_name):
+            yield from (StoredTrial(text, whole=whole) for text in self.state.trials)
+
+    def sample(self) -> StoredTrial | None:
+        """The first trial that has a result, or else the last."""
+        trial = None
+        for trial in self.trials():
+            if trial.last_result.iteration:
+                break
+        return trial
+
+    def errors(self) -> Iterator[tuple[str, Pickle]]:
+        """The exceptions that trials have failed with."""
+        for folder, trial in self.folder.trials.items():
+            if names.ERROR in trial.folder.files:
+                with self.reading(name := f"{folder}/{names.ERROR}"):
+                    yield name, read_pickle((self.root / name).read_bytes())
 
     @contextmanager
     def reading(self, name: str) -> Iterator[None]:
@@ -71,18 +101,23 @@ class StoredExperiment:
         self.state.controller[_RESOLVERS] = resolvers
 
     def detach(self) -> None:
-        for part in (*self.searches, *filter(None, [self.tuner])):
+        for part in self._located:
             part.detach()
 
     def files(self, place: Place) -> dict[str, bytes | Iterator[bytes]]:
         """As they are to be written there. The state comes last, as Tune goes by it."""
-        for part in (*self.searches, *filter(None, [self.tuner])):
+        for part in self._located:
             part.attach(place)
         held = {**self.pickles, **self.searcher_files}
         written = {
             name: each if type(each) is bytes else dumps(each) for name, each in held.items()
         }
         return {**written, self.state_name: self.state.pieces()}
+
+    @property
+    def _located(self) -> list[Search | StoredTuner]:
+        """The parts that say where the experiment is, besides the trials."""
+        return [*self.searches, *([self.tuner] if self.tuner else [])]
 
     def _read_pickles(self) -> None:
         for pattern in (names.TUNER, names.VARIANTS, names.SUGGESTIONS, names.CALLBACKS):

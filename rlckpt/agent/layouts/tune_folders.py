@@ -7,7 +7,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from rlckpt.agent.layouts.locate import Folder
+from rlckpt.agent.layouts.locate import Folder, search
+from rlckpt.store.storage import PathLike
 
 STATE = "experiment_state-*.json"
 TUNER = "tuner.pkl"
@@ -23,6 +24,9 @@ RESULTS = "result.json"
 PARAMS = "params.pkl"
 PARAMS_AS_TEXT = "params.json"
 ERROR = "error.pkl"
+
+READ_BY_TUNE = frozenset({RESULTS, "progress.csv", ERROR, "error.txt"})
+"""Of a trial's files, when it lists an experiment."""
 
 _NUMBERED = re.compile(r"checkpoint_(\d+)")
 
@@ -58,6 +62,10 @@ class ExperimentFolder:
         return frozenset(each.name[len(self.top.name) : -1] for each in self.folders)
 
     @property
+    def has_checkpoints(self) -> bool:
+        return any(folder.is_checkpoint for folder in self.folders)
+
+    @property
     def state_files(self) -> list[str]:
         return [name for pattern in STATE_FILES for name in self.named(pattern)]
 
@@ -73,6 +81,21 @@ class ExperimentFolder:
 
 def is_experiment(folder: Folder) -> bool:
     return any(name.startswith("exp") and fnmatchcase(name, STATE) for name in folder.files)
+
+
+def experiment_at(path: PathLike) -> ExperimentFolder | None:
+    """If `path` is the top of one."""
+    folders = search(path)
+    top = next(folders, None)
+    return ExperimentFolder(top, [top, *folders]) if top and is_experiment(top) else None
+
+
+def holds_experiment(path: PathLike) -> bool:
+    """Whether there is an experiment at or below `path`, which may have just one checkpoint."""
+    for folder in search(path):
+        if folder.is_checkpoint or is_experiment(folder):
+            return is_experiment(folder)
+    return False
 
 
 def experiment_folders(folders: list[Folder]) -> list[ExperimentFolder]:

@@ -51,13 +51,18 @@ class Result:
 
     def rename(self, new_name: Callable[[str], str]) -> None:
         """Move each metric to where it is now reported."""
-        for name, holder, key in list(_leaves(self.entries)):
-            if (new := new_name(name)) != name:
-                *groups, last = new.split("/")
-                value, place = holder.pop(key), self.entries
-                for group in groups:
-                    place = place.setdefault(group, {}) if isinstance(place, dict) else place
-                (place if isinstance(place, dict) else holder).setdefault(last, value)
+        moves = [(path, new_name(name), name, value) for name, path, value in _leaves(self.entries)]
+        if all(new == name for _, new, name, _ in moves):
+            return
+        # Built anew, since results share dicts.
+        self.entries.clear()
+        for path, new, name, value in moves:
+            *groups, last = path if new == name else new.split("/")
+            place = self.entries
+            for group in groups:
+                place = place.setdefault(group, {}) if isinstance(place, dict) else place
+            if isinstance(place, dict):
+                place.setdefault(last, {} if isinstance(value, dict) and not value else value)
 
     @property
     def config(self) -> dict[Any, Any]:
@@ -81,8 +86,12 @@ class Result:
         return self.number("timestamp")
 
     @property
+    def name_of_return(self) -> str | None:
+        return next((name for name in _RETURNS if self.number(name) is not None), None)
+
+    @property
     def mean_return(self) -> float | None:
-        return next((found for name in _RETURNS if (found := self.number(name)) is not None), None)
+        return self.number(name) if (name := self.name_of_return) else None
 
     @property
     def checkpoint(self) -> str | None:
@@ -161,13 +170,16 @@ def settings_text(config: dict[Any, Any]) -> bytes:
     return json.dumps(plain(config), indent=2, sort_keys=True).encode()
 
 
-def _leaves(entries: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, dict[Any, Any], Any]]:
-    """The name of each metric, with the dict and key that it stands under."""
+def _leaves(
+    entries: dict[Any, Any], above: tuple[Any, ...] = ()
+) -> Iterator[tuple[str, tuple[Any, ...], Any]]:
+    """The name, path and value of each metric. The config counts as one."""
     for key, value in entries.items():
-        if not isinstance(value, dict):
-            yield f"{prefix}{key}", entries, key
-        elif prefix or key != "config":
-            yield from _leaves(value, f"{prefix}{key}/")
+        path = (*above, key)
+        if isinstance(value, dict) and value and path != ("config",):
+            yield from _leaves(value, path)
+        else:
+            yield "/".join(map(str, path)), path, value
 
 
 def _last(log: IO[bytes], start: int, size: int) -> Result | None:

@@ -24,7 +24,7 @@ class StateFile:
 
     @classmethod
     def read(cls, data: bytes) -> StateFile:
-        state = tune_json.decode(data)
+        state = tune_json.decode(data) or {TRIALS: [], "runner_data": {}}
         key = TRIALS if TRIALS in state else TRIALS_BEFORE_2_7
         if not isinstance(state.get(key), list) or not isinstance(state.get("runner_data"), dict):
             raise FormatError("it is not Tune's state")

@@ -50,6 +50,10 @@ class Place:
         query = urlencode({"endpoint_override": host, "scheme": scheme or "https"})
         return f"{self.location}?{query}"
 
+    @property
+    def uri_above(self) -> str:
+        return Place(self.location.parent).uri
+
     @cached_property
     def filesystem(self) -> Any:
         """Made by public names alone: how a filesystem pickles itself differs between pyarrows."""
