@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from rlckpt.verify.verifier import Verifier
+
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
@@ -28,3 +30,10 @@ def cli(tmp_path):
         return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def verifier():
+    """One for all tests, since starting a Ray takes longer than most of them."""
+    with Verifier(imports=[str(FIXTURES / "user_code.py")], trust=True, timeout=120) as shared:
+        yield shared

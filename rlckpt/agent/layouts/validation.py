@@ -16,6 +16,7 @@ from rlckpt.agent.layouts.layout import CONSTRUCTOR, SINGLE_FILE
 from rlckpt.agent.layouts.optimizers import FOLDER, LEARNER_STATE
 from rlckpt.agent.layouts.runners import has_local_runner
 from rlckpt.agent.pipeline import PIPELINES, Pipeline
+from rlckpt.agent.policy import arrays_in
 from rlckpt.agent.settings import DEFAULT_POLICY, Settings
 from rlckpt.errors import RlckptError
 from rlckpt.formats.arrays import scalar
@@ -24,7 +25,7 @@ from rlckpt.formats.graph import mapping
 from rlckpt.formats.values import name_of
 from rlckpt.store.record import history_of
 
-_IN_COMPONENT_STATE = ("metrics_logger", "training_iteration")
+_IN_ALGORITHM_STATE = ("config", "metrics_logger", "training_iteration")
 _STATEFUL = ("MeanStdFilter", "FilterByModule")
 """The connectors known to have state. Ray saves no folder for one that has none."""
 
@@ -76,32 +77,45 @@ def lacks_own_connectors(agent: Agent) -> bool:
 def _wrong_files(agent: Agent) -> Iterator[tuple[str, str]]:
     """Each with what it should hold."""
     for name, file in agent.raw.parsed.items():
-        base, value = name.rpartition("/")[2], file.document.value
-        stem, keys = base.partition(".")[0], Entries(value).stored.keys()
-        if base == CONSTRUCTOR:
-            if not keys >= {"class", ARGUMENTS}:
-                yield name, "a component's class and arguments"
-        elif stem == "algorithm_state":
-            is_tree = CONSTRUCTOR in agent.raw
-            if keys.isdisjoint(_IN_COMPONENT_STATE) if is_tree else not keys >= {"config"}:
-                yield name, "an algorithm's state"
-        elif stem == "policy_state":
-            if not keys >= {"policy_spec"}:
-                yield name, "a policy's state"
-        elif stem == "module_state" and keys & {"class", "config", "optimizer", "policy_spec"}:
-            yield name, "a module's weights"
-        elif name.startswith(f"{LEARNER_STATE}.") and "optimizer" not in keys:
-            yield name, "a learner's state"
-        elif stem in ("state", "rllib_checkpoint") and not _is_dict(value):
-            yield name, "a dict, as Ray saves there"
-        elif SINGLE_FILE.fullmatch(name) and not _is_dict(value):
-            yield name, "an algorithm's state"
-    if agent.kind == "algorithm" and agent.state and not (agent.config or agent.single_file):
-        yield CONSTRUCTOR if CONSTRUCTOR in agent.raw else agent.state.place, "a config"
+        if wanted := _fault(agent, name, file.document.value):
+            yield name, wanted
+    place = CONSTRUCTOR if CONSTRUCTOR in agent.raw else agent.state.place
+    is_due = agent.kind == "algorithm" and agent.state and not agent.single_file
+    if (
+        is_due
+        and not agent.raw.config_in(place)
+        and agent.learner_group.exists == (place == CONSTRUCTOR)
+    ):
+        yield place, "a config"
 
 
-def _is_dict(value: Any) -> bool:
-    return type(value) is dict or getattr(value, "path", "").startswith("collections.")
+def _fault(agent: Agent, name: str, value: Any) -> str | None:
+    folder, _, base = name.rpartition("/")
+    stem, entries = base.partition(".")[0], Entries(value)
+    is_dict = type(value) is dict or getattr(value, "path", "").startswith("collections.")
+    if base == CONSTRUCTOR:
+        is_sound, wanted = "class" in entries and ARGUMENTS in entries, "a class and its arguments"
+    elif stem == "algorithm_state":
+        is_sound, wanted = (
+            any(key in entries for key in _IN_ALGORITHM_STATE),
+            "an algorithm's state",
+        )
+        is_sound = is_sound and "optimizer" not in entries
+    elif stem == "policy_state":
+        is_sound, wanted = "policy_spec" in entries, "a policy's state"
+    elif stem == "module_state":
+        module = Component(agent.raw, f"{folder}/" if folder else "")
+        is_stock = (name_of(module.stored_class) or "").startswith("ray.rllib.algorithms.")
+        is_sound, wanted = any(arrays_in(value)) or (is_dict and not is_stock), "a module's weights"
+    elif name.startswith(f"{LEARNER_STATE}."):
+        is_sound, wanted = "optimizer" in entries, "a learner's state"
+    elif stem == "state" and folder.endswith(_STATEFUL):
+        is_sound = is_dict and all("running_stats" in entries.part(key) for key in entries)
+        wanted = "a filter's statistics"
+    else:
+        is_state = stem in ("state", "rllib_checkpoint") or SINGLE_FILE.fullmatch(name)
+        is_sound, wanted = is_dict or not is_state, "a dict, as Ray saves there"
+    return None if is_sound else wanted
 
 
 def _states(agent: Agent) -> Iterator[str]:
