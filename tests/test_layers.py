@@ -52,7 +52,7 @@ def test_imports_keep_to_the_layers(layer):
         for name in imports(path):
             if "probe" in parts[:-1] and name[:3] == ["rlckpt", "verify", "probe"]:
                 assert "if TYPE_CHECKING:" in path.read_text()
-            elif "probe" in parts[:-1]:
+            elif {"probe", "stored"} & {*parts[:-1]}:
                 assert name[0] != "rlckpt", f"{path} runs where rlckpt is not installed"
             elif name[0] == "rlckpt" and name[1:] and name[1] in LAYERS:
                 assert name[1] in allowed, f"{path} imports upwards: {'.'.join(name)}"
@@ -99,7 +99,9 @@ def test_only_the_registry_imports_a_release():
 
 def test_commands_holds_only_commands():
     modules = {path.stem for path in (ROOT / "rlckpt/commands").glob("[a-z]*.py")}
-    assert modules - {*rlckpt.__all__} == {"envs", "request"}  # request.py: migrate's arguments
+    commands = {*rlckpt.__all__, "envs"}
+    # request.py holds the arguments that the forms of migrate share.
+    assert {name for name in modules if name.partition("_")[0] not in commands} == {"request"}
 
 
 def test_every_package_is_a_layer_and_is_shipped():
