@@ -11,7 +11,7 @@ MIGRATION = Migration(
         "early-rl-module",
         "this agent uses Ray 2.4's experimental RLModules",
         why="Ray 2.5 rebuilt them, and restores them from a learner's state that 2.4 did not save",
-        hint="stay on Ray 2.4, or take the weights out with rlckpt export",
+        hint="stay on Ray 2.4, or run rlckpt export -o weights.safetensors",
         covers=[
             "ray.rllib.algorithms.*WithRLModule",
             "ray.rllib.algorithms.*BaseLearner",

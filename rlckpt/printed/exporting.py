@@ -16,7 +16,7 @@ from rlckpt.store.storage import Location
 
 def serving(agent: Agent, policy: Policy, algorithm: str | None, release: Release) -> Serving:
     if isinstance(policy, WorkerPolicy):
-        return policy_serving(agent, policy, algorithm)
+        return policy_serving(agent, policy, algorithm, release)
     assert isinstance(policy, Module)
     return module_serving(agent, policy, algorithm, release)
 

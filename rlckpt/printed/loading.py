@@ -72,10 +72,10 @@ def _lost_mapping(agent: Agent) -> Iterator[str]:
 
 def _acting(agent: Agent) -> Iterator[str]:
     """Ray's one-line way to act, for the few agents for which it gives the trained action."""
-    if agent.kind != "algorithm" or not agent.worker_policies:
+    if agent.kind != "algorithm" or agent.single_file or not agent.worker_policies:
         return
     policy = agent.worker_policies[0]
-    traits = PolicyTraits(agent, policy)
+    traits = PolicyTraits(policy, agent.config or {})
     rescaling = ("normalize_actions", "clip_actions")
     is_plain = all(traits.config.get(key) == agent.setting(key) for key in rescaling)
     skips_steps = (traits.has_filter and traits.connectors) or traits.config.get("observation_fn")

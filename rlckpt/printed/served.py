@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import sys
+from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 import jinja2
 
 from rlckpt.agent.agent import Agent
+from rlckpt.agent.layouts import parts
 from rlckpt.agent.layouts.validation import require_whole
 from rlckpt.agent.policy import Policy
 from rlckpt.agent.secrets import display
@@ -24,9 +26,15 @@ from rlckpt.store.storage import Remote
 from rlckpt.upgrade.needs import needs
 from rlckpt.upgrade.source import Source
 
-_FOR_TRAINING = ("env", "input_", "callbacks_class", "custom_evaluation_function")
+_FOR_TRAINING = (
+    "env",
+    "input_",
+    "callbacks_class",
+    "custom_evaluation_function",
+    "policy_mapping_fn",
+)
 _FOR_ACTING = (
-    *("model", "policies", "policy_mapping_fn", "_rl_module_spec"),
+    *("model", "policies", "_rl_module_spec"),
     *("_env_to_module_connector", "_module_to_env_connector"),
 )
 _STANDARD_LIBRARY = {
@@ -34,8 +42,10 @@ _STANDARD_LIBRARY = {
     "pickle": "import pickle",
     "sys": "import sys",
     "tempfile": "import tempfile",
+    "partial": "from functools import partial",
     "Path": "from pathlib import Path",
     "SimpleNamespace": "from types import SimpleNamespace",
+    "mock": "from unittest import mock",
 }
 _LIBRARIES = {
     "np": "import numpy as np",
@@ -93,7 +103,9 @@ def served_script(
     missing = [f"{each.kind} {display('', each.name, 60)}" for each in registered if not imports]
     preamble = [*_user_imports(imports, folder)]
     preamble += [f"# First register your {each}, as you did for training." for each in missing]
-    left_out = _training_only(agent) if plan.template != "module_alone" else []
+    left_out = _training_only(agent, plan.values.get("has_agents", False))
+    if plan.template == "module_alone":  # it reads no config
+        left_out = []
     body = _template(plan.template).render(
         plan.values,
         id=policy.id,
@@ -124,11 +136,12 @@ def _planned(agent: Agent, policy: Policy, source: Source, name: str) -> Serving
         raise RlckptError(problem, hint=error.hint) from error
 
 
-def _training_only(agent: Agent) -> list[str]:
+def _training_only(agent: Agent, maps_agents: bool) -> list[str]:
     """The user's names that a stored config imports, and that acting has no use for."""
-    held = [agent.algorithm_class, *map(agent.setting, _FOR_TRAINING)]
-    others = (value for key, value in (agent.config or {}).items() if key in _FOR_ACTING)
-    needed = {node.path for node in walk(*others) if type(node) is Global}
+    config = ChainMap(parts.trial_config(agent), agent.config or {})
+    held = [agent.algorithm_class, *map(config.get, _FOR_TRAINING)]
+    acting = [*_FOR_ACTING, *["policy_mapping_fn"] * maps_agents]
+    needed = {node.path for node in walk(*map(config.get, acting)) if type(node) is Global}
     names = {each.path for each in held if isinstance(each, Global)} - needed
     return sorted(name for name in names if not name.startswith("ray."))
 

@@ -15,6 +15,7 @@ from rlckpt.formats.values import name_of
 from rlckpt.printed.serving import Reward, Serving, UnservableError, is_rays_module, rescaling
 from rlckpt.releases import Release
 
+_ARRAYS_IN_TORCH_FILES = (2, 12), (2, 33)
 _SPACES_ON_THE_MODULE = (2, 38)
 _BATCH_BY_THAT_NAME = (2, 36)
 _CONNECTORS_TAKE_SPACES = (2, 45)
@@ -30,9 +31,12 @@ def module_serving(
             "load the Algorithm, with its environment",
         )
     choices = space.array("nvec") if space and agent.framework == "torch" else None
+    first, end = _ARRAYS_IN_TORCH_FILES
     values: dict[str, Any] = {
         "folder": module.component.folder,
         "spaces_in_config": release.version.release < _SPACES_ON_THE_MODULE,
+        "stores_arrays_with_torch": agent.framework == "torch"
+        and first <= release.version.release < end,
         "choices": choices and choices.flat(),
     }
     if config and (algorithm == "DreamerV3" or _has_own_steps(config, module)):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import MutableMapping
 from typing import Any
 
 from rlckpt.agent.agent import Agent
@@ -20,6 +20,8 @@ from rlckpt.printed.serving import (
     is_rays_module,
     rescaling,
 )
+from rlckpt.releases import Release
+from rlckpt.rules import facts_of
 
 _RAYS_CLASS = re.compile(
     r"(ray\.rllib\.[\w.]+\.)?(A?PPO|Impala|IMPALA|A3C|PG|MARWIL|DQN|SAC|CQL|DDPG)(Torch|T[Ff][12]?)"
@@ -36,8 +38,9 @@ _MIGRATE = "rlckpt migrate --to 2.9, and export that"
 class PolicyTraits:
     """What lies between an observation and this policy's action."""
 
-    def __init__(self, agent: Agent, policy: WorkerPolicy) -> None:
-        self.config: Mapping[str, Any] = ChainMap(policy.overrides, agent.config or {})
+    def __init__(self, policy: WorkerPolicy, *configs: MutableMapping[str, Any]) -> None:
+        """`configs` are the algorithm's, in order of authority."""
+        self.config = ChainMap(policy.overrides, *configs)
         self.connectors = [
             name for side in ("agent", "action") for name, _ in policy.connectors(side)
         ]
@@ -66,8 +69,13 @@ class PolicyTraits:
         return any(self.config.get(f"{model}.{key}") for model in _MODELS)
 
 
-def policy_serving(agent: Agent, policy: WorkerPolicy, algorithm: str | None) -> Serving:
-    traits = PolicyTraits(agent, policy)
+def policy_serving(
+    agent: Agent, policy: WorkerPolicy, algorithm: str | None, release: Release
+) -> Serving:
+    sampling: ChainMap[str, Any] = ChainMap(agent.config or {})
+    if agent.single_file and not parts.worker_has_config(agent):
+        sampling = ChainMap(parts.trial_config(agent), {**facts_of(release, algorithm).defaults})
+    traits = PolicyTraits(policy, sampling)
     if traits.config.get("observation_fn"):
         raise UnservableError(
             "sees what its observation_fn makes of all agents' observations",
@@ -91,7 +99,7 @@ def policy_serving(agent: Agent, policy: WorkerPolicy, algorithm: str | None) ->
         "preprocesses": not traits.config.get("_disable_preprocessor_api"),
         "flattened": "%s" if is_nested else "flatten_to_single_ndarray(%s)",
         # The sampler rescales for all policies alike, whatever their own configs say.
-        "rescaling": rescaling(agent.config or traits.config, policy),
+        "rescaling": rescaling(sampling, policy),
     }
     return Serving("policy_alone", values, traits.reward, notes=notes)
 

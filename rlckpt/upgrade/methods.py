@@ -14,6 +14,7 @@ _NUMBERED_FOLDERS_END = Version("2.7")
 _PREPROCESSOR_IS_OPTIONAL = Version("2.9")
 _CONNECTORS_ARE_FORCED = Version("2.39")
 _SINGLE_ACTION_IS_FILTERED = Version("2.57")
+_ACT_BY_SCRIPT = "rlckpt export -o served.py writes a script that gives its actions"
 
 
 class MethodBehaviour:
@@ -46,9 +47,11 @@ def changed_methods(before: MethodBehaviour, after: MethodBehaviour) -> Iterator
         )
     if after.stack == "new":
         yield note(
-            "algo.get_policy() and compute_single_action() do not work: use algo.get_module()",
+            "algo.get_policy() and compute_single_action() do not work, and algo.get_module() "
+            "skips the connectors",
             name="call-get-policy",
             why="the new API stack has RLModules in the place of Policies",
+            hint=_ACT_BY_SCRIPT,
         )
         return
     if not after.computes_actions:
@@ -63,7 +66,7 @@ def changed_methods(before: MethodBehaviour, after: MethodBehaviour) -> Iterator
             "algo.compute_single_action() skips this agent's observation filter",
             name="call-compute-single-action",
             why="with connectors on it does so up to Ray 2.56, and acts on unfiltered observations",
-            hint="act through ray.rllib.utils.policy.local_policy_inference, or go to Ray 2.57",
+            hint=_ACT_BY_SCRIPT,
         )
     elif after.has_filter and not before.filters_single_action:
         yield note(

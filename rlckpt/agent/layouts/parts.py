@@ -8,8 +8,10 @@ from pathlib import Path
 from rlckpt.agent.layouts.algorithm import StoredAlgorithm
 from rlckpt.agent.layouts.components import ARGUMENTS, Component
 from rlckpt.agent.layouts.policies import Module, WorkerPolicy
+from rlckpt.agent.settings import Settings
 from rlckpt.formats.graph import dig
 
+_TRIAL_CONFIG = "params.pkl"
 CONFIG_IN_RECIPE = f'["{ARGUMENTS}"][0][0]'
 """Python that takes the config out of what an Algorithm is built from."""
 
@@ -30,11 +32,18 @@ def worker_has_config(algorithm: StoredAlgorithm) -> bool:
 
 def trial_config_file(algorithm: StoredAlgorithm) -> str | None:
     """Relative to the checkpoint's folder, above which it usually lies."""
-    origin = getattr(algorithm.raw.sources.get("params.pkl"), "origin", None)
+    origin = getattr(algorithm.raw.sources.get(_TRIAL_CONFIG), "origin", None)
     root = algorithm.raw.root
     if isinstance(origin, Path) and isinstance(root, Path):
         return Path(os.path.relpath(origin, root)).as_posix()
     return None
+
+
+def trial_config(algorithm: StoredAlgorithm) -> Settings:
+    """What that file holds: often only what differs from the defaults."""
+    return Settings(
+        algorithm.raw.entries(_TRIAL_CONFIG if _TRIAL_CONFIG in algorithm.raw else None).stored
+    )
 
 
 def container_of(module: Module) -> Component:
