@@ -26,12 +26,16 @@ def stored_code(agent: Agent, *, rays_too: bool = False) -> list[by_value.Stored
     return list({identity(code): code for code in found}.values())
 
 
-def steps(replace: Mapping[str, str]) -> list[Rule]:
+def steps(replace: Mapping[str, str], may_miss: bool = False) -> list[Rule]:
     """Code that can go by name does so first, so that only what is left needs translating."""
     return [
         CONNECTOR_STATE,
         RAY_CODE,
-        *([Replace("replace", replace, why="asked for with --replace")] if replace else []),
+        *(
+            [Replace("replace", replace, may_miss, why="asked for with --replace")]
+            if replace
+            else []
+        ),
         ANNOTATIONS,
         ENUMS,
         HELPERS,

@@ -29,6 +29,7 @@ _IMPORTED_KEYS = {
 @dataclass(frozen=True)
 class Replace(Rule):
     replacements: Mapping[str, str]
+    may_miss: bool = False
 
     def describe(self) -> str:
         return f"bind {', '.join(self.replacements)} to code that can be imported"
@@ -62,7 +63,7 @@ class Replace(Rule):
                 put(new)
                 yield change(f"{_text(old)} becomes {_text(new)}")
             done = any(_moved(old, destination, destination) for old, _ in imported)
-            if not (stored or moved or done):
+            if not (stored or moved or done or self.may_miss):
                 yield blocker(
                     f"--replace {name} matches nothing that the checkpoint holds or imports",
                     hint="rlckpt inspect lists the code that it needs",
