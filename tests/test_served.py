@@ -11,7 +11,9 @@ from programs import Job, faults
 import rlckpt
 from rlckpt.agent.agent import Agent
 from rlckpt.errors import RlckptError
+from rlckpt.formats.graph import Call
 from rlckpt.releases import resolve
+from rlckpt.store.staging import write_files
 from rlckpt.upgrade.source import identify
 from rlckpt.verify.environments import ensure
 
@@ -73,6 +75,12 @@ def test_it_gives_the_originals_actions_after_a_migration(tmp_path):
                 FIXTURES / fixture, to="2.61", stack=stack, output=output
             ).succeeded
             jobs += served(fixture, tmp_path, output)
+    agent = Agent.open(FIXTURES / "2.61.0/ppo-filter-new")
+    for config in agent.complete_configs:
+        config["env_config"] = {"grid": Call.instance("not_installed.Grid", {"width": 3})}
+    (root := tmp_path / "with_a_grid").mkdir()
+    write_files(agent.raw, root)
+    jobs += served("2.61.0/ppo-filter-new", tmp_path, root)
     assert faults(ensure(resolve("2.61")), jobs, tmp_path) == {}
 
 
@@ -82,7 +90,7 @@ def test_it_gives_the_originals_actions_after_a_migration(tmp_path):
         ("2.5.1/dqn", 40, ["filter", "reward", "unsquash", "Unpickler"]),
         ("2.40.0/dqn-new", 35, ["filter", "reward", "unsquash", "state", "pickle"]),
         ("2.61.0/ppo-filter-new", 65, ["MultiAgent", "Unpickler"]),
-        ("networks/2.5.1/ppo-no-connectors", 85, ["connectors"]),
+        ("networks/2.5.1/ppo-no-connectors", 95, ["connectors"]),
     ],
 )
 def test_it_holds_only_what_the_agent_needs(fixture, lines, absent, copy_of, tmp_path):

@@ -8,6 +8,7 @@ from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
@@ -31,6 +32,7 @@ _FOR_TRAINING = (
     "input_",
     "callbacks_class",
     "custom_evaluation_function",
+    "env_task_fn",
     "policy_mapping_fn",
 )
 _FOR_ACTING = (
@@ -140,10 +142,16 @@ def _training_only(agent: Agent, maps_agents: bool) -> list[str]:
     """The user's names that a stored config imports, and that acting has no use for."""
     config = ChainMap(parts.trial_config(agent), agent.config or {})
     held = [agent.algorithm_class, *map(config.get, _FOR_TRAINING)]
+    names = {each.path for each in held if isinstance(each, Global)}
+    if agent.policies.all_from("ray"):  # a policy of the user's may read these
+        names |= _names_in(config.get("env_config"))
     acting = [*_FOR_ACTING, *["policy_mapping_fn"] * maps_agents]
-    needed = {node.path for node in walk(*map(config.get, acting)) if type(node) is Global}
-    names = {each.path for each in held if isinstance(each, Global)} - needed
-    return sorted(name for name in names if not name.startswith("ray."))
+    users = {need.name.replace(":", ".") for need in needs(agent) if need.kind == "import"}
+    return sorted(names & users - _names_in(*map(config.get, acting)))
+
+
+def _names_in(*values: Any) -> set[str]:
+    return {node.path for node in walk(*values) if type(node) is Global}
 
 
 def _template(name: str) -> jinja2.Template:
