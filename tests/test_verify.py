@@ -11,7 +11,6 @@ from test_object_store import put, s3  # noqa: F401 (a fixture)
 import rlckpt
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.cli.verify import print_proof
-from rlckpt.commands.verify import Verifier
 from rlckpt.formats.arrays import as_array, make_array
 from rlckpt.formats.graph import Global, mapping
 from rlckpt.releases import resolve
@@ -24,12 +23,6 @@ pytestmark = pytest.mark.ray
 POLICY = "policies/default_policy/policy_state.pkl"
 LEARNER = "learner_group/learner/state.pkl"
 MODULE = "learner_group/learner/rl_module/default_policy/module_state.pkl"
-
-
-@pytest.fixture(scope="module")
-def verifier():
-    with Verifier(imports=[str(FIXTURES / "user_code.py")], trust=True, timeout=120) as shared:
-        yield shared
 
 
 @pytest.fixture

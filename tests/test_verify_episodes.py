@@ -4,14 +4,12 @@ import json
 
 import pytest
 from conftest import FIXTURES
-from test_verify import planted, verifier  # noqa: F401 (a fixture)
+from test_verify import planted
 
 import rlckpt
 from rlckpt.cli.verify import print_proof
 from rlckpt.formats.graph import Global
 from rlckpt.verify.episodes import side_by_side
-
-# ruff: noqa: F811 (tests take the imported fixture)
 
 ray = pytest.mark.ray
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from conftest import FIXTURES
-from test_verify import planted, verifier  # noqa: F401 (a fixture)
+from test_verify import planted
 
 import rlckpt
 from rlckpt.cli.verify import print_proof
@@ -16,8 +16,6 @@ from rlckpt.formats.graph import Global
 from rlckpt.releases import resolve
 from rlckpt.store.record import RECORD
 from rlckpt.verify.environments import ensure
-
-# ruff: noqa: F811 (tests take the imported fixture)
 
 pytestmark = pytest.mark.ray
 matrix = pytest.mark.matrix
@@ -81,6 +79,8 @@ def test_steps_counted_twice_fail_unless_ray_does_so_to_the_agent_that_it_saved(
     own = verifier.verify(folder)["train"]
     assert (own.status, own.notes) == ("passed", [f"even on this Ray's own checkpoints: {twice}"])
     assert own.hint == "rlckpt migrate --to 2.40 mends that"
+    mended = verifier.verify(rlckpt.migrate(folder, to="2.40").output)["train"]
+    assert (mended.status, mended.notes) == ("passed", [])
     assert verifier.verify(with_a_record(folder))["train"].problems == [twice]
 
 

@@ -9,7 +9,6 @@ from raw import rename_classes
 from test_verify import POLICY, planted
 
 import rlckpt
-from rlckpt.commands.verify import Verifier
 from rlckpt.formats.graph import Call, Global, mapping
 from rlckpt.releases import resolve
 from rlckpt.store.record import RECORD
@@ -18,12 +17,6 @@ from rlckpt.verify.probe.differences import is_unsaved_optimizer
 from rlckpt.verify.probe.settings import entries
 
 ray = pytest.mark.ray
-
-
-@pytest.fixture(scope="module")
-def verifier():
-    with Verifier(imports=[str(FIXTURES / "user_code.py")], trust=True, timeout=120) as shared:
-        yield shared
 
 
 def everywhere(**settings):
