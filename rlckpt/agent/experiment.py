@@ -86,6 +86,13 @@ class Experiment(Agent):
 
         list(self.rename(moved))
 
+    def leave_gpus(self) -> bool:
+        """Of what a trainable of the user's asks for. Says if there were any."""
+        factories = self.objects("PlacementGroupFactory")
+        wishes = [bundle for factory in factories for bundle in factory.get("_bundles", ())]
+        wishes += [spec.resources for spec in self._specs]
+        return any([wish.pop(key, 0) for wish in wishes for key in ("GPU", "gpu")])  # noqa: C419
+
     def named_metrics(self) -> Iterator[tuple[Entries, str]]:
         """Each attribute that holds the name of a metric, or a list of them."""
         for key in _NAMES_A_METRIC:

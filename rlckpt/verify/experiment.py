@@ -133,7 +133,7 @@ class _Subject:
     @contextmanager
     def _request(self, target: Platform) -> Iterator[dict[str, Any]]:
         """Tune writes where it restores, so it gets a stand-in for the folder."""
-        stored = self.stored
+        stored, record = self.stored, read_record(self.stored.root)
         names = [*dict.fromkeys(trial.trainable for trial in stored.trials(whole=False))]
         algorithms = target.release.algorithms
         classes = [
@@ -146,6 +146,7 @@ class _Subject:
             yield {
                 "experiment": str(copy),
                 "place": Place(stored.root).path,
+                "is_as_migrated": bool(record and record.state == stored.state_name),
                 "trainables": names,
                 "classes": [each.path if each else "" for each in classes],
                 "metric": stored.metric or self._sample.last_result.name_of_return,

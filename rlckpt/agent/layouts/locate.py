@@ -108,7 +108,7 @@ def only_one(path: PathLike, folders: Sequence[Folder]) -> Location:
     if found:
         raise RlckptError(
             f"{shown(path)} holds {len(found)} checkpoints",
-            hint=f"name one, such as {shlex.quote(str(found[-1].path))}",
+            hint=f"add --pick latest, or name one, such as {shlex.quote(str(found[-1].path))}",
         )
     raise next((error for _, error in unreachable(folders)), no_checkpoint(path))
 

@@ -13,7 +13,7 @@ from typing import Any
 from rlckpt.agent import search_space
 from rlckpt.agent.search_space import REFERENCE, Path, is_placeholder, options, rebuilt
 from rlckpt.formats.arrays import scalar
-from rlckpt.formats.graph import ATOMS, Call, Global
+from rlckpt.formats.graph import ATOMS, Call, Global, dig
 from rlckpt.formats.values import same
 
 _TEXT_ENUMS = (".TorchCompileWhatToCompile",)
@@ -113,10 +113,17 @@ class Placeholders:
 def _is_object(value: Any) -> bool:
     if type(value) is Call and (value.path.endswith(_TEXT_ENUMS) or type(scalar(value)) is float):
         return False
+    if type(value) is Call and _is_made_for_ray(value):
+        return False
     is_plain = type(value) in (dict, list, tuple) or (
         type(value) in ATOMS and type(value) is not bytes
     )
     return not (is_plain or search_space.is_open(value))
+
+
+def _is_made_for_ray(value: Call) -> bool:
+    """A class that a rule has made is in no script's `param_space`, so it has to stay in place."""
+    return str(dig(value.args, 3, "__module__")).startswith("ray.")
 
 
 def _is_lost(value: Any) -> bool:

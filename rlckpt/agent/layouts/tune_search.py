@@ -40,6 +40,10 @@ class Spec:
         return mapping(self.fields.get("stop"))
 
     @property
+    def resources(self) -> dict[str, Any]:
+        return mapping(self.fields.get("resources_per_trial"))
+
+    @property
     def starting_point(self) -> str | None:
         return self.fields.get("restore")
 

@@ -95,6 +95,10 @@ class Storage:
         storage.add_syncer()
         return storage
 
+    @property
+    def experiment_path(self) -> str:
+        return f"{self._fields.get('storage_fs_path')}/{self._fields.get('experiment_dir_name')}"
+
     def moved_to(self, location: Location) -> Place:
         parent = str(self._fields.get("storage_fs_path", ""))
         return Place(location, self._fields.get("storage_filesystem"), parent)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from rlckpt.agent.agent import Agent
@@ -164,6 +164,7 @@ class _Planner:
         searches = Searches(stored, self.sample, carrier)
         self.findings += searches.findings
         searcher = self._searcher(searches)
+        self.findings += self._has_moved()
         stored.detach()
         part = Experiment(
             stored.root,
@@ -181,6 +182,9 @@ class _Planner:
         runs: list[Spec | StoredTuner] = [*specs, *tuners]
         self.findings += self.metrics.follow(part, [each.stop for each in runs])
         self.findings += stale_names_in_code(part, self.metrics)
+        if (name := self.sample.last_result.name_of_return) and self.metrics.renamed(name) != name:
+            summary = f"ask for results by the target's names, such as {self.metrics.renamed(name)}"
+            self.findings.append(note(summary, name="results", why="each log has those now"))
         for search in stored.searches:
             if search.space.starting_point and (search.will_draw or search.drawn):
                 self.findings.append(starts_elsewhere(search.space.starting_point))
@@ -190,6 +194,20 @@ class _Planner:
             tuner.store_searcher(searcher)
             tuner.accept_any_space()
         return searches.put_back(part.placeholder_hash), searches
+
+    def _has_moved(self) -> Iterator[Finding]:
+        root = self.stored.root
+        if self.place and self.place.location != root:
+            return
+        for search in filter(lambda each: each.will_draw or each.drawn, self.stored.searches):
+            for storage in search.space.storages:
+                if storage.experiment_path != Place(root).path:
+                    yield note(
+                        f"as it is, Tune writes new trials to {storage.experiment_path}",
+                        name="moved",
+                        why="the experiment has been moved from there",
+                        hint="a migration points its output at itself, even for the same Ray",
+                    )
 
     def _searcher(self, searches: Searches) -> object:
         """Take it out of the Tuner. Returns it as the target loads it, or None if it would not."""

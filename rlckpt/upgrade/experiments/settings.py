@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from rlckpt.agent.agent import Agent
 from rlckpt.agent.experiment import Experiment, holding
+from rlckpt.agent.journal import change
 from rlckpt.agent.layouts.configs import is_config
 from rlckpt.agent.search_space import Path
 from rlckpt.findings import Finding
@@ -56,7 +57,11 @@ class Carrier:
 
     def plan_state(self, part: Experiment) -> Plan:
         """For what is no config, and so is the same for every algorithm."""
-        return plan(part, self._without_settings, replace(self.source, algorithm=None))
+        planned = plan(part, self._without_settings, replace(self.source, algorithm=None))
+        if self.options.cpu and part.leave_gpus():
+            why = "asked for with --cpu"
+            planned.findings.append(change("trials ask for no GPU", name="cpu", why=why))
+        return planned
 
     def stack(self, config: Config) -> str:
         whole = completed(config, self._facts(self.source.nearest))

@@ -125,14 +125,15 @@ class TrialMigration:
 
     def _reconcile(self, trial: StoredTrial, job: TrialJob) -> list[Finding]:
         """Tune saves its state only now and then, and users delete checkpoints to make room."""
-        if not (trial.storages and job.folder):
+        if not trial.storages:
             return []
-        saved = job.folder.checkpoints
+        saved = job.folder.checkpoints if job.folder else []
         trial.storages[0].skip_to(checkpoint_number(saved[-1].name) or 0 if saved else -1)
         kept = [each for each in trial.checkpoints if each.place in self.present]
         latest, findings = trial.latest_checkpoint, []
         if latest and latest.place not in self.present:
-            result = logged_with(saved[-1], list(tune_logs.results(job.folder))) if saved else None
+            logged = list(tune_logs.results(job.folder)) if job.folder else []
+            result = logged_with(saved[-1], logged) if saved else None
             latest = SavedCheckpoint(str(saved[-1].path), result) if result else None
             if not trial.is_finished:
                 start = "the last checkpoint that is there" if latest else "the beginning"

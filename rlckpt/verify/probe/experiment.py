@@ -51,8 +51,10 @@ def listed(request: dict[str, Any]) -> dict[str, Any]:
                 Result.from_path(result.path)
             except Exception as error:
                 problems.append(f"Result.from_path({Path(result.path).name}): {one_line(error)}")
-    summary = f"ExperimentAnalysis and Result.from_path list {len(grid)} trials"
-    return {"summary": summary, "problems": some(problems)}
+    summary = f"Tune lists {_count(len(grid), 'trial')}"
+    if request["is_as_migrated"] or not problems:
+        return {"summary": summary, "problems": some(problems)}
+    return {"summary": summary, "notes": [f"even on this Ray's own logs: {problems[0]}"]}
 
 
 def restored(request: dict[str, Any]) -> dict[str, Any]:
@@ -71,7 +73,8 @@ def restored(request: dict[str, Any]) -> dict[str, Any]:
             problems.append(f"the trial {trial.trial_id} goes on from {place}, which is missing")
     for trial in samples[:1] if _has_storage_contexts() else ():
         if trial.storage.experiment_fs_path != request["place"]:
-            problems.append(f"new trials would be written to {trial.storage.experiment_fs_path}")
+            elsewhere = f"new trials would be written to {trial.storage.experiment_fs_path}"
+            (problems if request["is_as_migrated"] else notes).append(elsewhere)
     more = f"{len(samples)}{' or more' if len(samples) == _MOST_SAMPLES else ''}"
     how = "Tuner.restore" if _has_tuner(request) else "tune.run(resume=...)"
     summary = (
@@ -82,6 +85,7 @@ def restored(request: dict[str, Any]) -> dict[str, Any]:
 
 def train(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
     """One iteration of the trial that `stored` is the checkpoint of, and one of a new sample."""
+    from ray.tune.result import DEFAULT_METRIC
     from ray.tune.utils import flatten_dict
 
     if not _has_storage_contexts():
@@ -107,7 +111,11 @@ def train(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
             problems.append(f"iteration {start} is followed by {result['training_iteration']}")
         wanted = {*each.stopping_criterion, controller._metric, controller._scheduler_alg.metric}
         # A return comes only with the end of an episode, and an evaluation only now and then.
-        absent = [name for name in wanted - {None, *result} if not _comes_later(name, result)]
+        absent = [
+            name
+            for name in wanted - {None, DEFAULT_METRIC, *result}
+            if not _comes_later(name, result)
+        ]
         problems += [f"Tune goes by {name}, which is not reported" for name in sorted(absent)]
         done.append(f"{each.trial_id} from iteration {start}" if each is trial else "a new sample")
     return {"summary": f"trains {' and '.join(done)}", "problems": some([*dict.fromkeys(problems)])}
@@ -206,6 +214,10 @@ def _described(trial: Any, metric: str | None) -> dict[str, Any]:
         "latest": latest and _place(latest),
         "scores": {scope: repr(float(value)) for scope, value in statistics.items()},
     }
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def _place(path: str) -> str:
