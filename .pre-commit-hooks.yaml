@@ -5,3 +5,10 @@
   language: python
   pass_filenames: false
   always_run: true
+- id: rlckpt-port
+  name: rlckpt port
+  description: Rewrite your RLlib code for the target Ray.
+  entry: rlckpt port --write
+  language: python
+  pass_filenames: false
+  types_or: [python, jupyter]

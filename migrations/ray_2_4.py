@@ -170,6 +170,7 @@ MIGRATION = Migration(
 
 
 SOURCE = [
+    Removed(("AlgorithmConfig.rollouts(ignore_worker_failures)",), "set it as an attribute"),
     DefaultsAsDict("ray.rllib.*DEFAULT_CONFIG", why="config objects replace those dicts"),
     MoveName(
         "ray.rllib.algorithms.registry.get_algorithm_class",

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from rlckpt.commands.migrate import migrate
     from rlckpt.commands.migrate_tree import migrate_tree
     from rlckpt.commands.pick import pick
+    from rlckpt.commands.port import port
     from rlckpt.commands.verify import verify
 
 __version__ = "0.1.0"
@@ -27,6 +28,7 @@ __all__ = [
     "migrate",
     "migrate_tree",
     "pick",
+    "port",
     "verify",
 ]
 

@@ -7,6 +7,7 @@ from rlckpt.rules import DropKey, Harmless, MoveClass, Refuse
 from rlckpt.upgrade.registry import migration_to
 from tools.facts.changes import Change
 from tools.facts.completeness import changes_in, unaccounted
+from tools.facts.interface_changes import unaccounted_in
 
 every_release = pytest.mark.parametrize("release", minors()[1:], ids=str)
 
@@ -22,6 +23,16 @@ def test_rules_give_reasons_and_no_blanket_cover(release):
     made_up = [Change("key added", "made_up"), Change("class gone", "ray.rllib.made.Up")]
     assert unaccounted(made_up, migration_to(release)) == made_up
     assert [rule for rule in migration_to(release) if not rule.why] == []
+
+
+@every_release
+def test_every_lost_member_and_argument_is_accounted_for(release):
+    assert unaccounted_in(release) == []
+
+
+def test_a_missing_source_rule_is_noticed(monkeypatch):
+    monkeypatch.setattr("rlckpt.migrations.ray_2_36.SOURCE", [])
+    assert "ConnectorV2.__call__(data)" in unaccounted_in(resolve("2.36"))
 
 
 def test_a_missing_rule_is_noticed():

@@ -24,7 +24,12 @@ STORAGE = re.compile(
     r"|_optimizer_variables|param_groups|ctor_args_and_kwargs|module_spec_dict|train_exec_impl"
 )
 """Ray's file names, and the keys under which it stores the parts of an agent."""
-KNOW_STORAGE = ("rlckpt/agent/layouts/", "rlckpt/verify/probe/", "rlckpt/formats/documents.py")
+KNOW_STORAGE = (
+    "rlckpt/upgrade/port/objects.py",  # Some of Ray's attributes are spelt as its keys are.
+    "rlckpt/agent/layouts/",
+    "rlckpt/verify/probe/",
+    "rlckpt/formats/documents.py",
+)
 
 
 def sources(*, within=("",), outside=()):

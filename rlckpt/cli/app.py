@@ -18,7 +18,7 @@ from rlckpt.cli.output import line
 from rlckpt.errors import PAST_A_LIMIT, RlckptError, explain
 from rlckpt.store.stopping import stop_on_signals
 
-_COMMANDS = ("inspect", "diff", "migrate", "verify", "check", "export", "envs")
+_COMMANDS = ("inspect", "diff", "migrate", "port", "verify", "check", "export", "envs")
 """Each is defined in the module of its name."""
 
 

@@ -8,9 +8,6 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-OLD_DEFAULT: Any = object()
-"""As a pinned value: the default of the release that the code was written for."""
-
 
 class MoveName(NamedTuple):
     """A module or a name has a new path. Given without one, it is renamed wherever it is."""
@@ -195,28 +192,3 @@ class Removed(NamedTuple):
 
     patterns: tuple[str, ...]
     hint: str
-
-
-SourceRule = (
-    MoveName
-    | DefaultsAsDict
-    | RenameMember
-    | RenameArgument
-    | DropArgument
-    | WrapPath
-    | ExtendCall
-    | GatherKeywords
-    | ReplaceArgument
-    | SpreadParameter
-    | AddBase
-    | MoveResult
-    | MoveSetting
-    | PinSetting
-    | PinOptions
-    | WrapSetting
-    | CallSetting
-    | Review
-    | OldEnvironments
-    | FlipFlag
-    | Removed
-)

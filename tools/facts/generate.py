@@ -25,6 +25,7 @@ from rlckpt.verify.requirements import dotted
 from rlckpt.verify.uv import Uv, UvError
 from tools.facts.catalog import Catalog
 from tools.facts.completeness import changes_in, unaccounted
+from tools.facts.interface_changes import unaccounted_in
 from tools.facts.sources import Package
 
 _PROBE = Path(__file__).with_name("probe") / "algorithms.py"
@@ -60,6 +61,7 @@ def facts(
     name = f"ray_{release.minor.replace('.', '_')}"
     rules = migration_to(release) if find_spec(f"rlckpt.migrations.{name}") else ()
     lacking = [str(change) for change in unaccounted(changes_in(release), rules)]
+    lacking += unaccounted_in(release) if rules else []
     module = f"migrations/{name}.py"
     return FactsReport(str(release), module, list(release.algorithms), unbuilt, lacking)
 

@@ -1,0 +1,1 @@
+"""Applies the releases' rules to the user's source."""

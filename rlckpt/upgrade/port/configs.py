@@ -1,0 +1,222 @@
+"""Finds each config of a project, and every place that names one of its settings."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from rlckpt.code.file import SourceFile
+from rlckpt.code.values import Class, Container, Function, Imported, Value, Values, argument, only
+from rlckpt.upgrade.port.objects import (
+    CONFIG,
+    Instance,
+    Member,
+    Origin,
+    SettingsDict,
+)
+from rlckpt.upgrade.port.work import Work
+
+MULTIAGENT = "multiagent"
+_NESTED = {"model", "replay_buffer_config", "model_config_dict", "model_config"}
+_PARTIAL = {"evaluation_config", "hyperparam_mutations"}
+_BRANCHES = ast.If | ast.IfExp | ast.For | ast.While | ast.Try | ast.BoolOp
+_SCOPES = ast.FunctionDef | ast.Lambda | ast.Module
+
+
+@dataclass(frozen=True)
+class Site:
+    file: SourceFile
+    node: ast.AST
+    """The keyword, the key or the attribute."""
+    holder: ast.AST
+    """The call, dict, subscript or comparison that it is part of."""
+    prefix: str
+    name: str
+    value: ast.expr | None
+    form: Literal["argument", "entry", "item", "attribute"]
+    on_object: bool = False
+
+    @property
+    def key(self) -> str:
+        return self.prefix + self.name
+
+
+@dataclass
+class Config:
+    instance: Instance
+    is_dict: bool = False
+    sites: list[Site] = field(default_factory=list)
+    calls: list[tuple[SourceFile, ast.Call]] = field(default_factory=list)
+    """Of its builder methods."""
+    preset: list[Site] = field(default_factory=list)
+    """What the user's own config class has set by the time that it is made."""
+
+    def is_certain(self, site: Site) -> bool:
+        """Whether every run that makes the config also sets this."""
+        origin = self.instance.origin
+        if site.value is None or origin is None:
+            return False
+        if site in self.preset:
+            return True
+        around = {origin.node, *origin.file.ancestors(origin.node)}
+        apart = [each for each in site.file.ancestors(site.holder) if each not in around]
+        if self.is_dict and isinstance(site.holder, ast.Dict | ast.Call) and site.form == "entry":
+            return not any(isinstance(each, _BRANCHES) for each in apart)
+        return not any(isinstance(each, _BRANCHES | _SCOPES) for each in apart)
+
+
+class Configs:
+    def __init__(self, work: Work) -> None:
+        self.work, self.flow, self.objects = work, work.flow, work.objects
+        self.found: dict[Instance, Config] = {}
+        self.unseen: list[tuple[SourceFile, ast.expr]] = []
+        """Configs that are given to an algorithm, and come from where they cannot be followed."""
+        self._absorbed: set[tuple[Instance, Value, str]] = set()
+        for file, call in work.each(ast.Call):
+            self._call(file, call)
+        for file, node in work.each(ast.Attribute):
+            self._attribute(file, node)
+        for value in {value for values in self.flow.seen.values() for value in values}:
+            if isinstance(value, SettingsDict):
+                self._absorb(value.config, [value], value.prefix)
+            elif isinstance(value, Instance) and CONFIG in value.cls.names:
+                self._absorb(value, [value], "")
+        for config in self.found.values():
+            self._preset(config)
+
+    def _preset(self, config: Config) -> None:
+        origin = config.instance.origin
+        classes = only(Class, self.flow.of(getattr(origin and origin.node, "func", None)))
+        bodies = {each.node for cls in classes for each in self.flow.lineage(cls)}
+        for other in [each for each in self.found.values() if bodies and not each.instance.origin]:
+            config.preset += (s for s in other.sites if bodies & {*s.file.ancestors(s.node)})
+        config.sites += config.preset
+
+    def _config(self, instance: Instance) -> Config:
+        return self.found.setdefault(instance, Config(instance))
+
+    def _call(self, file: SourceFile, call: ast.Call) -> None:
+        functions = self.flow.of(call.func)
+        for each in only(Member, functions):
+            if CONFIG in each.owner.cls.names:
+                self._method(file, call, each.owner, each.name)
+            elif each.name in ("default_resource_request", "add_policy"):
+                given = argument(call, 0 if each.name != "add_policy" else None, "config")
+                self._partial(each.owner.algorithm, self.flow.of(given))
+        names = {
+            e.path.rpartition(".")[2] for e in only(Imported, functions) if e.path[:4] == "ray."
+        }
+        if names & {"run", "Tuner", "Experiment"}:
+            trainable = argument(call, 0, "trainable", "run_or_experiment", "run")
+            trainables = self.flow.of(trainable)
+            algorithms = self.objects.algorithms(trainables)
+            given = argument(call, None, "config", "param_space")
+            if not algorithms and not self._is_users(trainables) and self._names_an_env(given):
+                algorithms = [None]
+            self._whole(file, call, algorithms, given)
+        elif "PolicySpec" in names:
+            self._partial(None, self.flow.of(argument(call, 3, "config")))
+        elif not self.flow.texts(functions):
+            self._whole(file, call, self.objects.algorithms(functions), argument(call, 0, "config"))
+        self._partial(None, self.flow.of(argument(call, None, *_PARTIAL) if names else None))
+
+    def _is_users(self, trainables: Values) -> bool:
+        return bool(only(Function, trainables)) or any(self.flow.instances(trainables))
+
+    def _names_an_env(self, given: ast.expr | None) -> bool:
+        return any(self.flow.has(each, "env") for each in self.flow.closure(self.flow.of(given)))
+
+    def _whole(
+        self, file: SourceFile, call: ast.Call, algorithms: list[str | None], given: ast.expr | None
+    ) -> None:
+        """A config that an algorithm is built from."""
+        if not algorithms:
+            return
+        algorithm = algorithms[0] if len(set(algorithms)) == 1 else None
+        values = self.flow.of(given)
+        if given is None and not any(each.arg is None for each in call.keywords):
+            self._config(self.objects.config(algorithm, Origin(call, file))).is_dict = True
+        elif not values:
+            self.unseen.append((file, given or call))
+        for value in values:
+            made = [getattr(each, "config", each) for each in self.flow.closure([value])]
+            if objects := [each for each in only(Instance, made) if CONFIG in each.cls.names]:
+                self._absorb(objects[0], [value], "")
+            elif isinstance(value, Container) and value.is_dict:
+                instance = self.objects.config(algorithm, Origin(value.node, value.file))
+                self._config(instance).is_dict = True
+                self._absorb(instance, [value], "")
+
+    def _partial(self, algorithm: str | None, values: Values) -> None:
+        if dicts := only(Container, values):
+            self._absorb(self.objects.config(algorithm), dicts, "")
+
+    def _method(self, file: SourceFile, call: ast.Call, config: Instance, name: str) -> None:
+        if name == "from_dict":
+            config = replace(config, origin=Origin(call, file))
+        if name in ("from_dict", "update_from_dict"):
+            self._absorb(config, self.flow.of(argument(call, 0, "config_dict")), "")
+        elif name == "overrides":
+            for each in call.keywords:
+                site = Site(file, each, call, "", each.arg or "", each.value, "entry", True)
+                self._add(replace(config, origin=None), site)
+        elif self.objects.is_builder(config, name):
+            self._config(config).calls.append((file, call))
+            signature = self.work.route.before.signature(config.cls.before or "", name)
+            for value, key in zip(
+                call.args, signature.positional if signature else (), strict=False
+            ):
+                self._add(config, Site(file, value, call, "", key, value, "argument"))
+            for each in call.keywords:
+                if each.arg:
+                    self._add(config, Site(file, each, call, "", each.arg, each.value, "argument"))
+                else:
+                    self._spread(config, each)
+
+    def _spread(self, config: Instance, keyword: ast.keyword) -> None:
+        """`**settings`: its keys are arguments of the method."""
+        for value in self.flow.closure(self.flow.of(keyword.value)):
+            for site in self._sites(value, ""):
+                self._add(config, replace(site, form="argument") if site.value else site)
+
+    def _attribute(self, file: SourceFile, node: ast.Attribute) -> None:
+        parent = file.parents[node]
+        owners = self.flow.of(node.value)
+        if getattr(parent, "func", None) is node:
+            return
+        value = parent.value if isinstance(parent, ast.Assign) and node in parent.targets else None
+        for config in only(Instance, owners):
+            if CONFIG in config.cls.names:
+                self._add(config, Site(file, node, node, "", node.attr, value, "attribute", True))
+
+    def _absorb(self, config: Instance, values: Collection[Value], prefix: str) -> None:
+        self._config(config)
+        for value in self.flow.closure(values):
+            is_other = isinstance(value, Instance | SettingsDict) and value not in values
+            if (config, value, prefix) not in self._absorbed and not is_other:
+                self._absorbed.add((config, value, prefix))
+                for site in self._sites(value, prefix.removeprefix(f"{MULTIAGENT}.")):
+                    self._add(config, site)
+
+    def _sites(self, value: Value, prefix: str) -> Iterator[Site]:
+        for access in self.flow.accesses.get(value, {}).values():
+            is_entry = isinstance(access.node, ast.Dict) or isinstance(access.key, ast.keyword)
+            form: Literal["entry", "item"] = "entry" if is_entry else "item"
+            for name in access.names if len(access.names) == 1 else ():
+                parts = access.file, access.key, access.node, prefix, name, access.value, form
+                yield Site(*parts, on_object=isinstance(value, Instance))
+
+    def _add(self, config: Instance, site: Site) -> None:
+        self._config(config).sites.append(site)
+        values = frozenset(only(Container, self.flow.of(site.value)))
+        partial = replace(config, origin=None)
+        if site.key in _NESTED:
+            self._absorb(config, values, f"{site.key}.")
+        elif site.key == MULTIAGENT:
+            self._absorb(config, values, "")
+        elif site.key in _PARTIAL:
+            self._absorb(partial, values, "")
+        elif site.key == "policies":
+            self._absorb(partial, self.flow.item(self.flow.item(values, None), "<3>"), "")

@@ -1,0 +1,252 @@
+"""The user's subclasses of Ray's classes, whose methods the target calls in another way."""
+
+from __future__ import annotations
+
+import ast
+
+from rlckpt.code.file import SourceFile, Span
+from rlckpt.code.items import parameters
+from rlckpt.code.values import Class, Function, Imported, only
+from rlckpt.findings import Kind
+from rlckpt.releases import Release
+from rlckpt.releases.interface import Interface, Signature
+from rlckpt.rules.source import AddBase, RenameArgument, RenameMember, SpreadParameter
+from rlckpt.upgrade.port.calls import Callee
+from rlckpt.upgrade.port.members import renamed_member
+from rlckpt.upgrade.port.objects import Instance
+from rlckpt.upgrade.port.work import Work
+
+
+def port_overrides(work: Work) -> None:
+    for file, node in work.each(ast.ClassDef):
+        bases = work.flow.foreign_bases(Class(node, file))
+        if owners := only(Instance, work.flow.instances(bases)):
+            _Subclass(work, file, node, owners).port()
+
+
+def fit_parameters(
+    work: Work,
+    function: Function,
+    called: Signature,
+    release: Release,
+    why: str,
+    renamed: frozenset[str] = frozenset(),
+    before: Signature | None = None,
+) -> None:
+    """Let a function take what Ray now passes. `before` is what Ray used to."""
+    node, file, spec = function.node, function.file, function.node.args
+    if node in work.claimed or isinstance(node, ast.AsyncFunctionDef):
+        return
+    work.claimed.add(node)
+    own = {each.arg for each in parameters(spec)} | renamed
+    positional = [*spec.posonlyargs, *spec.args][function.is_method :]
+    known = own | set(before.names if before else called.positional[: len(positional)])
+    new = [name for name in called.names if name not in known]
+    by_position = [name for name in new if name in called.positional and not spec.vararg]
+    if spec.kwarg:
+        by_position = [name for name in by_position if name in called.required]
+    added = [f"{name}=None" for name in by_position]
+    items = work.editor(file).items(node)
+    for text in added:
+        items.add(text, before=next(iter(spec.kwonlyargs), spec.kwarg))
+    if not spec.kwarg and [name for name in new if name not in called.positional]:
+        items.add(catch_all := "**_" if "kwargs" in own else "**kwargs")
+        added.append(catch_all)
+    if added:
+        summary = f"{getattr(node, 'name', 'the lambda')} takes {', '.join(added)}"
+        work.say(Kind.CHANGE, file, node, summary, release, why)
+
+
+class _Subclass:
+    def __init__(
+        self, work: Work, file: SourceFile, node: ast.ClassDef, owners: list[Instance]
+    ) -> None:
+        self.work, self.route, self.editor = work, work.route, work.editor(file)
+        self.file, self.node, self.owners = file, node, owners
+        self.names = frozenset[str]().union(*(each.cls.names for each in owners))
+        self.methods = [each for each in node.body if isinstance(each, ast.FunctionDef)]
+
+    def port(self) -> None:
+        self._add_bases()
+        for method in self.methods:
+            if method.name == "__init__":
+                self._constructor(method)
+            else:
+                self._method(method)
+
+    def _add_bases(self) -> None:
+        cls = self.owners[0].cls
+        defined = {renamed_member(self.route, cls, each.name)[0] for each in self.methods}
+        inherits = any(only(Class, self.work.flow.of(base)) for base in self.node.bases)
+        for release, rule in self.route.rules(AddBase):
+            lacks = rule.base.rpartition(".")[2] not in self.names
+            if rule.cls in self.names and rule.method in defined and lacks:
+                self.owners += only(Instance, self.work.objects.instance(Imported(rule.base)))
+                if inherits and self._inherited(rule.method):
+                    continue
+                name = self.work.imports(self.file).name_for(rule.base, self.node)
+                self.editor.items(self.node).add(name, before=next(iter(self.node.keywords), None))
+                summary = f"{self.node.name} derives from {name} too"
+                self.work.say(Kind.CHANGE, self.file, self.node, summary, release, rule.why)
+
+    def _inherited(self, method: str) -> bool:
+        above = self.work.flow.lineage(Class(self.node, self.file))[1:]
+        return any(self.work.flow.has(c.node, n) for c in above for n in (method, f"_{method}"))
+
+    def _method(self, method: ast.FunctionDef) -> None:
+        name = method.name
+        for owner in self.owners:
+            new, cause = renamed_member(self.route, owner.cls, method.name)
+            if cause and name != new and new not in [each.name for each in self.methods]:
+                self.editor.rename(method, name := new)
+                self.work.say(
+                    Kind.CHANGE, self.file, method, f"{method.name} becomes {new}", *cause
+                )
+        old = [Callee.of_method(self.route, owner, method.name) for owner in self.owners]
+        new_ones = [Callee.of_method(self.route, owner, name) for owner in self.owners]
+        before = next((each.before for each in old if each.before), None)
+        callee = next((each for each in new_ones if each.after), None)
+        self._check_decorators(method, name)
+        if callee and callee.after and (before or name != method.name):
+            self._fit(method, callee, callee.after, before)
+        elif before and not self._exists(name):
+            self._no_longer_called(method)
+
+    def _exists(self, name: str) -> bool:
+        paths = [each.cls.after for each in self.owners]
+        return None in paths or any(self.route.after.has_member(p or "", name) for p in paths)
+
+    def _check_decorators(self, method: ast.FunctionDef, name: str) -> None:
+        """`@override(Base)` raises unless the base has such a method."""
+        for decorator in method.decorator_list:
+            match decorator:
+                case ast.Call(func=ast.Name(id="override"), args=[base]):
+                    for each in only(Instance, self.work.flow.instances(self.work.flow.of(base))):
+                        self._check_override(decorator, each, method.name, name)
+
+    def _check_override(self, decorator: ast.expr, base: Instance, old: str, new: str) -> None:
+        before, after = base.cls.before or "", base.cls.after
+        had = self.route.before.has_member(before, old)
+        if after and had and not self.route.after.has_member(after, new):
+            span = self.file.span(decorator)
+            lines = Span(self.file.line_start(span.start), self.file.next_line(span.end))
+            if "#" not in self.file.source(lines):
+                self.editor.replace(lines)
+                release = self.route.last_change(base.cls.paths, lambda i, p: i.has_member(p, old))
+                why = "that class no longer has the method"
+                self.work.say(Kind.CHANGE, self.file, decorator, "drop @override", release, why)
+
+    def _fit(
+        self, method: ast.FunctionDef, callee: Callee, after: Signature, before: Signature | None
+    ) -> None:
+        own = parameters(method.args)
+        renamed = {}
+        for release, rule in callee.rules(self.route, RenameArgument):
+            for each in own:
+                if each.arg == rule.name and self._rename(method, each, rule.to):
+                    renamed[rule.name] = rule.to
+                    summary = f"the parameter {rule.name} becomes {rule.to}"
+                    self.work.say(Kind.CHANGE, self.file, each, summary, release, rule.why)
+        if before == after or not (after.names or before):
+            return
+
+        def differs(interface: Interface, path: str) -> bool:
+            return interface.signature(path, callee.method) != after
+
+        release, why = self.route.last_change(callee.paths, differs), "Ray calls it in another way"
+        rules = callee.rules(self.route, RenameArgument)
+        taken = frozenset(rule.to for _, rule in rules if before and rule.name in before.names)
+        is_method = not any(ast.unparse(each) == "staticmethod" for each in method.decorator_list)
+        function = Function(method, self.file, is_method)
+        former = before or Signature.parse("()")
+        if before is None:
+            taken |= set(after.positional[:1])
+        fit_parameters(self.work, function, after, release, why, taken, former)
+        for each, default in own.items():
+            is_dropped = each.arg in former.names and each.arg not in (*after.names, *renamed)
+            if (
+                is_dropped
+                and default is None
+                and after.names
+                and each.arg not in former.positional[: len(after.positional)][:1]
+            ):
+                hint = f"it is now called with {', '.join(after.names)}"
+                summary = f"{method.name} is no longer given {each.arg}"
+                self.work.say(Kind.BLOCKER, self.file, each, summary, release, why, hint)
+
+    def _rename(self, method: ast.FunctionDef, parameter: ast.arg, new: str) -> bool:
+        names = [each for each in ast.walk(method) if isinstance(each, ast.Name | ast.arg)]
+        uses = [each for each in names if getattr(each, "id", None) == parameter.arg]
+        spelt = [getattr(each, "id", None) or getattr(each, "arg", None) for each in names]
+        if new in (each.arg for each in parameters(method.args)):
+            return False
+        self.editor.rename(parameter, new)
+        if new not in spelt and spelt.count(parameter.arg) == len(uses) + 1:
+            for each in uses:
+                self.editor.rename(each, new)
+        elif uses:  # The new name is taken, or the old one is shadowed, so the body keeps its own.
+            first = method.body[bool(ast.get_docstring(method))]
+            start = self.file.span(first).start
+            joint = f"\n{self.file.indent(start)}" if self.file.begins_line(start) else "; "
+            self.editor.insert(start, f"{parameter.arg} = {new}{joint}")
+        return True
+
+    def _no_longer_called(self, method: ast.FunctionDef) -> None:
+        name = method.name
+        owner = next(
+            o for o in self.owners if self.route.before.has_member(o.cls.before or "", name)
+        )
+        path = owner.cls.after or ""
+        release = self.route.last_change(
+            owner.cls.paths, lambda interface, cls: interface.has_member(cls, name)
+        )
+        hint = self.route.removal_hint(self.names, name)
+        is_harmless = hint is not None and hint.startswith("nothing")
+        hint = hint or f"see what {path} offers in its place"
+        summary = f"Ray no longer calls {name}"
+        kind = Kind.NOTE if is_harmless else Kind.BLOCKER
+        self.work.say(kind, self.file, method, summary, release, "removed", hint)
+
+    def _constructor(self, method: ast.FunctionDef) -> None:
+        for release, rule in self.route.rules(SpreadParameter):
+            if rule.cls in self.names:
+                self._spread(method, release, rule)
+
+    def _spread(self, method: ast.FunctionDef, release: Release, rule: SpreadParameter) -> None:
+        """`__init__(self, config)` becomes `__init__(self, **kwargs)`."""
+        spec = method.args
+        if len(spec.args) < 2 or spec.args[1].arg != rule.name:
+            return
+        this, parameter = spec.args[:2]
+        uses = [n for n in ast.walk(method) if isinstance(n, ast.Name) and n.id == rule.name]
+        passed = [use for use in uses if self._passed_up(use)]
+        others = [use for use in uses if use not in passed]
+        is_plain = len(spec.args) == 2 and not spec.kwonlyargs and len(passed) == 1
+        if not is_plain or any(use.lineno <= passed[0].lineno for use in others):
+            hint = "take **kwargs and hand them to super().__init__; then read self.model_config"
+            summary = f"{self.node.name} is no longer given {rule.name}"
+            self.work.say(Kind.BLOCKER, self.file, method, summary, release, rule.why, hint)
+            return
+        call = self._passed_up(passed[0])
+        assert call
+        holder = self.file.parents[passed[0]]
+        for owner, item in (
+            (method, parameter),
+            (call, holder if holder is not call else passed[0]),
+        ):
+            self.editor.items(owner).remove(item)
+            if not spec.kwarg:
+                self.editor.items(owner).add("**kwargs")
+        folded = {r.member.split(".", 1)[1]: r.to for _, r in self.route.rules(RenameMember)}
+        for use in others:
+            chain = [use, *self.file.ancestors(use)][:3]
+            whole = next((each for each in chain[::-1] if ast.unparse(each) in folded), use)
+            self.editor.replace(whole, f"{this.arg}.{folded.get(ast.unparse(whole), rule.name)}")
+        summary = f"{self.node.name} takes keywords in place of {rule.name}"
+        self.work.say(Kind.CHANGE, self.file, method, summary, release, rule.why)
+
+    def _passed_up(self, use: ast.Name) -> ast.Call | None:
+        parent = self.file.parents[use]
+        call = self.file.parents[parent] if isinstance(parent, ast.keyword) else parent
+        is_init = isinstance(call, ast.Call) and getattr(call.func, "attr", "") == "__init__"
+        return call if is_init and isinstance(call, ast.Call) else None
