@@ -1,5 +1,7 @@
 """`--stack new`. Without Ray, a conversion is judged by exporting it again."""
 
+import re
+
 import numpy as np
 import pytest
 from conftest import FIXTURES
@@ -114,16 +116,15 @@ def test_tensorflows_moments_follow_their_weights(tmp_path):
 @pytest.mark.parametrize(
     ("fixture", "reason"),
     [
-        ("2.5.1/sac-custom-model", "custom_model='gated'"),
         ("2.5.1/bc", "input reader of your own"),
-        ("2.2.0/ppo-mixed", "a branch for each part"),
-        (f"{OTHERS}/dqn-atoms", "a value for each atom"),
+        ("2.0.0/ppo-mixed", "saved without the weights"),
+        ("2.2.0/ppo-policy", "no algorithm|only the Algorithm's checkpoint"),
     ],
 )
 def test_what_cannot_be_the_same_agent_is_blocked(fixture, reason, tmp_path):
     report = convert(fixture, tmp_path)
     (finding,) = (each for each in report.findings if each.blocks)
-    assert reason in finding.summary and finding.hint
+    assert re.search(reason, finding.summary) and finding.hint
     assert not (tmp_path / "new").exists()
 
 
@@ -157,14 +158,15 @@ def test_the_settings_of_one_policy_are_not_overlooked(key, value, reason, tmp_p
     assert reason in summary
 
 
-def test_an_lstm_that_took_clipped_rewards_is_blocked(tmp_path):
+def test_an_lstm_that_took_clipped_rewards_goes_on_clipping_them(tmp_path):
     def clip_rewards(checkpoint):
         connectors = checkpoint[POLICY_STATE]["connector_configs"]["agent"][1]
         connectors.insert(0, ("ClipRewardAgentConnector", {"sign": True, "limit": None}))
 
     folder = edited(f"{OTHERS}/ppo-lstm-previous", tmp_path / "agent", clip_rewards)
-    ((_, summary),) = obstacles(convert(folder, tmp_path))
-    assert "clipped rewards" in summary
+    (module,) = Agent.open(convert(folder, tmp_path).output).policies
+    assert module.class_name == "CarriedModel"
+    assert module.model_config["reward_limit"] is True
 
 
 def test_a_lone_policy_takes_its_filter_into_its_first_layer(copy_of, tmp_path):

@@ -18,7 +18,7 @@ from rlckpt.errors import RlckptError
 from rlckpt.formats.blob import FormatError
 from rlckpt.formats.safetensors_file import safetensors_pieces
 from rlckpt.formats.values import show
-from rlckpt.networks.description import UnrecognisedError
+from rlckpt.networks.description import IncompleteError, UnrecognisedError
 from rlckpt.networks.read import read_actor
 from rlckpt.networks.weights import unread_arrays
 from rlckpt.store import staging
@@ -197,7 +197,7 @@ def _onnx(
     except UnrecognisedError as unknown:
         if agent.framework != "torch":
             raise refusal(unknown, _FROM_TENSORFLOW) from unknown
-        if not policy.weights:
+        if isinstance(unknown, IncompleteError) or not policy.weights:
             raise refusal(unknown, _OTHER_WAYS) from unknown
         if not tracing.is_allowed(agent):
             raise refusal(unknown, _TRACE_IT) from unknown

@@ -19,6 +19,10 @@ class UnrecognisedError(Exception):
     """Something that cannot be described or written exactly. The text follows "the policy"."""
 
 
+class IncompleteError(UnrecognisedError):
+    """The checkpoint lacks a part of the policy, so no way of running it gives the same agent."""
+
+
 @dataclass(frozen=True)
 class Part:
     """One leaf of an observation or action space."""

@@ -8,9 +8,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rlckpt.agent.entries import Entries
+from rlckpt.agent.secrets import display
 from rlckpt.formats.arrays import scalar
-from rlckpt.formats.values import name_of, show
-from rlckpt.networks.description import Layer, Network, Numbers, Parallel, Part, UnrecognisedError
+from rlckpt.formats.values import name_of
+from rlckpt.networks.description import (
+    IncompleteError,
+    Layer,
+    Network,
+    Numbers,
+    Parallel,
+    Part,
+    UnrecognisedError,
+)
 from rlckpt.networks.weights import Weights, filters_of
 from rlckpt.rules import DEPRECATED
 
@@ -52,7 +61,7 @@ class Blueprint:
         for key in (*_OWN_CODE, *_OTHER_MODELS):
             for value in (model.get(key) for model in models):
                 if value and value != DEPRECATED:
-                    raise UnrecognisedError(f"has {key}={name_of(value) or show(value, 60)}")
+                    raise UnrecognisedError(f"has {key}={name_of(value) or display('', value, 60)}")
         ignores_model = amended_by and self.minor < _SAC_AMENDS_MODEL
         return {**(_MODEL_DEFAULTS if ignores_model else models[0]), **models[1]}
 
@@ -172,7 +181,7 @@ def _complex(weights: Weights, prefix: str, model: dict[str, Any], parts: list[P
         kind = "cnn" if len(part.shape) == 3 else "one_hot" if part.counts else "flatten"
         name = f"{prefix}{kind}_{index}."
         if not weights.has(name):
-            raise UnrecognisedError("was saved without the weights for a part of its input")
+            raise IncompleteError("was saved without the weights for a part of its input")
         if kind == "cnn":
             branches.append((part, _vision(weights, name, model, part, torch=True).trunk))
         else:

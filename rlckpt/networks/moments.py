@@ -21,6 +21,8 @@ from rlckpt.networks.weights import to_numpy
 
 FIELDS = ("step", "exp_avg", "exp_avg_sq")
 BETAS = (0.9, 0.999)
+State = dict[str, Numbers]
+"""Of one parameter: each of FIELDS. Empty if it has never had a gradient."""
 
 _SETTLED = 100_000  # steps, after which Adam's bias correction is gone
 _GRAPH_ENDINGS = ("Adam", "Adam_1")
@@ -35,9 +37,7 @@ class Moments:
 
     def put(self, name: str, values: list[Any]) -> None:
         for field, value in zip(FIELDS, values, strict=True):
-            array = as_array(value)
-            numbers = to_numpy(array) if array else np.asarray(value)
-            shape = self.fields[field][name].shape
+            numbers, shape = _numbers(value), self.fields[field][name].shape
             if value is None or (field != "step" and numbers.shape != shape):
                 raise UnrecognisedError("has an optimizer that is not Adam over its weights")
             self.fields[field][name] = np.broadcast_to(numbers, shape)
@@ -61,6 +61,27 @@ def read_moments(policy: StoredPolicy) -> Moments:
     return moments
 
 
+def settings_of(optimizer: Optimizer) -> dict[str, Any]:
+    group = optimizer.groups[0]
+    settings = {key: scalar(group.get(key)) for key in ("lr", "eps", "weight_decay")}
+    return settings | {"betas": tuple(map(scalar, group.get("betas", BETAS)))}
+
+
+def by_position(optimizer: Optimizer) -> list[State]:
+    """Of each parameter of a torch Adam, in their order."""
+    states = {scalar(slot): Entries(state) for slot, state in optimizer.moments.items()}
+    if not all(field in state for state in states.values() for field in FIELDS):
+        raise UnrecognisedError("has an optimizer that is not Adam over its weights")
+    # Before torch 1.6, parameters went by their ids and not by their positions.
+    listed = (states.get(scalar(slot)) for slot in optimizer.parameters)
+    return [{field: _numbers(state[field]) for field in FIELDS if state} for state in listed]
+
+
+def _numbers(value: Any) -> Numbers:
+    array = None if isinstance(value, np.ndarray) else as_array(value)
+    return to_numpy(array) if array else np.asarray(value)
+
+
 def _torch(moments: Moments, policy: StoredPolicy, optimizers: list[Optimizer]) -> None:
     names = [name for name in policy.variables if not name.endswith("_const")]
     owners = ("action_model.", *CRITICS, "log_alpha") if policy.blueprint.family == "SAC" else ("",)
@@ -68,15 +89,13 @@ def _torch(moments: Moments, policy: StoredPolicy, optimizers: list[Optimizer]) 
     if len(owned) != len(optimizers):
         raise UnrecognisedError(f"has {len(optimizers)} optimizers")
     for optimizer, parameters in zip(optimizers, owned, strict=True):
-        group = optimizer.groups[0]
-        # Before torch 1.6, parameters went by their ids and not by their positions.
-        slots = dict(zip(map(scalar, optimizer.parameters), parameters, strict=False))
-        for slot, state in optimizer.moments.items():
-            if scalar(slot) not in slots:
-                raise UnrecognisedError("has an optimizer with more parameters than its network")
-            moments.put(slots[scalar(slot)], [state.get(field) for field in FIELDS])
-        settings = {key: scalar(group.get(key)) for key in ("lr", "eps", "weight_decay")}
-        moments.groups.append(settings | {"betas": tuple(map(scalar, group.get("betas", BETAS)))})
+        states = by_position(optimizer)
+        if any(states[len(parameters) :]):
+            raise UnrecognisedError("has an optimizer with more parameters than its network")
+        for name, state in zip(parameters, states, strict=False):
+            if state:
+                moments.put(name, [*state.values()])
+        moments.groups.append(settings_of(optimizer))
 
 
 def _graph(moments: Moments, stored: Entries) -> None:

@@ -12,7 +12,7 @@ from rlckpt.agent.pipeline import PIPELINES, PipelineKind, input_space
 from rlckpt.agent.policy import Policy
 from rlckpt.agent.spaces import Space
 from rlckpt.formats.values import name_of
-from rlckpt.networks.description import Actor, Filter, Part, UnrecognisedError
+from rlckpt.networks.description import Actor, Filter, IncompleteError, Part, UnrecognisedError
 from rlckpt.networks.filters import read_filter
 from rlckpt.networks.rl_module import OBSERVATION_SHAPE, read_module, require_stock
 from rlckpt.networks.spaces import action_parts, parts_of
@@ -82,7 +82,7 @@ class _Connectors:
         ]
         pieces = self.pipeline.pieces or saved
         if not pieces:
-            raise UnrecognisedError("has connectors of your own, which Ray did not save")
+            raise IncompleteError("has connectors of your own, which Ray did not save")
         for stored, _, options in pieces:
             path = name_of(stored) or "an object"
             name = path.rpartition(".")[2]
@@ -125,4 +125,4 @@ class _Connectors:
     def _state(self, piece: str) -> Entries:
         if state := self.pipeline.state_of(piece):
             return state
-        raise UnrecognisedError(f"was saved without the state of its {piece}")
+        raise IncompleteError(f"was saved without the state of its {piece}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
@@ -30,7 +31,7 @@ OBSERVATION_PATHS = "observation_paths"
 """The metadata that gives, for each input of the observation, the keys that lead to its part."""
 
 # Those of onnxruntime 1.11, so that old runtimes load it too.
-_OPSET, _IR_VERSION = 15, 8
+OPSET, _IR_VERSION = 15, 8
 _OPERATORS = {
     "relu": "Relu",
     "tanh": "Tanh",
@@ -43,13 +44,22 @@ _OPERATORS = {
 def build_model(actor: Actor, metadata: dict[str, str]) -> onnx.ModelProto:
     graph = _Policy(actor)
     body = helper.make_graph(graph.nodes, "policy", graph.inputs, graph.outputs, graph.constants)
-    opsets = [helper.make_opsetid("", _OPSET)]
+    return finished(body, {name_for("obs", p): p.path for p in actor.observation}, metadata)
+
+
+def finished(
+    graph: onnx.GraphProto, paths: dict[str, Any], metadata: dict[str, str]
+) -> onnx.ModelProto:
+    opsets = [helper.make_opsetid("", OPSET)]
     model = helper.make_model(
-        body, producer_name="rlckpt", opset_imports=opsets, ir_version=_IR_VERSION
+        graph, producer_name="rlckpt", opset_imports=opsets, ir_version=_IR_VERSION
     )
-    paths = {name_for("obs", part): part.path for part in actor.observation}
     helper.set_model_props(model, {**metadata, OBSERVATION_PATHS: json.dumps(paths, default=str)})
     return model
+
+
+def value_info(name: str, dtype: str, shape: Sequence[int]) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, _type(dtype), ["batch", *shape])
 
 
 def name_for(whole: str, part: Part) -> str:
@@ -73,13 +83,13 @@ class _Graph:
         return result
 
     def input(self, name: str, shape: Shape, dtype: str = "<f4") -> str:
-        self.inputs.append(helper.make_tensor_value_info(name, _type(dtype), ["batch", *shape]))
+        self.inputs.append(value_info(name, dtype, shape))
         return name
 
     def output(self, name: str, value: str, shape: Shape, dtype: str = "<f4") -> None:
         shaped = self.reshape(value, *shape)
         self.nodes.append(helper.make_node("Cast", [shaped], [name], to=_type(dtype)))
-        self.outputs.append(helper.make_tensor_value_info(name, _type(dtype), ["batch", *shape]))
+        self.outputs.append(value_info(name, dtype, shape))
 
     def cast(self, value: str, dtype: str = "<f4") -> str:
         return self.op("Cast", value, to=_type(dtype))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rlckpt.agent.agent import Agent
 from rlckpt.agent.checkpoint import Checkpoint
@@ -22,6 +22,9 @@ from rlckpt.upgrade.registry import NEW_STACK_FORM, hops, mends, migration_to, s
 from rlckpt.upgrade.source import Source, identify
 from rlckpt.upgrade.target import resolve_target
 
+if TYPE_CHECKING:
+    from rlckpt.upgrade.new_stack.own_module import OwnModules
+
 
 @dataclass(frozen=True)
 class Options:
@@ -33,6 +36,7 @@ class Options:
     replace: Mapping[str, str] = field(default_factory=dict)
     accept: Collection[str] = ()
     stack: str | None = None
+    modules: OwnModules | None = None
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,7 @@ def plan(checkpoint: Checkpoint | Agent, options: Options, source: Source | None
     journey.level_guests()
     finishing = []
     if _converts(agent, options, target.release):
-        finishing.append(journey.cross_to_new_stack(options.settings))
+        finishing.append(journey.cross_to_new_stack(options))
     else:
         journey.cross(journey.step.before, target.release)
     asked: list[Rule] = [*set_rules(options.settings)]
@@ -140,7 +144,7 @@ class _Journey:
         oldest = replace(whole.source, release=min(releases))
         self.step = replace(whole, before=max(releases), source=oldest)
 
-    def cross_to_new_stack(self, asked: Mapping[str, Any]) -> Rule:
+    def cross_to_new_stack(self, options: Options) -> Rule:
         """Convert on the way. Returns the rule that finishes the job, for the target's Python.
 
         Components are written in one form only, that of `NEW_STACK_FORM`. The config comes from
@@ -148,7 +152,8 @@ class _Journey:
         """
         from rlckpt.upgrade.new_stack import Conversion
 
-        whole, conversion, form = self.step, Conversion(asked), resolve(NEW_STACK_FORM)
+        conversion = Conversion(options.settings, options.replace, options.modules)
+        whole, form = self.step, resolve(NEW_STACK_FORM)
         turn = max(whole.before, form)
         self.run([conversion.read])
         self.cross(whole.before, turn)

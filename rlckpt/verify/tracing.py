@@ -13,8 +13,9 @@ from onnx import ModelProto
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.errors import RlckptError
 from rlckpt.networks.description import UnrecognisedError
+from rlckpt.networks.onnx_model import OPSET
+from rlckpt.networks.onnx_traced import candidates
 from rlckpt.verify.exported import runtime
-from rlckpt.verify.tracing_graph import OPSET, candidates
 from rlckpt.verify.verifier import Verifier
 
 _COMPARE = Path(__file__).with_name("probe") / "tracing_compare.py"

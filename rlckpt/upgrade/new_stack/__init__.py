@@ -7,7 +7,7 @@ there. So only one form of the new stack is known here.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from rlckpt.agent.agent import Agent
@@ -15,28 +15,37 @@ from rlckpt.agent.checkpoint import Checkpoint as Checkpoint
 from rlckpt.agent.layouts import learner_folder
 from rlckpt.agent.layouts.components import policy_files
 from rlckpt.agent.layouts.layout import CONSTRUCTOR as CONSTRUCTOR
+from rlckpt.agent.spaces import Space
 from rlckpt.findings import Finding
 from rlckpt.formats.blob import FormatError
 from rlckpt.networks.description import UnrecognisedError
-from rlckpt.rules import Step, Transform, blocker, change, loss, note
+from rlckpt.rules import Step, Transform, blocker, change, loss
 from rlckpt.upgrade.new_stack import catalog, components, connectors, settings
-from rlckpt.upgrade.new_stack.policies import ALGORITHMS, STAY, Converted
+from rlckpt.upgrade.new_stack.converted import STAY, Converted
+from rlckpt.upgrade.new_stack.default_module import DefaultModule
+from rlckpt.upgrade.new_stack.own_module import OwnModule, OwnModules
+from rlckpt.upgrade.new_stack.policies import ALGORITHMS, convert, way_forward
 from rlckpt.upgrade.python.translation import NoInterpreterError
 
-_CONVERTS = "turn each Policy into a default RLModule, with its optimizer"
+_CONVERTS = "turn each Policy into an RLModule, with its optimizer"
 _WHY = "the new API stack"
+_CONVERT_WHOLE = "convert the Algorithm's checkpoint, or use rlckpt export"
 HYBRID_FLAGS = (
     *("_enable_rl_module_api", "_enable_learner_api"),
     *("_enable_new_api_stack", "enable_rl_module_and_learner"),
 )
 _HYBRID_SPECS = ("rl_module_spec", "_rl_module_spec", "__marl_module_spec")
-_DISCRETE_SAC = (2, 49)
+_DISCRETE_SAC = _GREEDY_MULTI_DISCRETE = (2, 49)
+_CHECKS_NO_ENV = (2, 20)
 
 
 class Conversion:
     """Three rules: for the source's release, for 2.40 or later, and for the target's Python."""
 
-    def __init__(self, asked: Mapping[str, Any]) -> None:
+    def __init__(
+        self, asked: Mapping[str, Any], replaced: Collection[str], own: OwnModules | None
+    ) -> None:
+        self._replaced, self._own, self._checked_env = replaced, own, False
         self.asked = asked
         """The user's `--set`."""
         self.policies: list[Converted] = []
@@ -62,43 +71,70 @@ class Conversion:
                 f"this agent is {step.algorithm or 'no algorithm of Ray'}", why=why, hint=STAY
             )
             return
+        could_check = step.before.version.release < _CHECKS_NO_ENV
+        self._checked_env = could_check and not agent.setting("disable_env_checking")
         for policy in agent.worker_policies:
             try:
-                self.policies.append(Converted(agent, policy, step))
+                self.policies.append(convert(agent, policy, step, self._own))
             except (UnrecognisedError, FormatError) as error:
                 yield blocker(
                     f"the policy {policy.id} {error}",
                     policy.file,
-                    why="no default RLModule with Ray's connectors is the same agent",
-                    hint=f"{STAY}; or write your own RLModule, and fill it from "
-                    "rlckpt export -o weights.safetensors",
+                    why="no RLModule that rlckpt can make of it is the same agent",
+                    hint=way_forward(agent, error),
                 )
-        for each in self.policies:
-            yield from each.findings
-            yield from (note(f"{each.id}: {text}", name="network") for text in each.actor.notes)
-            too_early = step.after.version.release < _DISCRETE_SAC
-            if step.algorithm == "SAC" and each.actor.action[0].counts and too_early:
-                yield blocker(f"SAC on {_WHY} takes no discrete actions", hint="migrate --to 2.49")
+        spaces = {each.action_space.kind for each in self.policies if each.action_space}
+        too_early = step.after.version.release < _DISCRETE_SAC
+        if step.algorithm == "SAC" and "Discrete" in spaces and too_early:
+            yield blocker(f"SAC on {_WHY} takes no discrete actions", hint="migrate --to 2.49")
+        for each in self.policies if step.after.version.release < _GREEDY_MULTI_DISCRETE else ():
+            if isinstance(each, DefaultModule | OwnModule) and _has_multi_discrete(
+                each.action_space
+            ):
+                yield loss(
+                    f"{each.id} would fail or go wrong with explore=False",
+                    name="greedy-actions",
+                    why=f"Ray {step.after.minor} mixes up a greedy MultiDiscrete action there",
+                    hint="migrate --to 2.49 or later",
+                )
         if agent.stack == "hybrid":
             yield from _leave_hybrid(agent)
 
     def _write(self, agent: Agent, step: Step) -> Iterator[Finding]:
+        try:
+            for each, policy in zip(self.policies, agent.worker_policies, strict=True):
+                each.finish(agent, policy, step)
+            findings = [finding for each in self.policies for finding in each.findings]
+            yield from findings
+            if not any(each.kind == "blocker" for each in findings):
+                yield from self._write_components(agent, step)
+        except NoInterpreterError as error:
+            yield error.finding(step.target, agent.policies[0].file)
+
+    def _write_components(self, agent: Agent, step: Step) -> Iterator[Finding]:
         if agent.kind == "policy":
             tree = components.lone_module(agent, self.policies[0], step)
-            if self.policies[0].preprocesses:
+            if self.policies[0].needs_connectors:
                 yield loss(
                     "a lone RLModule does not flatten, cast or extend its observations",
                     name="connectors",
-                    hint="convert the Algorithm's checkpoint, or use rlckpt export",
+                    hint=_CONVERT_WHOLE,
                 )
-            yield note("a lone RLModule does not unsquash or clip its actions")
+            if self.policies[0].rescales:
+                yield loss(
+                    "a lone RLModule does not unsquash or clip its actions",
+                    name="connectors",
+                    hint=_CONVERT_WHOLE,
+                )
             agent.raw.kind = "module"
         else:
-            findings = list(settings.obstacles(agent, self.policies, step, self.asked))
+            findings = list(
+                settings.obstacles(agent, self.policies, step, self.asked, self._replaced)
+            )
             yield from findings
             if any(each.kind == "blocker" for each in findings):
                 return
-            config = settings.NewConfig(agent, self.policies, step, self.asked)
+            config = settings.NewConfig(agent, self.policies, step, self.asked, self._checked_env)
             yield from config.convert()
             tree = components.algorithm(agent, self.policies, config, step)
         tree.replace(agent.raw, policy_files(agent.raw))
@@ -111,6 +147,11 @@ class Conversion:
                 yield from connectors.add_factories(agent, self.policies, step)
         except NoInterpreterError as error:
             yield error.finding(step.target, agent.components[0].file)
+
+
+def _has_multi_discrete(space: Space | None) -> bool:
+    parts = space.parts.values() if space else ()
+    return bool(space and space.kind == "MultiDiscrete") or any(map(_has_multi_discrete, parts))
 
 
 def _leave_hybrid(agent: Agent) -> Iterator[Finding]:

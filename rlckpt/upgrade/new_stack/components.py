@@ -15,8 +15,9 @@ from rlckpt.networks.weights import to_array
 from rlckpt.releases import resolve
 from rlckpt.rules import Step
 from rlckpt.upgrade.new_stack import connectors
-from rlckpt.upgrade.new_stack.functions import FILTER
-from rlckpt.upgrade.new_stack.policies import Converted
+from rlckpt.upgrade.new_stack.converted import Converted
+from rlckpt.upgrade.new_stack.default_module import DefaultModule
+from rlckpt.upgrade.new_stack.own_module import OwnModule
 from rlckpt.upgrade.new_stack.settings import NewConfig, as_class
 from rlckpt.upgrade.registry import NEW_STACK_FORM
 
@@ -68,7 +69,8 @@ def lone_module(agent: Agent, policy: Converted, step: Step) -> Tree:
 def algorithm(agent: Agent, policies: list[Converted], config: NewConfig, step: Step) -> Tree:
     tree = _empty_tree()
     specs = {
-        p.id: _add_module(tree, f"{MODULES}{p.id}/", p, config.entries, step) for p in policies
+        p.id: _add_module(tree, f"{MODULES}{p.id}/", p, config.of_module(p.id), step)
+        for p in policies
     }
     shared = {"observation_space": None, "action_space": None, "inference_only": False}
     shared |= {"model_config": None, "rl_module_specs": specs}  # type: ignore[dict-item]
@@ -76,7 +78,7 @@ def algorithm(agent: Agent, policies: list[Converted], config: NewConfig, step: 
     unset = dict.fromkeys(("load_state_path", "modules_to_load"))
     fields = {"multi_rl_module_class": Global.of(_MULTI), "module_specs": specs, **shared, **unset}
     spec = Call.instance(f"{_MULTI}Spec", fields)
-    if any(each.model != policies[0].model or each.previous_width for each in policies):
+    if not config.describes_modules:
         config.entries["_rl_module_spec"] = spec if config.multi_agent else specs[policies[0].id]
 
     optimizers = {f"{p.id}_{role}": each for p in policies for role, each in p.optimizers.items()}
@@ -90,7 +92,7 @@ def algorithm(agent: Agent, policies: list[Converted], config: NewConfig, step: 
         pieces = connectors.pieces(pipeline, policies, config)
         tree.add(pipeline.folder, Global.of(pipeline.path), spaces, {"connectors": pieces}, {})
     if filters := connectors.filter_state(policies, config):
-        kind = Global.of(FILTER)
+        kind = Global.of(connectors.FILTER)
         folder = f"{PIPELINES[0].folder}{MODULE_FILTER if config.multi_agent else kind.name}/"
         tree.add(folder, kind, (), {"multi_agent": config.multi_agent}, filters)
 
@@ -121,7 +123,8 @@ def _add_module(
     tree: Tree, folder: str, policy: Converted, config: Mapping[str, Any], step: Step
 ) -> Call:
     """Returns its spec."""
-    module, catalog, _ = _classes(step)
+    default, catalog, _ = _classes(step)
+    module = policy.module_class or default
     model = {key: config[key] for key in _COPIED.get(step.algorithm or "", ())} | policy.model
     observations, actions = policy.module_spaces()
     given = {
@@ -130,12 +133,11 @@ def _add_module(
         "inference_only": False,
         "learner_only": False,
         "model_config": model | ({"noisy": False} if step.algorithm == "DQN" else {}),
-        "catalog_class": catalog,
+        "catalog_class": catalog if isinstance(policy, DefaultModule | OwnModule) else None,
     }
-    weights = {name: to_array(each).node() for name, each in policy.module.state().items()}
-    tree.module(
-        folder, module, (), given, Call(Global("collections", "OrderedDict"), entries=weights)
-    )
+    weights = {name: to_array(each).node() for name, each in policy.weights.items()}
+    state: Any = Call(Global("collections", "OrderedDict"), entries=weights) if weights else {}
+    tree.module(folder, module, (), given, state)
     unset = dict.fromkeys(("load_state_path", "model_config_dict"))
     fields = {"module_class": module, **given, **unset}
     return Call.instance(f"{_CORE}.rl_module.rl_module.RLModuleSpec", fields)

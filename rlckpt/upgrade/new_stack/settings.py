@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -16,8 +16,9 @@ from rlckpt.findings import Finding
 from rlckpt.formats.arrays import scalar
 from rlckpt.formats.graph import Call, Global
 from rlckpt.formats.values import fresh, name_of, same
-from rlckpt.rules import Step, blocker, change, loss, note, tidy
-from rlckpt.upgrade.new_stack.policies import STAY, Converted
+from rlckpt.rules import DEPRECATED, Step, blocker, change, loss, note, tidy
+from rlckpt.upgrade.new_stack.converted import STAY, Converted
+from rlckpt.upgrade.new_stack.embedding import Embedder
 from rlckpt.upgrade.python.ray_code import trained_ids
 
 _OFFLINE = ("BC", "MARWIL")
@@ -46,9 +47,11 @@ _PER_MODULE = (
     *("lr", "gamma", "grad_clip", "lambda_", "entropy_coeff", "vf_loss_coeff", "vf_clip_param"),
     *("clip_param", "kl_coeff", "kl_target", "use_kl_loss", "tau", "initial_alpha", "beta"),
     *("target_entropy", "actor_lr", "critic_lr", "alpha_lr", "target_network_update_freq"),
+    *("dueling", "num_atoms", "v_min", "v_max", "twin_q"),
 )
 # What a Policy could have to itself, and the new stack holds once for all modules.
-_SHARED = ("normalize_actions", "clip_actions", "dueling", "num_atoms", "v_min", "v_max", "twin_q")
+_SHARED = ("normalize_actions", "clip_actions")
+_SHARED_POLICY = "shared_policy"
 _SAC_RATES = {"actor_lr": "actor", "critic_lr": "critic", "alpha_lr": "entropy"}
 _PER_LEARNER = "train_batch_size_per_learner"
 _DEFAULT_CAPACITY = 10_000
@@ -56,7 +59,11 @@ _KL_FLAG_COUNTS = (2, 58)
 
 
 def obstacles(
-    agent: Agent, policies: list[Converted], step: Step, asked: Mapping[str, Any]
+    agent: Agent,
+    policies: list[Converted],
+    step: Step,
+    asked: Mapping[str, Any],
+    replaced: Collection[str],
 ) -> Iterator[Finding]:
     config = _main(agent)
     source = asked.get("input_", asked.get("input", _input(config)))
@@ -67,19 +74,13 @@ def obstacles(
         yield blocker("the new API stack does not run an input reader of your own", hint=hint)
     if step.algorithm not in _OFFLINE and source != "sampler":
         yield blocker(f"{step.algorithm} on the new API stack only samples its data", hint=STAY)
-    if step.algorithm in _OFFLINE and any(each.preprocesses for each in policies):
-        yield blocker("offline data would reach the module unflattened or unfiltered", hint=STAY)
+    if step.algorithm in _OFFLINE and any(each.previous_step for each in policies):
+        yield blocker("offline data would reach the LSTM without the previous step", hint=STAY)
     if same(config.get("policy_mapping_fn"), NOT_STORED) and not _is_single_agent(agent):
         hint = "convert a checkpoint that was saved as pickle"
         yield blocker("msgpack did not store policy_mapping_fn", hint=hint)
     if config.get("vtrace") is False:
         yield blocker("the new API stack has no vtrace=False", hint=STAY)
-    if any(each.flattens for each in policies) and not all(p.module.input_layers for p in policies):
-        yield blocker("some policies need flat observations, and others images", hint=STAY)
-    steps = [agent.counters.get(f"num_{unit}_steps_sampled") or 0 for unit in ("agent", "env")]
-    if _is_single_agent(agent) and scalar(steps[0]) > scalar(steps[1]) > 0:
-        summary = "several agents share default_policy, which the new API stack keeps for one"
-        yield blocker(summary, hint=STAY)
     own = _own_configs(agent)
     for name, each in own.items():
         for key in (k for k in _SHARED if k in each and not same(each[k], config.get(k))):
@@ -87,14 +88,18 @@ def obstacles(
             yield blocker(
                 f"the policy {name} has a {key} of its own", each.file, why=why, hint=STAY
             )
-    losses = (found for each in (*own.values(), config) for found in _losses(each, agent, step))
+    losses = (
+        found for each in (*own.values(), config) for found in _losses(each, agent, step, replaced)
+    )
     yield from {found.summary: found for found in losses}.values()
 
 
-def _losses(config: Settings, agent: Agent, step: Step) -> Iterator[Finding]:
+def _losses(
+    config: Settings, agent: Agent, step: Step, replaced: Collection[str]
+) -> Iterator[Finding]:
     why = "only the old API stack acts on it"
     for key, neutral in _OLD_STACK_ONLY.items():
-        if key in config and not any(same(config[key], each) for each in neutral):
+        if key in config and not any(same(config[key], each) for each in (*neutral, DEPRECATED)):
             summary = f"{key}={display(key, config[key], 60)} can no longer be honoured"
             yield loss(summary, config.file, name=key, why=why, old=config[key])
     kind = config.get("exploration_config.type")
@@ -108,12 +113,15 @@ def _losses(config: Settings, agent: Agent, step: Step) -> Iterator[Finding]:
         yield loss("the replay buffer starts empty", name="replay-buffer", why=why)
     callbacks = config.get("callbacks_class")
     if callbacks and not (name := name_of(callbacks) or str(callbacks)).startswith("ray.rllib."):
-        yield loss(
-            f"the callbacks of {name} are called with other arguments, and some not at all",
-            name="callbacks",
-            why="the new API stack has other episodes, and no Policies or postprocessing",
-            hint="port the class, and bind it with --replace",
-        )
+        summary = f"the callbacks of {name} are called with other arguments, and some not at all"
+        why = "the new API stack has other episodes, and no Policies or postprocessing"
+        bare = name.rpartition(".")[2]
+        if {name, bare, "callbacks_class"}.isdisjoint(replaced):
+            bind = f"--replace {name}=my_module:{bare}"
+            hint = f"port the class, and add {bind}; if you port it in place, --accept callbacks"
+            yield loss(summary, name="callbacks", why=why, hint=hint)
+        else:
+            yield note(summary, name="callbacks", why=why)
 
 
 class NewConfig:
@@ -123,9 +131,19 @@ class NewConfig:
         policies: list[Converted],
         step: Step,
         asked: Mapping[str, Any],
+        checked_env: bool,
     ) -> None:
         self._step, self._old = step, _main(agent)
-        self.multi_agent = not _is_single_agent(agent)
+        self._own = [policy.config or self._old for policy in agent.policies]
+        self._renames = _shares_default_policy(agent)
+        if self._renames:
+            policies[0].id = _SHARED_POLICY
+        self.multi_agent = self._renames or not _is_single_agent(agent)
+        self.describes_modules = all(
+            each.model == policies[0].model and not (each.module_class or each.previous_step)
+            for each in policies
+        )
+        """Whether its `model_config` is enough to build them all, without a spec."""
         old, facts = self._old, step.new
         self.entries: dict[str, Any] = {
             key: old[key] if key in old else facts.default(key) for key in facts.defaults
@@ -140,6 +158,8 @@ class NewConfig:
         updates = self._stack(policies[0]) | self._learning(old) | self._data(asked)
         if self.multi_agent:
             updates |= self._per_module(agent, policies, self.entries | updates)
+            # The new stack's check tries random actions, which the environment may forbid.
+            updates["disable_env_checking"] = not checked_env
         else:
             updates |= policies[0].learned
         self._updates = updates
@@ -158,6 +178,10 @@ class NewConfig:
         kind = self._class or Global.of(self._step.new.config_path)
         return deepcopy(Call(kind, new=True, state=self.entries))
 
+    def of_module(self, module_id: str) -> dict[str, Any]:
+        overrides = self.entries.get("algorithm_config_overrides_per_module") or {}
+        return {**self.entries, **overrides.get(module_id, {})}
+
     def convert(self) -> Iterator[Finding]:
         stored = Entries(self.entries, self._old.entries.file, SETTINGS)
         for key, new in self._updates.items():
@@ -169,6 +193,10 @@ class NewConfig:
             summary = f"{key} becomes {'its default' if is_reset else display(key, new, 70)}"
             report = tidy if is_reset else change
             yield report(summary, name=key)
+        if self._renames:
+            summary = f"{DEFAULT_POLICY} becomes {_SHARED_POLICY}"
+            why = "several agents share it, and the new API stack keeps that id for a single one"
+            yield change(summary, self._old.file, name="shared-policy", why=why)
         if self.multi_agent:
             yield note("your MultiAgentEnv must now list its agents, and give each one's spaces")
 
@@ -180,7 +208,7 @@ class NewConfig:
             "framework_str": "torch",
             "_prior_exploration_config": old.get("exploration_config") or None,
             "exploration_config": {},
-            "_model_config": fresh(first.model),
+            "_model_config": fresh(first.model) if self.describes_modules else {},
             "_rl_module_spec": None,
             "policies": {DEFAULT_POLICY: (None,) * 4},
         }
@@ -244,9 +272,10 @@ class NewConfig:
     def _per_module(
         self, agent: Agent, policies: list[Converted], shared: Mapping[str, Any]
     ) -> dict[str, Any]:
-        configs, overrides = _own_configs(agent), dict[str, Any]()
-        for policy in policies:
-            old = configs[policy.id]
+        overrides = dict[str, Any]()
+        for policy, old in zip(policies, self._own, strict=True):
+            if not policy.learns:
+                continue
             own = {key: old[key] for key in _PER_MODULE if key in old}
             own |= self._learning(old) | policy.learned
             own = {k: own[k] for k in _PER_MODULE if k in own and not same(own[k], shared.get(k))}
@@ -256,6 +285,12 @@ class NewConfig:
             "algorithm_config_overrides_per_module": overrides,
         }
         new |= _latest_roles(agent, shared)
+        if weightless := [each.id for each in policies if not each.learns]:
+            trained = new.get("policies_to_train", shared["policies_to_train"])
+            new["policies_to_train"] = self._without(weightless, trained, policies)
+        if self._renames:
+            mapping = Embedder(self._step.target)["to_shared_policy"]
+            return new | {"policy_mapping_fn": mapping, "policies_to_train": None}
         mapping_fn = new.get("policy_mapping_fn", shared["policy_mapping_fn"])
         if isinstance(mapping_fn, Global) and not mapping_fn.module.startswith("ray."):
             # It is stored by name, so only this is known of it: the old stack passed a worker.
@@ -263,6 +298,14 @@ class NewConfig:
             partial: Any = Call(Global("functools", "partial"), (mapping_fn,), state=state)
             new["policy_mapping_fn"] = partial
         return new
+
+    def _without(self, weightless: list[str], trained: Any, policies: list[Converted]) -> Any:
+        """A learner cannot be asked to train a module that has nothing to learn."""
+        if trained is None or isinstance(trained, list | tuple | set):
+            chosen = (each.id for each in policies if trained is None or each.id in trained)
+            return [name for name in chosen if name not in weightless]
+        code = Embedder(self._step.target, weightless=weightless, chosen=trained)
+        return code["trains_if_it_has_weights"]
 
 
 def _latest_roles(agent: Agent, shared: Mapping[str, Any]) -> dict[str, Any]:
@@ -296,6 +339,11 @@ def _own_configs(agent: Agent) -> dict[str, Settings]:
 
 def _is_single_agent(agent: Agent) -> bool:
     return [policy.id for policy in agent.policies] == [DEFAULT_POLICY]
+
+
+def _shares_default_policy(agent: Agent) -> bool:
+    agents, envs = (agent.counters.get(f"num_{x}_steps_sampled") or 0 for x in ("agent", "env"))
+    return _is_single_agent(agent) and bool(scalar(agents) > scalar(envs) > 0)
 
 
 def _input(config: Settings) -> Any:

@@ -21,6 +21,9 @@ from rlckpt.rules import Platform, Step, Transform, blocker, change
 from rlckpt.upgrade.python.ray_code import is_policy_template
 from rlckpt.upgrade.python.stored import Names, all_code, describe, files_with_code
 
+CONVERTED_CODE = "converted_code"
+"""The module that a conversion's code claims. None exists, so Ray goes on storing it by value."""
+
 
 class NoInterpreterError(Exception):
     """The target's Python, which does the compiling, is not installed."""
@@ -73,7 +76,7 @@ class _Translation:
         try:
             if isinstance(code, StoredFunction) and not self._runs_as_it_is(code):
                 self._translate(code, file)
-            elif isinstance(code, StoredClass) and not all(map(self._runs_as_it_is, code.methods)):
+            elif isinstance(code, StoredClass) and not self._can_follow(code):
                 raise UntranslatableError("a class with methods is not translated")
         except NoInterpreterError as error:
             self.findings.append(error.finding(target, file.name))
@@ -99,7 +102,26 @@ class _Translation:
         why = f"it is stored as bytecode, and {reason}"
         self.findings.append(blocker(summary, file.name, why=why, hint=self.names.hint(code)))
 
+    def _can_follow(self, stored: StoredClass) -> bool:
+        return stored.module == CONVERTED_CODE or all(map(self._runs_as_it_is, stored.methods))
+
+    def _recompile(self, function: StoredFunction, file: File) -> bool:
+        """What a conversion to the new stack brought along is compiled from its source again."""
+        from rlckpt.upgrade.new_stack.embedding import code_for
+
+        if not (code := code_for(function.name, function.code, self.step.target)):
+            return False
+        if code.arguments()[:7] != function.code.arguments()[:7]:
+            before = function.node.args
+            function.set_code(code)
+            file.record("code", function.name, before, function.node)
+            summary = f"compile the code from --stack new for Python {self.step.target.python_name}"
+            self.findings.append(change(summary, file.name))
+        return True
+
     def _translate(self, function: StoredFunction, file: File) -> None:
+        if function.home == CONVERTED_CODE and self._recompile(function, file):
+            return
         source, target = self.step.source, self.step.target
         text = display_source(function, self.names.setting(function), source.python)
         before = (function.node.args, function.attributes.get("__closure__"))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,9 +9,7 @@ import numpy as np
 import onnx
 from onnx import compose, helper, numpy_helper
 
-from rlckpt.networks.onnx_model import OBSERVATION_PATHS
-
-OPSET = 15
+from rlckpt.networks.onnx_model import finished, value_info
 
 Tensors = Mapping[str, tuple[str, list[int]]]
 """By name: the type, and the shape of one row."""
@@ -64,18 +61,6 @@ def candidates(traced: bytes, reply: Mapping[str, Any], metadata: dict[str, str]
     """The model as it was traced, and one that takes a batch row by row."""
     graph = interface(onnx.load_from_string(traced).graph, reply["inputs"], reply["outputs"])
     return [finished(each, reply["paths"], metadata) for each in (graph, row_by_row(graph))]
-
-
-def finished(graph: onnx.GraphProto, paths: Any, metadata: dict[str, str]) -> onnx.ModelProto:
-    opsets = [helper.make_opsetid("", OPSET)]
-    model = helper.make_model(graph, producer_name="rlckpt", opset_imports=opsets, ir_version=8)
-    helper.set_model_props(model, {**metadata, OBSERVATION_PATHS: json.dumps(paths)})
-    return model
-
-
-def value_info(name: str, dtype: str, shape: list[int]) -> onnx.ValueInfoProto:
-    kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-    return helper.make_tensor_value_info(name, kind, ["batch", *shape])
 
 
 def _needed(graph: onnx.GraphProto, outputs: list[str]) -> set[str]:
