@@ -37,6 +37,8 @@ class Options:
     accept: Collection[str] = ()
     stack: str | None = None
     modules: OwnModules | None = None
+    replace_may_miss: bool = False
+    """Whether a `replace` may match nothing, as in one of the many parts of an experiment."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,13 @@ def plan(checkpoint: Checkpoint | Agent, options: Options, source: Source | None
     if options.cpu:
         asked.append(CPU)
     journey.run(
-        [*asked, *standing_rules(), *python.steps(options.replace), *finishing, *libraries.STEPS]
+        [
+            *asked,
+            *standing_rules(),
+            *python.steps(options.replace, options.replace_may_miss),
+            *finishing,
+            *libraries.STEPS,
+        ]
     )
     journey.mend()
     journey.run(closing.FIT_TO_TARGET)

@@ -98,7 +98,7 @@ class _Planner:
         self.target: Platform = target_of(stored.root, source, options)
         self.findings: list[Finding] = []
         self.folders = stored.folder.trials
-        options = replace(options, accept=())
+        options = replace(options, accept=(), replace_may_miss=True)
         saved = (each.checkpoints[-1] for each in self.folders.values() if each.checkpoints)
         donors = (Donor.of(each, source.nearest, options, is_own=False) for each in saved)
         carrier = Carrier(
