@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from contextlib import ExitStack
+from json import dumps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -63,6 +64,17 @@ def migrate(
             autocompletion=lambda: ["new"],
         ),
     ] = None,
+    modules: Annotated[
+        list[str] | None,
+        Option(
+            "--module",
+            metavar="[POLICY=]MODULE:CLASS",
+            help="With --stack new, fill this RLModule. This runs code. Repeatable.",
+        ),
+    ] = None,
+    module_map: Annotated[
+        str | None, Option(metavar="FILE", help="Which weight goes where in a --module.")
+    ] = None,
     verify: Annotated[
         bool, Option("--verify", help="Then prove it under real Ray. This runs its code.")
     ] = False,
@@ -94,6 +106,8 @@ def migrate(
             "replace": options.pairs("--replace", replace),
             "accept": accept or (),
             "stack": api_stack,
+            "modules": dict(each.rpartition("=")[::2] for each in modules or ()),
+            "module_map": module_map,
             "exclude": exclude or (),
             "in_place": in_place,
             "dry_run": dry_run,
@@ -102,7 +116,7 @@ def migrate(
             "against_source": against_source,
             "against_python": against_python,
             "imports": imports or (),
-            **(stack.enter_context(interaction(trust)) if verify else {}),
+            **(stack.enter_context(interaction(trust)) if verify or modules else {}),
         }
         report: MigrateReport | TreeReport
         counts_copies = not Request(path, **arguments).writes_beside
@@ -134,6 +148,10 @@ def _print(report: MigrateReport, verbose: bool) -> None:
             "blocked": ("Blocked: nothing was written.", "bold red"),
         }[report.outcome]
     )
+    if report.module_map and any(each.blocks and each.name == "module" for each in report.findings):
+        heading("The map")
+        for row in dumps(report.module_map, indent=2).splitlines():
+            line(row)
     if report.backup:
         line(f"Backup of the original: {report.backup}")
         if Path.cwd().is_relative_to(report.backup):

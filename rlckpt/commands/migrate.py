@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rlckpt.agent.agent import Agent
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.agent.layouts.layout import is_state
 from rlckpt.agent.layouts.locate import only_one, without_copies
 from rlckpt.commands.request import Request, takes
-from rlckpt.findings import Finding
+from rlckpt.errors import RlckptError
+from rlckpt.findings import Finding, Kind
 from rlckpt.printed.exporting import export_command
 from rlckpt.printed.loading import loading_code
 from rlckpt.rules import Platform
@@ -27,7 +29,7 @@ from rlckpt.upgrade.plan import Options, plan
 
 if TYPE_CHECKING:
     from rlckpt.commands.migrate_experiment import ExperimentReport
-    from rlckpt.verify.report import VerifyReport
+    from rlckpt.verify.report import Level, VerifyReport
     from rlckpt.verify.verifier import Verifier
 
 
@@ -46,6 +48,8 @@ class MigrateReport:
     proof: VerifyReport | None = None
     export_command: str | None = None
     """Writes a script that acts with the output."""
+    module_map: dict[str, Any] | None = None
+    """With `modules`: where each weight went, in the form that `module_map` takes."""
 
     @property
     def blocked(self) -> bool:
@@ -65,11 +69,40 @@ def migrate(request: Request) -> MigrateReport:
     """
     output, folders = request.destination, request.kept(request.survey())
     root = only_one(request.path, [*without_copies(folders)] if request.writes_beside else folders)
+    if request.modules:
+        with request.verifier() as verifier:
+            report = _into_own_modules(root, request, verifier)
+            return proved(report, verifier, request) if request.verify else report
     report = read_and_migrate(root, request.options, output, request.in_place, request.dry_run)
     if not request.verify:
         return report
     with request.verifier() as verifier:
         return proved(report, verifier, request)
+
+
+def _into_own_modules(root: Location, request: Request, verifier: Verifier) -> MigrateReport:
+    """The weights' places are a guess, so a trial has to answer as the original does first."""
+    from rlckpt.upgrade.new_stack.own_module import EDIT_THE_MAP
+    from rlckpt.verify.tracing_own_modules import own_modules
+
+    if Agent.open(root).stack == "new":
+        raise RlckptError(f"{root} is on the new stack already", "--replace binds another class")
+    origin = {"python": request.against_python, "source": request.against_source}
+    origin["from_release"] = request.from_release
+    own = own_modules(verifier, root, request.modules or {}, request.module_map, **origin)
+    options = dataclasses.replace(request.options, modules=own)
+    with tempfile.TemporaryDirectory(prefix="rlckpt-") as scratch:
+        report = read_and_migrate(root, options, Path(scratch, root.name), False, False)
+        steps = [] if report.blocked else prove(report, verifier, request, "act").steps[:3]
+    if failed := [step for step in steps if step.status != "passed"]:
+        summary = f"with --module it is not the same agent: {failed[0].summary}"
+        hint = f"make its layers those of the model; if they are, {EDIT_THE_MAP}"
+        findings = [*report.findings, Finding(Kind.BLOCKER, summary, "module", hint=hint)]
+        report = MigrateReport("blocked", root, report.source, report.target, findings)
+    elif not report.blocked:
+        how = request.destination, request.in_place, request.dry_run
+        report = read_and_migrate(root, options, *how)
+    return dataclasses.replace(report, module_map=own.map)
 
 
 def read_and_migrate(
@@ -138,13 +171,17 @@ def proved(report: MigrateReport, verifier: Verifier, request: Request) -> Migra
 
 
 def prove(
-    report: MigrateReport | ExperimentReport, verifier: Verifier, request: Request
+    report: MigrateReport | ExperimentReport,
+    verifier: Verifier,
+    request: Request,
+    level: Level = "train",
 ) -> VerifyReport:
     return verifier.verify(
         report.output or report.path,
         to=str(report.target.release),
         python=str(report.target.interpreter or report.target.python_name),
         against=report.backup or report.path,
+        level=level,
         against_python=request.against_python,
         against_source=request.against_source,
         from_release=request.from_release,

@@ -37,6 +37,9 @@ class Request:
     replace: Mapping[str, str] | None = None
     accept: Collection[str] = ()
     stack: str | None = None
+    modules: Mapping[str, str] | None = None
+    """Your RLModules, as `module:Class` by policy. An empty id stands for every other policy."""
+    module_map: str | Path | None = None
     exclude: Collection[str] = ()
     in_place: bool = False
     dry_run: bool = False
@@ -53,7 +56,13 @@ class Request:
             raise RlckptError("--in-place and --output contradict each other", "give one of them")
         if self.dry_run and self.verify:
             raise RlckptError("--dry-run writes nothing for --verify to load", "give one of them")
-        if (self.against_source or self.against_python) and not self.verify:
+        if self.modules and self.stack != "new":
+            raise RlckptError("--module is for a conversion", "add --stack new")
+        if self.module_map and not self.modules:
+            raise RlckptError(
+                "--module-map says how to fill a --module", "add --module module:Class"
+            )
+        if (self.against_source or self.against_python) and not (self.verify or self.modules):
             raise RlckptError("only --verify runs the original", "add --verify")
         if self.against_source:  # Now, and not after the migration has been written.
             from rlckpt.verify.project_code import ProjectCode
