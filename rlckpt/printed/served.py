@@ -22,6 +22,7 @@ from rlckpt.formats.graph import Global, walk
 from rlckpt.printed.exporting import serving
 from rlckpt.printed.literals import is_name, quoted
 from rlckpt.printed.serving import Serving, UnservableError
+from rlckpt.printed.serving_policy import is_rays_policy
 from rlckpt.store.archives import Packed
 from rlckpt.store.storage import Remote
 from rlckpt.upgrade.needs import needs
@@ -143,7 +144,7 @@ def _training_only(agent: Agent, maps_agents: bool) -> list[str]:
     config = ChainMap(parts.trial_config(agent), agent.config or {})
     held = [agent.algorithm_class, *map(config.get, _FOR_TRAINING)]
     names = {each.path for each in held if isinstance(each, Global)}
-    if agent.policies.all_from("ray"):  # a policy of the user's may read these
+    if all(map(is_rays_policy, agent.worker_policies)):  # one of the user's may read these
         names |= _names_in(config.get("env_config"))
     acting = [*_FOR_ACTING, *["policy_mapping_fn"] * maps_agents]
     users = {need.name.replace(":", ".") for need in needs(agent) if need.kind == "import"}

@@ -47,7 +47,7 @@ class PolicyTraits:
         self.has_filter = self.config.get("observation_filter") not in (None, "NoFilter")
         module = policy.module
         self.is_rays = bool(
-            _RAYS_CLASS.fullmatch(policy.class_name or "")
+            is_rays_policy(policy)
             and (module is None or is_rays_module(module))
             and all(map(_RAYS_CONNECTOR.fullmatch, self.connectors))
             and not self._model("custom_model")
@@ -67,6 +67,10 @@ class PolicyTraits:
 
     def _model(self, key: str) -> bool:
         return any(self.config.get(f"{model}.{key}") for model in _MODELS)
+
+
+def is_rays_policy(policy: WorkerPolicy) -> bool:
+    return bool(_RAYS_CLASS.fullmatch(policy.class_name or ""))
 
 
 def policy_serving(
