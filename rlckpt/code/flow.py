@@ -128,8 +128,11 @@ class Flow:
     def closure(self, values: Iterable[Value]) -> list[Value]:
         """With all that was merged into them."""
         found = list(values)
+        seen = set(found)
         for each in found:
-            found += [inner for inner in self.get(each, INCLUDED) if inner not in found]
+            if inner := self.get(each, INCLUDED) - seen:
+                seen |= inner
+                found += inner
         return found
 
     def invoke(

@@ -64,7 +64,11 @@ class Need:
 
 def needs(agent: Agent) -> list[Need]:
     """What it refers to by name. Code that it carries by value is `python.stored_code`."""
-    return [*_grouped([*_registered(agent), *_imported(agent)]), *calls_on_load(agent)]
+    return [*named_code(agent), *calls_on_load(agent)]
+
+
+def named_code(agent: Agent) -> list[Need]:
+    return _grouped([*_registered(agent), *_imported(agent)])
 
 
 def _registered(agent: Agent) -> Iterator[tuple[str, str, str]]:

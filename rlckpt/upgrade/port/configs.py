@@ -8,7 +8,18 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from rlckpt.code.file import SourceFile
-from rlckpt.code.values import Class, Container, Function, Imported, Value, Values, argument, only
+from rlckpt.code.values import (
+    NOTHING,
+    Access,
+    Class,
+    Container,
+    Function,
+    Imported,
+    Value,
+    Values,
+    argument,
+    only,
+)
 from rlckpt.upgrade.port.objects import (
     CONFIG,
     Instance,
@@ -20,6 +31,7 @@ from rlckpt.upgrade.port.work import Work
 
 MULTIAGENT = "multiagent"
 _NESTED = {"model", "replay_buffer_config", "model_config_dict", "model_config"}
+_THE_USERS = {"env_config", "custom_model_config", "learner_config_dict"}
 _PARTIAL = {"evaluation_config", "hyperparam_mutations"}
 _BRANCHES = ast.If | ast.IfExp | ast.For | ast.While | ast.Try | ast.BoolOp
 _SCOPES = ast.FunctionDef | ast.Lambda | ast.Module
@@ -37,6 +49,8 @@ class Site:
     value: ast.expr | None
     form: Literal["argument", "entry", "item", "attribute"]
     on_object: bool = False
+    is_shared: bool = False
+    """Whether its dict may also be one of the user's own."""
 
     @property
     def key(self) -> str:
@@ -73,7 +87,8 @@ class Configs:
         self.found: dict[Instance, Config] = {}
         self.unseen: list[tuple[SourceFile, ast.expr]] = []
         """Configs that are given to an algorithm, and come from where they cannot be followed."""
-        self._absorbed: set[tuple[Instance, Value, str]] = set()
+        self._absorbed: dict[tuple[Instance, str], set[Value]] = {}
+        self._users_own = self._dicts_for_the_user()
         for file, call in work.each(ast.Call):
             self._call(file, call)
         for file, node in work.each(ast.Attribute):
@@ -178,7 +193,7 @@ class Configs:
     def _spread(self, config: Instance, keyword: ast.keyword) -> None:
         """`**settings`: its keys are arguments of the method."""
         for value in self.flow.closure(self.flow.of(keyword.value)):
-            for site in self._sites(value, ""):
+            for site in self._sites(value, self._accesses(value), ""):
                 self._add(config, replace(site, form="argument") if site.value else site)
 
     def _attribute(self, file: SourceFile, node: ast.Attribute) -> None:
@@ -193,20 +208,33 @@ class Configs:
 
     def _absorb(self, config: Instance, values: Collection[Value], prefix: str) -> None:
         self._config(config)
-        for value in self.flow.closure(values):
+        seen = self._absorbed.setdefault((config, prefix), set())
+        for value in self.flow.closure(each for each in values if each not in seen):
             is_other = isinstance(value, Instance | SettingsDict) and value not in values
-            if (config, value, prefix) not in self._absorbed and not is_other:
-                self._absorbed.add((config, value, prefix))
-                for site in self._sites(value, prefix.removeprefix(f"{MULTIAGENT}.")):
+            if value not in seen and not is_other:
+                seen.add(value)
+                accesses = [each for each in self._accesses(value) if each not in seen]
+                seen.update(accesses)
+                for site in self._sites(value, accesses, prefix.removeprefix(f"{MULTIAGENT}.")):
                     self._add(config, site)
 
-    def _sites(self, value: Value, prefix: str) -> Iterator[Site]:
-        for access in self.flow.accesses.get(value, {}).values():
+    def _accesses(self, value: Value) -> list[Access]:
+        return [each for each in self.flow.accesses[value].values() if len(each.names) == 1]
+
+    def _sites(self, value: Value, accesses: list[Access], prefix: str) -> Iterator[Site]:
+        on_object, is_shared = isinstance(value, Instance), value in self._users_own
+        for access in accesses:
             is_entry = isinstance(access.node, ast.Dict) or isinstance(access.key, ast.keyword)
             form: Literal["entry", "item"] = "entry" if is_entry else "item"
-            for name in access.names if len(access.names) == 1 else ():
-                parts = access.file, access.key, access.node, prefix, name, access.value, form
-                yield Site(*parts, on_object=isinstance(value, Instance))
+            place = access.file, access.key, access.node
+            yield Site(*place, prefix, min(access.names), access.value, form, on_object, is_shared)
+
+    def _dicts_for_the_user(self) -> set[Value]:
+        """Those that Ray only hands on to the user's environment or model."""
+        given = [node.value for _, node in self.work.each(ast.keyword) if node.arg in _THE_USERS]
+        accesses = (each for held in self.flow.accesses.values() for each in held.values())
+        given += [each.value for each in accesses if each.value and each.names & _THE_USERS]
+        return set(only(Container, self.flow.closure(NOTHING.union(*map(self.flow.of, given)))))
 
     def _add(self, config: Instance, site: Site) -> None:
         self._config(config).sites.append(site)

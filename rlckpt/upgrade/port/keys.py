@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import Any
 
 from rlckpt.formats.values import same
@@ -41,9 +42,7 @@ class Keys:
         self.final_stack = "new" if stack == "hybrid" and self.ending else stack
 
     def facts(self, release: Release) -> list[Algorithm]:
-        if self.algorithm and self.algorithm in release.algorithms:
-            return [release.algorithms[self.algorithm]]
-        return [release.base, *(() if self.algorithm else release.algorithms.values())]
+        return _facts(release, self.algorithm)
 
     def default(self, release: Release, key: str) -> Any:
         facts = self.facts(release)[0]
@@ -59,12 +58,7 @@ class Keys:
     def attribute(self, release: Release, written: str) -> str:
         """The attribute that a dict's key, a property or an argument stands for."""
         head, dot, rest = written.partition(".")
-        for facts in self.facts(release):
-            spelt = (key for key, spelling in facts.dict_spellings.items() if spelling == head)
-            names = (facts.aliases.get(head), *spelt, head, f"_{head}")
-            if found := next((name for name in names if name and facts.has(name)), None):
-                return found + dot + rest
-        return written
+        return _attributes(release, self.algorithm).get(head, head) + dot + rest
 
     def is_live(self, release: Release, key: str) -> bool:
         held = [facts.default(key) for facts in self.facts(release) if facts.has(key)]
@@ -95,6 +89,8 @@ class Keys:
             # A builder, or a stub, may still have taken a name that an earlier release retired.
             if is_argument or any(key in facts.dict_keys for facts in self.facts(source)):
                 source = minors()[0]
+            elif "." not in key:
+                return Fate(key, value)  # It is no setting of Ray's.
         fate = self.onwards(Fate(key, value), source)
         kept = written if self.algorithm is None else fate.key
         if fate.dropped and self.is_live(target, kept) and self.is_live(self.route.source, key):
@@ -104,13 +100,16 @@ class Keys:
 
     def onwards(self, fate: Fate, start: Release) -> Fate:
         for before, release in hops(start, self.route.target):
-            for rule in filter(self.applies, rules_of(release)):
-                fate = self._apply(rule, fate, before, release)
-                if fate.dropped:
+            for rule in _key_rules(release):
+                if (
+                    self.applies(rule)
+                    and (fate := self._apply(rule, fate, before, release)).dropped
+                ):
                     return fate
             if (key := self.attribute(release, fate.key)).strip("_") != fate.key.strip("_"):
                 fate = replace(fate, key=key, release=release, why="renamed")
-            fate = replace(fate, key=key)
+            elif key != fate.key:
+                fate = replace(fate, key=key)
         return fate
 
     def _apply(self, rule: Any, fate: Fate, before: Release, release: Release) -> Fate:
@@ -146,6 +145,32 @@ class Keys:
         )
         hint = "rlckpt inspect --code prints the settings of a migrated checkpoint"
         return Fate(fate.key, fate.value, release, next(reasons, "removed"), True, hint)
+
+
+@cache
+def _key_rules(release: Release) -> list[Any]:
+    kinds = RenameKey | MoveSetting | ConvertKey | DropKey
+    return [rule for rule in rules_of(release) if isinstance(rule, kinds)]
+
+
+@cache
+def _facts(release: Release, algorithm: str | None) -> list[Algorithm]:
+    if algorithm and algorithm in release.algorithms:
+        return [release.algorithms[algorithm]]
+    return [release.base, *(() if algorithm else release.algorithms.values())]
+
+
+@cache
+def _attributes(release: Release, algorithm: str | None) -> dict[str, str]:
+    """Each way to write one. Of two claims to a name, the later wins."""
+    found: dict[str, str] = {}
+    for facts in reversed(_facts(release, algorithm)):
+        keys = facts.facts["defaults"]
+        found |= {key[1:]: key for key in keys if key.startswith("_")}
+        found |= {key: key for key in keys}
+        found |= {spelling: key for key, spelling in facts.dict_spellings.items() if key in keys}
+        found |= {alias: key for alias, key in facts.aliases.items() if key in keys}
+    return found
 
 
 def literal_of(node: ast.expr | None) -> Any:

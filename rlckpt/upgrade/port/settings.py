@@ -124,6 +124,9 @@ class _Settings:
         editor, say = self.work.editor(site.file), self.work.say
         if site.key == MULTIAGENT:
             return self._multiagent(site)
+        if site.is_shared and fate.release:
+            hint = "give Ray a dict of its own, and port again"
+            return self._by_hand(site, fate, f"{site.key} may be Ray's setting, or your own", hint)
         if fate.dropped:
             return self._drop(site, fate)
         self._value(site, fate)
