@@ -47,8 +47,8 @@ def _shield_specs(config: Settings, defaults: dict[str, Any]) -> None:
     top = config.part("_rl_module_spec")
     inner = top.part("module_specs")
     for spec in (top, inner, *map(inner.part, inner)):
-        own = spec.get("model_config_dict")
-        if own is not None and defaults.keys() - own.keys():
+        own = spec.part("model_config_dict")
+        if own.exists and defaults.keys() - own.keys():
             spec["model_config_dict"] = {**fresh(defaults), **own}
 
 

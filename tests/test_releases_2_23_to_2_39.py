@@ -14,6 +14,7 @@ from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.agent.layouts.layout import CONSTRUCTOR
 from rlckpt.agent.space_objects import space_object
 from rlckpt.agent.spaces import Space, read_space
+from rlckpt.errors import RlckptError
 from rlckpt.findings import Edit, Kind
 from rlckpt.formats.arrays import as_array, make_array, payload, scalar
 from rlckpt.formats.graph import Call, Global, attributes, dig, mapping
@@ -394,7 +395,9 @@ def test_what_the_tree_cannot_hold_is_blocked():
         del headless[name]
     described = textual[OLD_MODULE + "rl_module_metadata.json"]["module_spec_dict"]
     described["module_config"]["observation_space"] = {"space": "text"}
-    for checkpoint, cause in ((tensorflow, "TensorFlow"), (headless, "lacks"), (textual, "space")):
+    with pytest.raises(RlckptError, match="lacks learner/module_state/rl_module_metadata"):
+        obstacles(headless, "2.33")
+    for checkpoint, cause in ((tensorflow, "TensorFlow"), (textual, "space")):
         assert cause in obstacles(checkpoint, "2.33")["component-tree"].summary
 
 

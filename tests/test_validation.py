@@ -15,6 +15,7 @@ from rlckpt.store.staging import write_files
 POLICY = "policies/default_policy"
 MODULE = "learner_group/learner/rl_module/default_policy"
 PIPELINE = "env_runner/env_to_module_connector"
+TEAM, SCOUT = "2.22.0/ppo-multi-agent-new", "learner/module_state/scout"
 CONSTRUCTOR = "class_and_ctor_args.pkl"
 
 
@@ -85,6 +86,11 @@ def test_two_files_that_were_swapped_are_unreadable(copy_of, fixture, one, other
         ("2.40.0/ppo-filter-new", CONSTRUCTOR, CONSTRUCTOR),
         ("2.61.0/ppo-filter-new", "learner_group", "learner_group/learner/rl_module/"),
         ("2.22.0/ppo-new", "learner", "learner/"),
+        ("2.32.0/ppo-module-new", "module_state_dir", "module_state_dir/"),
+        ("2.22.0/ppo-new", "learner/learner_state.json", "learner/learner_state.json"),
+        (TEAM, f"{SCOUT}/module_state_dir", f"{SCOUT}/module_state_dir/"),
+        (TEAM, SCOUT, f"{SCOUT}/rl_module_metadata.json"),
+        (TEAM, "learner/optimizer_state/scout_default_optimizer.pt", "learner/optimizer_state/"),
         ("2.22.0/ppo-hybrid", "learner/optimizer_state", "learner/optimizer_state/"),
     ],
 )
@@ -102,6 +108,35 @@ def test_a_migrated_copy_is_held_to_the_same(tmp_path, part):
     assert judged(output) == ("ready", "")
     remove(output / part)
     assert judged(output) == ("unreadable", f"it lacks {part}/")
+
+
+def edited(tmp_path, fixture, file, edit):
+    checkpoint = Checkpoint.open(FIXTURES / fixture)
+    edit(checkpoint[file])
+    write_files(checkpoint, tmp_path)
+    return tmp_path
+
+
+def test_one_of_rays_policies_has_weights(tmp_path):
+    file = f"{POLICY}/policy_state.pkl"
+    root = edited(tmp_path, "2.61.0/ppo-filter", file, lambda state: state.pop("weights"))
+    assert judged(root) == ("unreadable", f"{file} does not hold a policy's state")
+
+
+@pytest.mark.parametrize(
+    ("file", "edit"),
+    [
+        ("algorithm_state.pkl", lambda state: state.update(optimizer="mine")),
+        (f"{POLICY}/policy_state.pkl", lambda state: state.pop("policy_spec")),
+    ],
+)
+def test_what_a_subclass_of_the_users_may_save_is_sound(tmp_path, file, edit):
+    assert judged(edited(tmp_path, "2.61.0/ppo-filter", file, edit))[0] == "ready"
+
+
+@pytest.mark.parametrize("fixture", [TEAM, "2.32.0/appo-new"])
+def test_a_checkpoint_is_ready_for_the_release_that_saved_it(fixture):
+    assert judged(FIXTURES / fixture, fixture.partition("/")[0]) == ("ready", "")
 
 
 def test_where_no_pieces_are_listed_a_missing_filter_is_a_loss(copy_of):

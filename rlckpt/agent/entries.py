@@ -55,6 +55,8 @@ class Entries(MutableMapping[Any, Any]):
         if moved := [key for key in self.stored if names.get(key, key) != key]:
             file = self._writable()
             renamed = {names.get(key, key): value for key, value in self.stored.items()}
+            if len(renamed) < len(self.stored):
+                raise KeyError(f"two of the {self.subject} would get one name")
             self.stored.clear()
             self.stored.update(renamed)
             for key in moved:

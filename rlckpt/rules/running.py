@@ -64,9 +64,9 @@ def _merged(claims: list[_Claim], rule: Rule, release: str | None) -> list[Findi
     merged: dict[tuple[Any, ...], tuple[dict[str, None], dict[int, Edit]]] = {}
     for each, made in claims:
         old, new = each.old, each.new
-        if old is new is None and 0 < len(made) <= 2:  # one value was set, or moved
+        if old is new is None and made and _is_one_value(made):
             old, new = made[0][1].old, made[-1][1].new
-        key = each.kind, each.summary, each.name, each.why, old, new, each.hint
+        key = each.kind, each.summary, each.name, each.why, old, new, each.hint, each.optional
         places, edits = merged.get(key) or merged.setdefault(key, ({}, {}))
         for place in each.places:
             places[place] = None
@@ -75,7 +75,16 @@ def _merged(claims: list[_Claim], rule: Rule, release: str | None) -> list[Findi
     return [
         shared_finding(
             *(kind, summary, name or rule.name, why or rule.why, tuple(places), old, new, hint),
-            *(release, False, tuple(edits.values())),
+            release=release,
+            edits=tuple(edits.values()),
+            optional=optional,
         )
-        for (kind, summary, name, why, old, new, hint), (places, edits) in merged.items()
+        for (kind, summary, name, why, old, new, hint, optional), (places, edits) in merged.items()
     ]
+
+
+def _is_one_value(made: list[tuple[str, Edit]]) -> bool:
+    """Whether the same edit was made throughout, or one value went to another key."""
+    first, last = made[0][1], made[-1][1]
+    is_move = len(made) == 2 and first.old is not None and first.old == last.new
+    return is_move or all(edit is first for _, edit in made)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from rlckpt.agent.agent import Agent
 from rlckpt.agent.journal import blocker, change, loss, note, tidy
+from rlckpt.agent.policy import Policies
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import Global
 from rlckpt.formats.values import fresh
@@ -108,9 +109,8 @@ class RenameWeights(Rule):
         )
 
     def apply(self, agent: Agent, step: Step) -> Iterable[Finding]:
-        for module in agent.modules:
-            if (module.class_name or "").endswith(self.of):
-                module.rename_weights(self.layers)
+        for module in Policies(agent.modules).of_class(self.of):
+            module.rename_weights(self.layers)
         return ()
 
 

@@ -93,6 +93,8 @@ def _obstacles(checkpoint: Checkpoint, old_root: str) -> Iterator[Finding]:
 class _Rewrite:
     def __init__(self, agent: Agent, tree: Tree) -> None:
         self.agent, self.checkpoint, self.tree = agent, agent.raw, tree
+        values = [value for spec in agent.objects(*SPECS) for value in spec.values()]
+        self._by_value = {name_of(v): v for v in reversed(values) if isinstance(v, Call)}
 
     def algorithm(self, config: Settings) -> None:
         agent, metrics = self.agent, self.agent.metrics
@@ -161,11 +163,7 @@ class _Rewrite:
 
     def _class(self, path: str) -> Any:
         """The class that JSON names. One from a script is at hand only in the config, by value."""
-        for spec in self.agent.objects(*SPECS):
-            for value in spec.values():
-                if isinstance(value, Call) and name_of(value) == path.rpartition(".")[2]:
-                    return value
-        return Global.of(path) if path else None
+        return (self._by_value.get(path.rpartition(".")[2]) or Global.of(path)) if path else None
 
 
 def _has_critic(weights: Call) -> bool:

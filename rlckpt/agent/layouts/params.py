@@ -17,7 +17,6 @@ from rlckpt.findings import Finding
 from rlckpt.formats.graph import Call, Global, attributes, dig, mapping
 from rlckpt.formats.values import show
 
-# Ray works these out for its evaluation workers, whatever the overrides say.
 _CLASS_TEXT = re.compile(r"<class '([\w.]+\.\w+)'>")
 _OBJECT_TEXT = re.compile(r"<.* at 0x[0-9a-fA-F]+>", re.DOTALL)
 

@@ -14,6 +14,7 @@ from rlckpt.agent.layouts.components import ARGUMENTS, MODULES, RUNNER, Componen
 from rlckpt.agent.layouts.labels import LABEL
 from rlckpt.agent.layouts.layout import CONSTRUCTOR, SINGLE_FILE
 from rlckpt.agent.layouts.optimizers import FOLDER, LEARNER_STATE
+from rlckpt.agent.layouts.policies import MODULE_METADATA
 from rlckpt.agent.layouts.runners import has_local_runner
 from rlckpt.agent.pipeline import PIPELINES, Pipeline
 from rlckpt.agent.policy import arrays_in
@@ -25,7 +26,7 @@ from rlckpt.formats.graph import mapping
 from rlckpt.formats.values import name_of
 from rlckpt.store.record import history_of
 
-_IN_ALGORITHM_STATE = ("config", "metrics_logger", "training_iteration")
+_IN_COMPONENT = ("metrics_logger", "training_iteration")
 _STATEFUL = ("MeanStdFilter", "FilterByModule")
 """The connectors known to have state. Ray saves no folder for one that has none."""
 
@@ -96,26 +97,42 @@ def _fault(agent: Agent, name: str, value: Any) -> str | None:
     if base == CONSTRUCTOR:
         is_sound, wanted = "class" in entries and ARGUMENTS in entries, "a class and its arguments"
     elif stem == "algorithm_state":
-        is_sound, wanted = (
-            any(key in entries for key in _IN_ALGORITHM_STATE),
-            "an algorithm's state",
-        )
-        is_sound = is_sound and "optimizer" not in entries
+        # A learner's state has metrics too.
+        is_component = "optimizer" not in entries and not entries.keys().isdisjoint(_IN_COMPONENT)
+        is_sound, wanted = "config" in entries or is_component, "an algorithm's state"
     elif stem == "policy_state":
-        is_sound, wanted = "policy_spec" in entries, "a policy's state"
+        is_sound, wanted = _is_policy_state(agent, entries), "a policy's state"
     elif stem == "module_state":
-        module = Component(agent.raw, f"{folder}/" if folder else "")
-        is_stock = (name_of(module.stored_class) or "").startswith("ray.rllib.algorithms.")
+        is_stock = _is_rays(agent, folder, "algorithms")
         is_sound, wanted = any(arrays_in(value)) or (is_dict and not is_stock), "a module's weights"
     elif name.startswith(f"{LEARNER_STATE}."):
         is_sound, wanted = "optimizer" in entries, "a learner's state"
-    elif stem == "state" and folder.endswith(_STATEFUL):
+    elif (
+        stem == "state"
+        and folder.rpartition("/")[2] in _STATEFUL
+        and _is_rays(agent, folder, "connectors")
+    ):
         is_sound = is_dict and all("running_stats" in entries.part(key) for key in entries)
         wanted = "a filter's statistics"
     else:
         is_state = stem in ("state", "rllib_checkpoint") or SINGLE_FILE.fullmatch(name)
         is_sound, wanted = is_dict or not is_state, "a dict, as Ray saves there"
     return None if is_sound else wanted
+
+
+def _is_rays(agent: Agent, folder: str, package: str) -> bool:
+    """The state of a class of the user's can be anything."""
+    component = Component(agent.raw, f"{folder}/" if folder else "")
+    return (name_of(component.stored_class) or "").startswith(f"ray.rllib.{package}.")
+
+
+def _is_policy_state(agent: Agent, state: Entries) -> bool:
+    """A class of the user's may save less than Ray's do. An algorithm's config can stand for it."""
+    if "policy_spec" not in state:
+        return "weights" in state and agent.kind == "algorithm"
+    stored = state.at("policy_spec", "policy_class")
+    is_rays = isinstance(stored, str) or (name_of(stored) or "").startswith("ray.rllib.algorithms.")
+    return "weights" in state or not is_rays
 
 
 def _states(agent: Agent) -> Iterator[str]:
@@ -142,14 +159,42 @@ def _component_files(agent: Agent) -> Iterator[str]:
 
 def _learner_folder(agent: Agent) -> Iterator[str]:
     """Up to Ray 2.32, and for the hybrid stack. Before 2.5, Ray saved no learner."""
-    config, files = agent.config, agent.raw.files
+    checkpoint, config = agent.raw, agent.config
+    if agent.kind == "module":
+        yield from _described_modules(agent, "")
     if agent.kind != "algorithm" or agent.stack == "old" or not agent.state.place.endswith(".pkl"):
         return
-    if config and "_learner_class" in config and config.get("_enable_learner_api") is not False:
-        if not any(name.startswith("learner/") for name in files):
-            yield "learner/"
-        elif agent.framework == "torch" and not any(m.optimizers for m in agent.modules):
-            yield FOLDER if agent.modules else "learner/module_state/"
+    if not config or "_learner_class" not in config or config.get("_enable_learner_api") is False:
+        return
+    if not any(name.startswith("learner/") for name in checkpoint.files):
+        yield "learner/"
+        return
+    if not Component(checkpoint, "learner/").exists:
+        if "learner/learner_state.json" not in checkpoint:
+            yield "learner/learner_state.json"
+        yield from _described_modules(agent, "learner/module_state/")
+    trained = config.get("policies_to_train")
+    for module in agent.modules if agent.framework == "torch" else ():
+        is_trained = trained is None or (isinstance(trained, list | set) and module.id in trained)
+        if is_trained and _is_stock(module.class_name) and not module.optimizers:
+            yield FOLDER
+
+
+def _described_modules(agent: Agent, top: str) -> Iterator[str]:
+    """The module in the folder `top`, or those that it holds, each with its weights."""
+    filled = {name.partition("module_state_")[0] for name in agent.raw.files}
+    described = agent.raw.entries(top + MODULE_METADATA).part("module_spec_dict")
+    held = [f"{top}{name}/" for name in described.part("module_specs")]
+    for folder in held or [top]:
+        own = agent.raw.entries(folder + MODULE_METADATA).part("module_spec_dict")
+        if not own and (held or top):
+            yield folder + MODULE_METADATA
+        elif _is_stock(own.get("module_class")) and folder not in filled:
+            yield f"{folder}module_state_dir/"
+
+
+def _is_stock(class_name: Any) -> bool:
+    return str(class_name).startswith("ray.rllib.algorithms.")
 
 
 def _submodules(agent: Agent) -> Iterator[str]:

@@ -7,15 +7,18 @@ to 2.32 it saves a module's weights as arrays. It takes tensors just as well.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from dataclasses import replace
 
 from packaging.version import Version
 
 from rlckpt.agent.agent import Agent
+from rlckpt.findings import Finding
 from rlckpt.formats.arrays import Array, as_array, payload, scalar
 from rlckpt.formats.blob import Blob
 from rlckpt.formats.documents import TorchArchive
 from rlckpt.formats.graph import Call, Global, Persistent
-from rlckpt.rules import Step, Transform
+from rlckpt.rules import Step, Transform, change
 
 _STORAGES = {
     "f2": "Half",
@@ -30,7 +33,7 @@ _STORAGES = {
 }
 
 
-def _store_as_tensors(agent: Agent, step: Step) -> None:
+def _store_as_tensors(agent: Agent, step: Step) -> Iterator[Finding]:
     torch = step.target.libraries.get("torch")
     if torch and Version(torch).release < (2, 6):
         return
@@ -44,6 +47,8 @@ def _store_as_tensors(agent: Agent, step: Step) -> None:
         # Such as a learning rate that numpy worked out.
         for group in (group for optimizer in module.optimizers for group in optimizer.groups):
             group.update({key: scalar(value) for key, value in group.items() if _is_numpys(value)})
+    # Where nothing tells of another torch than the one that loads it today, the gate does not ask.
+    yield replace(change(TORCH_LOAD.describe()), optional=not (torch or step.moves))
 
 
 def _is_numpys(value: object) -> bool:
