@@ -12,8 +12,8 @@ from rlckpt.formats.arrays import make_array
 from rlckpt.formats.graph import Call, Global, dig, mapping
 from rlckpt.formats.values import name_of, same
 from rlckpt.releases import resolve
-from rlckpt.rules import Platform, Step
-from rlckpt.upgrade.plan import Options, plan, run
+from rlckpt.rules import Platform, Step, run
+from rlckpt.upgrade.plan import Options, plan
 from rlckpt.upgrade.registry import migration_to
 
 STATE = "algorithm_state.pkl"

@@ -26,7 +26,7 @@ NUMBERS = itertools.count()
 def fixtures_of(release, tensorflow=False):
     found = (file.relative_to(FIXTURES) for file in FIXTURES.glob(f"**/{release}/*.answers.json"))
     names = sorted(file.as_posix().removesuffix(".answers.json") for file in found)
-    return [name for name in names if ("-tf" in name) == tensorflow]
+    return [name for name in names if ("-tf" in name) == tensorflow and "edits/" not in name]
 
 
 def served(fixture, folder, checkpoint=None):

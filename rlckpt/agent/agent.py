@@ -133,6 +133,13 @@ class Agent(StoredAlgorithm):
         """Store each with the id of its module, as from Ray 2.41 on."""
         optimizers.label(self.raw, {module.id for module in self.policies})
 
+    def restart_optimizers(self) -> None:
+        """Each is left as it was before its first step. torch's keep their settings."""
+        optimizers.empty(self.raw, self.optimizers)
+        for policy in self.worker_policies if self.framework != "torch" else ():
+            if policy.tensorflow_optimizer:
+                policy.drop_optimizers()
+
     @property
     def filters(self) -> list[Filter]:
         """Each MeanStdFilter, be it an object or a connector's state on either stack."""

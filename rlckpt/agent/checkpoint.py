@@ -111,6 +111,16 @@ class Checkpoint:
         self.journal.write_name(old, "files", old, new)
         self.put(new, self.take(old))
 
+    def rearrange(self, names: Mapping[str, str | None]) -> None:
+        """Rename files all at once, so that two can change places. None removes one."""
+        moved = {new: self.take(old) for old, new in names.items() if new}
+        for old, new in names.items():
+            self.journal.write_name(old, "files", old, new)
+            if not new:
+                self._drop(old)
+        for name, held in moved.items():
+            self.put(name, held)
+
     def take(self, name: str) -> Blob | Document:
         """Lift a file out, unrecorded, to `put` it somewhere."""
         if file := self._parsed.get(name):

@@ -33,7 +33,9 @@ class Optimizer:
     @property
     def parameters(self) -> list[Any]:
         """Their numbers. Ray trains with one group."""
-        return [*self.groups[0].get("params", ())] if self.groups else []
+        listed = self.groups[0].get("params", ()) if self.groups else ()
+        wrapped = as_array(listed)  # For some releases, a migration stores an array of objects.
+        return [*(wrapped.data if wrapped else listed)]
 
     def set_parameters(self, numbers: list[Any], moments: Mapping[Any, Any] | None = None) -> None:
         self.groups[0]["params"] = numbers

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 from rlckpt.agent.entries import Entries
@@ -10,6 +10,7 @@ from rlckpt.agent.index import File
 from rlckpt.agent.journal import ABSENT, SETTINGS
 from rlckpt.agent.layouts.configs import IN_EVERY_CONFIG, MULTI_AGENT, is_config, overrides_in
 from rlckpt.formats.graph import Call, dig, mapping, walk
+from rlckpt.formats.values import same
 
 DEFAULT_POLICY = "default_policy"
 DICT_SPELLINGS = {
@@ -99,6 +100,11 @@ class Settings(MutableMapping[str, Any]):
                 file.record(SETTINGS, key, ABSENT, value)
                 added.append(key)
         return added
+
+    def differing(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of `settings` that it has another value for, spelled as overrides are."""
+        others = (key for key, value in settings.items() if not same(self.get(key), value))
+        return {DICT_SPELLINGS.get(key, key): settings[key] for key in others}
 
     def slot(self, key: str) -> tuple[dict[Any, Any] | None, str]:
         """The dict where `key` is or would be stored (None if that is missing), and its name."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Exit, Option
 
 import rlckpt
-from rlckpt.cli import options
+from rlckpt.cli import edit_options, options
 from rlckpt.cli.findings import print_findings
 from rlckpt.cli.migrate_tree import print_tree
 from rlckpt.cli.output import heading, line, print_json, progress_bar, table
@@ -75,6 +75,12 @@ def migrate(
     module_map: Annotated[
         str | None, Option(metavar="FILE", help="Which weight goes where in a --module.")
     ] = None,
+    keep_policy: edit_options.Keep = None,
+    drop_policy: edit_options.Drop = None,
+    rename_policy: edit_options.Rename = None,
+    add_policy: edit_options.Add = None,
+    strip: edit_options.Strip = None,
+    algorithm: edit_options.Algorithm = None,
     verify: Annotated[
         bool, Option("--verify", help="Then prove it under real Ray. This runs its code.")
     ] = False,
@@ -108,6 +114,12 @@ def migrate(
             "stack": api_stack,
             "modules": dict(each.rpartition("=")[::2] for each in modules or ()),
             "module_map": module_map,
+            "keep_policies": keep_policy or (),
+            "drop_policies": drop_policy or (),
+            "rename_policies": options.pairs("--rename-policy", rename_policy),
+            "add_policies": options.pairs("--add-policy", add_policy),
+            "strip": strip or (),
+            "algorithm": algorithm,
             "exclude": exclude or (),
             "in_place": in_place,
             "dry_run": dry_run,

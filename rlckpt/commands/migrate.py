@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from rlckpt.agent.agent import Agent
 from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.entries import Entries
 from rlckpt.agent.layouts.layout import is_state
 from rlckpt.agent.layouts.locate import only_one, without_copies
 from rlckpt.commands.request import Request, takes
@@ -21,10 +22,12 @@ from rlckpt.rules import Platform
 from rlckpt.store import staging, swap
 from rlckpt.store.archives import Packed
 from rlckpt.store.links import Move
+from rlckpt.store.record import history_of
 from rlckpt.store.storage import Location
 from rlckpt.store.watch import Watch
 from rlckpt.upgrade.delivery import Delivery, Outcome, default_output
 from rlckpt.upgrade.detours import with_tried_hints
+from rlckpt.upgrade.edits import Edits
 from rlckpt.upgrade.plan import Options, plan
 
 if TYPE_CHECKING:
@@ -140,6 +143,8 @@ def migrate_one(
     confirm: Callable[[], None] = lambda: None,
     move: Move | None = None,
 ) -> MigrateReport:
+    if in_place:
+        options = _still_to_do(checkpoint, options)
     planned, root, backup = plan(checkpoint, options), checkpoint.root, None
     if planned.blocked:
         planned = with_tried_hints(planned, options, lambda: Checkpoint(root))
@@ -161,8 +166,19 @@ def migrate_one(
         outcome = delivery.to(output, dry_run, move)
     agent = Agent(checkpoint)
     code = loading_code(agent, output, planned.findings)
-    command = export_command(agent, output, planned.source.algorithm, planned.target.release)
+    algorithm = options.edits.algorithm or planned.source.algorithm
+    command = export_command(agent, output, algorithm, planned.target.release)
     return MigrateReport(outcome, *facts, output, backup, code, export_command=command)
+
+
+def _still_to_do(checkpoint: Checkpoint, options: Options) -> Options:
+    """Run again in place, it must not swap two ids back, or miss a policy that it has dropped."""
+    last = Entries(next(reversed(history_of(checkpoint)), None) if options.edits else None)
+    if not (last and options.edits.recorded.items() <= last.part("options").stored.items()):
+        return options
+    to = last.at("target", "ray") if options.stays else options.to
+    left = {k: v for k, v in options.replace.items() if last.at("options", "replace", k) != v}
+    return dataclasses.replace(options, to=to, replace=left, edits=Edits())
 
 
 def proved(report: MigrateReport, verifier: Verifier, request: Request) -> MigrateReport:

@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.agent.layouts.locate import Folder, no_checkpoint, unreachable
 from rlckpt.agent.layouts.tune_folders import ExperimentFolder, experiment_folders
 from rlckpt.commands.migrate import MigrateReport, prove, proved, read_and_migrate
 from rlckpt.commands.request import Request, takes
-from rlckpt.errors import explain
+from rlckpt.errors import RlckptError, explain
+from rlckpt.releases import Release
 from rlckpt.store import mirror, replacing
 from rlckpt.store.links import Move
 from rlckpt.store.parallel import UNREADABLE, Progress, for_each
 from rlckpt.store.storage import Location, Remote
 from rlckpt.upgrade.delivery import default_output, replaceable
 from rlckpt.upgrade.plan import Options
+from rlckpt.upgrade.source import identify
 from rlckpt.upgrade.target import wanted_release
 
 if TYPE_CHECKING:
@@ -65,7 +68,9 @@ class TreeRequest(Request):
 @takes(TreeRequest)
 def migrate_tree(request: TreeRequest) -> TreeReport:
     """As `migrate`, for all below `path`. One that fails is reported, and the rest go on."""
-    release = wanted_release(request.to, request.python)
+    if request.modules:
+        raise RlckptError("--module proves one checkpoint at a time", "name that checkpoint")
+    release = None if request.options.stays else wanted_release(request.to, request.python)
     folders = request.kept(request.survey())
     if request.in_place and not request.dry_run and _finish_replacing(folders):
         folders = request.kept(request.survey())
@@ -73,6 +78,7 @@ def migrate_tree(request: TreeRequest) -> TreeReport:
     if not (experiments or any(folder.is_checkpoint for folder in folders)):
         raise no_checkpoint(request.path)
     root = folders[0].path
+    release = release or _first_release(folders, request)
     out = replaceable(root) if request.in_place else request.destination
     run = _Run(request, Move(root, out := out or default_output(root, release.minor)), folders)
     if mirrored := not request.in_place and not folders[0].is_checkpoint:
@@ -130,7 +136,10 @@ class _Run:
     def migrate_checkpoints(self) -> None:
         request, move = self._request, self._move
         jobs, done = mirror.nesting([each for each in self._folders if each.is_checkpoint]), 0
-        work = partial(_one, request.options, None if request.in_place else move, request.dry_run)
+        # A replacement may be meant for Tune's own state alone.
+        may_miss = bool(experiment_folders(self._folders))
+        options = dataclasses.replace(request.options, replace_may_miss=may_miss)
+        work = partial(_one, options, None if request.in_place else move, request.dry_run)
         remote = isinstance(move.source, Remote) or isinstance(move.destination, Remote)
         request.advance(0, len(jobs))
         # A checkpoint that holds others must be in place before they can go into it.
@@ -192,6 +201,14 @@ class _Run:
             yield
         except UNREADABLE as error:
             self.failures.append(Failure.of(path, error))
+
+
+def _first_release(folders: list[Folder], request: Request) -> Release:
+    """Where each checkpoint stays on its own, the mirror is named after the first that tells."""
+    for folder in (each for each in folders if each.is_checkpoint):
+        with suppress(*UNREADABLE):
+            return identify(Checkpoint(folder.path), request.from_release).nearest
+    raise no_checkpoint(request.path)
 
 
 def _finish_replacing(folders: list[Folder]) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import wraps
 from pathlib import Path
@@ -14,6 +14,7 @@ from rlckpt.errors import RlckptError
 from rlckpt.store.archives import is_archive
 from rlckpt.store.storage import Location, PathLike, location
 from rlckpt.store.walk import is_excluded
+from rlckpt.upgrade.edits import Edits
 from rlckpt.upgrade.plan import Options
 
 if TYPE_CHECKING:
@@ -40,6 +41,12 @@ class Request:
     modules: Mapping[str, str] | None = None
     """Your RLModules, as `module:Class` by policy. An empty id stands for every other policy."""
     module_map: str | Path | None = None
+    keep_policies: Sequence[str] = ()
+    drop_policies: Sequence[str] = ()
+    rename_policies: Mapping[str, str] | None = None
+    add_policies: Mapping[str, PathLike] | None = None
+    strip: Sequence[str] = ()
+    algorithm: str | None = None
     exclude: Collection[str] = ()
     in_place: bool = False
     dry_run: bool = False
@@ -73,7 +80,18 @@ class Request:
     def options(self) -> Options:
         """The part that the plan depends on."""
         changes = (self.settings or {}, self.cpu, self.replace or {}, self.accept, self.stack)
-        return Options(self.to, self.python, self.from_release, *changes)
+        return Options(self.to, self.python, self.from_release, *changes, edits=self.edits)
+
+    @property
+    def edits(self) -> Edits:
+        return Edits(
+            _listed(self.keep_policies),
+            _listed(self.drop_policies),
+            self.rename_policies or {},
+            {name: str(given) for name, given in (self.add_policies or {}).items()},
+            _listed(self.strip),
+            self.algorithm and self.algorithm.upper(),
+        )
 
     def verifier(self) -> Verifier:
         from rlckpt.verify.verifier import Verifier
@@ -102,6 +120,11 @@ class Request:
 
     def kept(self, folders: Iterable[Folder]) -> list[Folder]:
         return [each for each in folders if not is_excluded(each.top, each.name, self.exclude)]
+
+
+def _listed(given: Sequence[str]) -> list[str]:
+    """One text is one item, and not its letters."""
+    return [given] if isinstance(given, str) else [*given]
 
 
 def takes(

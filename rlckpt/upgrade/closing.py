@@ -14,6 +14,7 @@ from rlckpt.formats.graph import Global
 from rlckpt.formats.values import show
 from rlckpt.releases import known
 from rlckpt.rules import Lose, Migration, Step, Transform, blocker, note, tidy
+from rlckpt.upgrade.edits import PREDECESSORS, SUCCESSOR
 from rlckpt.upgrade.needs import calls_on_load
 
 
@@ -24,10 +25,12 @@ def _algorithm_remains(agent: Agent, step: Step) -> Iterator[Finding]:
     runs = [release for release in known() if name in release.algorithms]
     later = next((release for release in runs if release > step.after), None)
     last = max(release for release in runs if release < step.after)
+    as_ppo = f"add --algorithm {SUCCESSOR}; or " if name in PREDECESSORS else ""
     yield blocker(
         f"Ray {step.after.minor} cannot run {name}",
         why=f"Ray {last.minor} is the last release before it that does",
-        hint=f"migrate --to {(later or last).minor}, or take the policy out with rlckpt export",
+        hint=f"{as_ppo}migrate --to {(later or last).minor}, "
+        "or take the policy out with rlckpt export",
     )
 
 

@@ -131,7 +131,8 @@ class Delivery:
             "source": source,
             "target": self.planned.target.versions,
             "options": {"set": settings, "cpu": options.cpu, "replace": dict(options.replace)}
-            | ({"stack": options.stack} if options.stack else {}),
+            | ({"stack": options.stack} if options.stack else {})
+            | options.edits.recorded,
         }
 
     def _marker(self) -> bytes:

@@ -9,7 +9,7 @@ from typing import Any
 
 from rlckpt.agent.agent import Agent
 from rlckpt.agent.entries import Entries
-from rlckpt.agent.layouts import runners
+from rlckpt.agent.layouts import roster, runners
 from rlckpt.agent.secrets import display
 from rlckpt.agent.settings import DICT_SPELLINGS, Settings
 from rlckpt.errors import RlckptError
@@ -66,6 +66,11 @@ class Set(Rule):
             yield from self._retune(agent, key)
         if key in ("num_env_runners", "create_local_env_runner"):
             yield from _follow_runners(agent, step)
+        if key == "policies_to_train":
+            for holder, name in roster.trained_places(agent):
+                if not same(holder[name], self.value):
+                    holder[name] = fresh(self.value)
+            yield change(f"set {key} in the stored state too", why="it overrules the config")
 
     def _retune(self, agent: Agent, key: str) -> Iterator[Finding]:
         if key == "lr" and agent.config and any(rate in agent.config for rate in _ROLES):

@@ -59,6 +59,11 @@ def wanted_release(to: str | None = None, python: str | None = None) -> Release:
     return release
 
 
+def has_ray(python: str | None = None) -> bool:
+    """Whether there is an installed Ray to take the target from."""
+    return _users_own(None, python) is not None
+
+
 def resolve_target(source: Platform, to: str | None = None, python: str | None = None) -> Platform:
     """The user's environment if it has that Ray, and else what is nearest to the source."""
     release = wanted_release(to, python)

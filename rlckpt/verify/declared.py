@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from rlckpt.agent.journal import SETTINGS
 from rlckpt.agent.layouts.policies import policy_id_in
-from rlckpt.agent.settings import DEFAULT_POLICY
 from rlckpt.findings import Edit
 from rlckpt.formats.values import MASK
 from rlckpt.releases import Release
@@ -29,6 +28,7 @@ _PARTS = {
     "step-count": "steps",
     "greedy-actions": "defect",
     "recurrent-training": "training",
+    "unplayed-agents": "training",
 }
 # Notes of these names say that Ray did not store how to build a connector pipeline on its own.
 _NO_LONE_PIPELINES = {"pipeline-pieces", "connector-options"}
@@ -36,7 +36,6 @@ _NO_LONE_PIPELINES = {"pipeline-pieces", "connector-options"}
 _BATCH_SIZES = {"train_batch_size", "train_batch_size_per_learner", "_train_batch_size_per_learner"}
 _IN_ANY_DICT = "*."
 # The new stack keeps the default id for a single agent, so a policy that many share gets this one.
-_SHARED_POLICY = "shared_policy"
 _UNKNOWN = "…"
 _GONE = {None, str(DEPRECATED)}
 _SETTING_IN_TEXT = re.compile(r"\w*[._][\w.]*\w")
@@ -111,12 +110,6 @@ class Declared:
         keys += [f"{_IN_ANY_DICT}{part}" for part in below]
         return not self.settings.isdisjoint(keys)
 
-    def with_later_policy_ids(self, reply: dict[str, Any]) -> dict[str, Any]:
-        """The probe's reply about the original, as it would read of the migrated agent."""
-        if "shared-policy" not in self.changes:
-            return reply
-        return dict(_renamed(reply, DEFAULT_POLICY, _SHARED_POLICY))
-
     @property
     def lacking(self) -> dict[str, Any]:
         """What the files are known to lack: the fields of the probe's `Lacking`."""
@@ -124,17 +117,6 @@ class Declared:
             "fresh_critics": [loss.policy for loss in self.losses if loss.name == "critic"],
             "no_lone_pipelines": bool(self.notes & _NO_LONE_PIPELINES),
         }
-
-
-def _renamed(value: Any, old: str, new: str) -> Any:
-    """A policy's id stands alone, or between the slashes of a longer name."""
-    if isinstance(value, dict):
-        return {_renamed(key, old, new): _renamed(part, old, new) for key, part in value.items()}
-    if isinstance(value, list):
-        return [_renamed(part, old, new) for part in value]
-    if isinstance(value, str):
-        return "/".join(new if part == old else part for part in value.split("/"))
-    return value
 
 
 def _edits(finding: Mapping[str, Any]) -> list[Edit]:

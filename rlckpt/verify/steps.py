@@ -8,6 +8,7 @@ from rlckpt.upgrade.registry import renames
 from rlckpt.verify import local
 from rlckpt.verify.child import Reply
 from rlckpt.verify.declared import Declared, Migration
+from rlckpt.verify.edited import Edited, comparable
 from rlckpt.verify.likeness import Examination, judge, unexamined
 from rlckpt.verify.probe.differences import some
 from rlckpt.verify.report import Level, StepResult
@@ -29,12 +30,20 @@ class Steps:
     """The step in which Ray raised. The later ones would only tell of the same error."""
 
     def __post_init__(self) -> None:
-        if self.original:
-            self.original = self.since_the_original.with_later_policy_ids(self.original)
+        for each in self.edits if self.original else ():
+            self.original = each.applied_to(self.original or {})
 
     @property
     def since_the_original(self) -> Declared:
-        return Declared.by(self.history[(self.original or {}).get("migrations", 0) :])
+        return Declared.by(self._later_migrations)
+
+    @property
+    def edits(self) -> list[Edited]:
+        return [*map(Edited.by, self._later_migrations)]
+
+    @property
+    def _later_migrations(self) -> list[Migration]:
+        return self.history[(self.original or {}).get("migrations", 0) :]
 
     def config(self) -> StepResult:
         algorithm, release = self.subject.source.algorithm, self.subject.target.release
@@ -61,6 +70,7 @@ class Steps:
         migrated = self._ask("examine")
         if "answers" not in migrated:
             return step_result("act", migrated)
+        migrated = comparable(original, migrated, self.edits)
         if "state" not in original:
             return judge(original, migrated, Declared())
         renamed = renames(original["release"], self.subject.target.release)

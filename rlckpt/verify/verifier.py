@@ -97,8 +97,10 @@ class Verifier(Prober):
         if steps.raised_in in ("config", "load"):
             return EpisodesResult("not run", f"{steps.raised_in} failed")
         reference = None
-        if original:
-            reference = steps.since_the_original.with_later_policy_ids(original.play(count))
+        if original and not any(each.plays_otherwise for each in steps.edits):
+            reference = original.play(count)
+            for each in steps.edits:
+                reference = each.with_later_ids(reference)
         subject = steps.subject
         self.progress(f"episodes: {subject.root.name} under Ray {subject.target.release}")
         return side_by_side(reference, subject.ask(PLAY, episodes=count))

@@ -7,7 +7,7 @@ from typing import Any
 
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.agent.entries import Entries
-from rlckpt.agent.layouts.components import RUNNER, Component
+from rlckpt.agent.layouts.components import MODULES, RUNNER, Component
 from rlckpt.agent.layouts.layout import CONSTRUCTOR, SINGLE_FILE
 from rlckpt.agent.layouts.optimizers import LEARNER_STATE
 from rlckpt.formats.arrays import scalar
@@ -55,6 +55,11 @@ class StoredAlgorithm:
     @property
     def learner_group(self) -> Component:
         return Component(self.raw, "learner_group/")
+
+    @property
+    def learners_specs(self) -> Entries:
+        """By its id, what the learner built each module from. Empty before Ray 2.38."""
+        return Component(self.raw, MODULES).keywords.part("rl_module_specs")
 
     @property
     def algorithm_class(self) -> Any:
@@ -175,6 +180,9 @@ class StoredAlgorithm:
     @property
     def replay_buffer(self) -> Entries:
         return self.state.part("local_replay_buffer", subject="replay buffer")
+
+    def drop_replay_buffer(self) -> None:
+        self.state.pop("local_replay_buffer", None)
 
     def edit_replayed_batches(self, column: str, edit: Callable[[Call], bool]) -> None:
         """`edit` says whether it changed a batch. It reaches skipped ones as they are written."""

@@ -43,6 +43,9 @@ class Component:
     def stored_class(self) -> Any:
         return self._recipe.get("class")
 
+    def set_class(self, stored: Any) -> None:
+        self._recipe["class"] = stored
+
     @property
     def args(self) -> tuple[Any, ...]:
         given = self._recipe.at(ARGUMENTS, 0)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.agent.entries import Entries
 from rlckpt.agent.policy import Optimizer
+from rlckpt.formats.documents import TorchArchive
 
 FOLDER = "learner/optimizer_state/"
 """Up to Ray 2.32."""
@@ -52,18 +53,62 @@ def label(checkpoint: Checkpoint, ids: Collection[str]) -> None:
         stored[name] = {"module_id": _owner(str(name), ids) or "__all_modules__", "state": state}
 
 
+def learner_states(checkpoint: Checkpoint) -> list[Entries]:
+    states = map(checkpoint.state, (LEARNER_STATE, _HYBRID_LEARNER_STATE))
+    return [state for state in states if state.exists]
+
+
+def relabel(checkpoint: Checkpoint, ids: Collection[str], names: Mapping[str, str | None]) -> None:
+    """The learner's optimizers follow their modules to new ids, or, for None, go with them."""
+    files = {name: file for name, file in _files(checkpoint) if _owner(name, ids) in names}
+    later = {file: _later_name(name, ids, names) for name, file in files.items()}
+    checkpoint.rearrange({file: new and f"{FOLDER}{new}.pt" for file, new in later.items()})
+    for state in learner_states(checkpoint):
+        stored = state.part("optimizer", subject="optimizer")
+        if any(_owner(str(name), ids) in names for name in stored):
+            stored.replace(relabelled(stored, ids, names))
+
+
+def relabelled(
+    stored: Mapping[Any, Any], ids: Collection[str], names: Mapping[str, str | None]
+) -> dict[str, Any]:
+    """A learner's optimizers, as they are with those ids."""
+    found = {}
+    for name, state in stored.items():
+        if new := _later_name(str(name), ids, names):
+            owner = names.get(_owner(str(name), ids) or "")
+            found[new] = {**state, "module_id": owner} if owner and "module_id" in state else state
+    return found
+
+
+def empty(checkpoint: Checkpoint, optimizers: Iterable[Optimizer]) -> None:
+    for moments in (each.moments for each in optimizers if each.moments):
+        moments.replace({})
+        if isinstance(archive := checkpoint.files[moments.place], TorchArchive):
+            archive.members = {n: blob for n, blob in archive.members.items() if "/data/" not in n}
+
+
 def torch_state(group: dict[str, Any], moments: dict[int, Any]) -> dict[str, Any]:
     """What torch stores for an optimizer of one group."""
     return {"state": moments, "param_groups": [group]}
 
 
 def _named(checkpoint: Checkpoint) -> Iterator[tuple[str, Entries]]:
+    yield from ((name, checkpoint.entries(file)) for name, file in _files(checkpoint))
+    for stored in (state.part("optimizer") for state in learner_states(checkpoint)):
+        yield from ((str(name), stored.part(name)) for name in stored)
+
+
+def _files(checkpoint: Checkpoint) -> Iterator[tuple[str, str]]:
     for file in checkpoint.parsed:
         if file.startswith(FOLDER) and file.endswith(".pt"):
-            yield file.removeprefix(FOLDER).removesuffix(".pt"), checkpoint.entries(file)
-    for stem in (LEARNER_STATE, _HYBRID_LEARNER_STATE):
-        stored = checkpoint.state(stem).part("optimizer")
-        yield from ((str(name), stored.part(name)) for name in stored)
+            yield file.removeprefix(FOLDER).removesuffix(".pt"), file
+
+
+def _later_name(name: str, ids: Collection[str], names: Mapping[str, str | None]) -> str | None:
+    if (owner := _owner(name, ids)) is None or owner not in names:
+        return name
+    return names[owner] and f"{names[owner]}{name.removeprefix(owner)}"
 
 
 def _owner(name: str, ids: Collection[str]) -> str | None:

@@ -113,6 +113,10 @@ class WorkerPolicy(Policy):
     def forget_optimizers(self) -> None:
         self.state[optimizers.OF_POLICY] = []
 
+    def drop_optimizers(self) -> None:
+        """A TensorFlow graph takes no empty state, only none."""
+        self.state.pop(optimizers.OF_POLICY, None)
+
     @property
     def kl_coefficient(self) -> Any:
         return scalar(self.state.get("current_kl_coeff"))

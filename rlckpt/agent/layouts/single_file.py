@@ -33,7 +33,7 @@ MULTI_AGENT_KEYS = (
     "count_steps_by",
 )
 
-_UNFIT_FOR_A_FOLDER = re.compile(r'^$|[<>:"/\\|?\x00-\x1f]|[ .]$')
+UNFIT_FOR_A_FOLDER = re.compile(r'^$|[<>:"/\\|?\x00-\x1f]|[ .]$')
 _PLAN_COUNTERS = {
     "num_steps_sampled": "num_env_steps_sampled",
     "num_steps_trained": "num_env_steps_trained",
@@ -175,7 +175,7 @@ def _obstacles(
                 hint="give each checkpoint a folder of its own",
             )
     for name in policies:
-        if not isinstance(name, str) or _UNFIT_FOR_A_FOLDER.search(name):
+        if not isinstance(name, str) or UNFIT_FOR_A_FOLDER.search(name):
             yield blocker(
                 f"{show(name, 60)} cannot be the id of a policy",
                 file,

@@ -22,6 +22,7 @@ from rlckpt.releases import resolve
 from rlckpt.rules import Platform
 from rlckpt.store.parallel import for_each
 from rlckpt.store.storage import Location, Remote
+from rlckpt.upgrade.edits import Edits
 from rlckpt.upgrade.experiments import source as sources
 from rlckpt.upgrade.experiments.code import stale_names_in_code
 from rlckpt.upgrade.experiments.donor import Donor
@@ -68,7 +69,7 @@ def plan_experiment(
 ) -> ExperimentPlan | None:
     """Migrate Tune's state in memory. None if its trials have nothing to do with RLlib."""
     source = sources.by_checkpoints(folder, options.from_release)
-    if source and source.platform.release < resolve(EARLIEST):
+    if source and (options.edits.reshapes or source.platform.release < resolve(EARLIEST)):
         return _without_state(folder, source, options)
     if source is None and _reports_something_else(folder):
         return None
@@ -79,6 +80,9 @@ def plan_experiment(
         return None
     if source.platform.release < resolve(EARLIEST):
         return _without_state(folder, source, options)
+    if options.edits:  # They concern the checkpoints alone.
+        to = str(source.platform.release) if options.stays else options.to
+        options = replace(options, to=to, edits=Edits())
     planner = _Planner(stored, sample, source, options, destination)
     migrated = planner.run()
     findings = [judged(each, options.accept) for each in _once(planner.findings)]
@@ -251,12 +255,15 @@ def _without_state(
     folder: ExperimentFolder, source: Source, options: Options
 ) -> ExperimentPlan | None:
     target = target_of(folder.top.path, source, options)
-    if source.nearest.minor == target.release.minor:
+    why = f"Tune's state is migrated from Ray {EARLIEST} on, and this is from {source.ray}"
+    if options.edits.reshapes:
+        why = "Tune would restore the edited checkpoints into the trials' unedited configs"
+    elif source.nearest.minor == target.release.minor:
         return None
     lost = loss(
         "the experiment cannot be resumed or listed, and its state is left out",
         name="resume",
-        why=f"Tune's state is migrated from Ray {EARLIEST} on, and this is from {source.ray}",
+        why=why,
         hint="its checkpoints and logs do migrate; train on from one with restore()",
     )
     return ExperimentPlan(source, target, [judged(lost, options.accept)], folder=folder)

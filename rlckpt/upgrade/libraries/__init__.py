@@ -172,6 +172,12 @@ def _version(platform: Platform, library: str) -> Version | None:
     return _parsed(text) if text else None
 
 
+NUMPY = Transform(
+    "numpy",
+    _numpy,
+    does="store arrays as the target's numpy does",
+    why="numpy's pickles differ between its releases",
+)
 STEPS = (
     Transform(
         "gym",
@@ -218,10 +224,5 @@ STEPS = (
     ).naming("packaging."),
     TORCH_LOAD,
     # Last, as the steps before it may add arrays.
-    Transform(
-        "numpy",
-        _numpy,
-        does="store arrays as the target's numpy does",
-        why="numpy's pickles differ between its releases",
-    ),
+    NUMPY,
 )

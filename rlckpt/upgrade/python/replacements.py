@@ -73,6 +73,16 @@ class Replace(Rule):
         yield tidy(self.describe())
 
 
+def matching(agent: Agent, replacements: Mapping[str, str]) -> dict[str, str]:
+    """Those that concern this agent."""
+    stored, imported = Names(agent).owners, [old for old, _ in _imported_names(agent)]
+    return {
+        name: destination
+        for name, destination in replacements.items()
+        if name in stored or any(_moved(old, name, destination) for old in imported)
+    }
+
+
 def _stored_matches(
     agent: Agent, names: Names, name: str, destination: str
 ) -> list[tuple[File, StoredCode]]:

@@ -1,0 +1,143 @@
+"""`--add-policy`: a policy of another checkpoint, which has been brought to the same release."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
+
+from rlckpt.agent.agent import Agent
+from rlckpt.agent.layouts import grafting, roster
+from rlckpt.agent.layouts.policies import Module, WorkerPolicy
+from rlckpt.agent.pipeline import PIPELINES
+from rlckpt.agent.policy import Policy
+from rlckpt.findings import Finding
+from rlckpt.formats.by_value import view
+from rlckpt.formats.graph import copied, walk
+from rlckpt.formats.values import name_of, same
+from rlckpt.rules import Rule, Step, Transform, blocker, change, loss, note
+from rlckpt.upgrade.editing.belongings import SCALING, own_settings, spec_of
+from rlckpt.upgrade.editing.mapping import REPLACE
+from rlckpt.upgrade.editing.policies import is_trained
+from rlckpt.upgrade.editing.spaces import described, fits
+
+_FILTER = "MeanStdFilter"
+
+
+@dataclass(frozen=True)
+class Add(Rule):
+    """The donor has no other policy left than the one to take."""
+
+    policy_id: str
+    donor: Agent
+    origin: str
+    _: KW_ONLY
+    why: str = "asked for with --add-policy"
+
+    def apply(self, agent: Agent, step: Step) -> Iterator[Finding]:
+        name, donor, policy = self.policy_id, self.donor, self.donor.policies[0]
+        replaces = name in roster.ids(agent)
+        if obstacle := self._misfit(agent, policy) or self._mismatch(agent, policy):
+            yield obstacle
+            return
+        settings, spec = own_settings(donor, policy, step.new), spec_of(policy, step.after)
+        if isinstance(policy, WorkerPolicy):
+            grafting.add_policy(agent, name, donor, policy, settings, spec)
+        elif isinstance(policy, Module):
+            yield from self._compare_connectors(agent, policy)
+            grafting.add_module(agent, name, donor, policy, settings, spec)
+        yield change(f"{'replace' if replaces else 'add'} {name} with {self.origin}")
+        if not replaces:
+            trains = "" if is_trained(agent, name) else ", and policies_to_train leaves it out"
+            yield note(
+                f"{name} plays only once the mapping chooses it{trains}",
+                why="its id is new",
+                hint=REPLACE,
+            )
+
+    def _misfit(self, agent: Agent, policy: Policy) -> Finding | None:
+        """It has to suit the agents of the policy that it replaces, or else those of any."""
+        peers = [each for each in agent.policies if each.id == self.policy_id] or agent.policies
+        if any(fits(policy, each) for each in peers):
+            return None
+        others = {described(each): each.id for each in reversed(peers)}
+        return blocker(
+            f"{self.origin} {described(policy)}",
+            name="spaces",
+            why="; ".join(f"{name} {spaces}" for spaces, name in others.items()),
+            hint="take a policy that was trained in the same environment",
+        )
+
+    def _mismatch(self, agent: Agent, policy: Policy) -> Finding | None:
+        """In what Ray decides once for all the policies of an algorithm."""
+        if self.donor.framework != agent.framework:
+            summary = f"{self.origin} runs on {self.donor.framework}, and not on {agent.framework}"
+            return blocker(summary, name="framework", hint="add --stack new, which runs on torch")
+        if agent.stack == "new":
+            return None
+        kind, kinds = policy.stored_class, [each.class_name or "" for each in agent.policies]
+        if isinstance(kind, str) and not any(each.endswith(kind) for each in kinds):
+            summary = f"{self.origin} is a {kind}, unlike the other policies"
+            return blocker(summary, name="policy_class", hint="take one of the same algorithm")
+        keys = ["enable_connectors"]
+        if policy.observation_space and policy.observation_space.kind != "Box":
+            keys += ["_disable_preprocessor_api"]
+        for key in keys:
+            if bool(theirs := self.donor.setting(key)) != bool(agent.setting(key)):
+                summary = f"{self.origin} has {key}={theirs}, unlike the other policies"
+                return blocker(summary, name=key, hint="add --stack new, which has no such setting")
+        return None
+
+    def _compare_connectors(self, agent: Agent, module: Module) -> Iterator[Finding]:
+        """On the new stack they are the algorithm's, and stay behind but for a lone filter."""
+        donor, name = self.donor, self.policy_id
+        ours, theirs = (each.pipeline(PIPELINES[0]).state_of(_FILTER) for each in (agent, donor))
+        alike = _own_connectors(agent) == _own_connectors(donor)
+        if alike and ours.keys() == theirs.keys() and roster.ids(agent) == [name]:
+            for state in filter(None, (each.state_of(_FILTER) for each in agent.pipelines)):
+                state.replace(copied(theirs.stored))
+            yield change(f"take the observation filter of {self.origin} too")
+        elif not (alike and same(ours.stored, theirs.stored)):
+            yield loss(
+                f"{name} gets this algorithm's connectors and filter, not those it learned with",
+                name="connectors",
+                why="on the new API stack, they belong to the algorithm and its agents",
+            )
+        leaves = module.action_space.leaves if module.action_space else []
+        for key in SCALING if donor.config and any(each.kind == "Box" for each in leaves) else ():
+            if donor.setting(key) != agent.setting(key):
+                summary = f"{name} learned with {key}={donor.setting(key)}, and acts without"
+                yield loss(summary, name=key, why="all modules share this setting")
+        if module.arguments.get("inference_only"):
+            yield note(f"{name} was saved for inference only, so it cannot train")
+
+
+def _forget_surroundings(donor: Agent, step: Step) -> None:
+    policy = donor.policies[0]
+    parts = [policy.stored_class, policy.arguments.stored, own_settings(donor, policy, step.new)]
+    if isinstance(policy, WorkerPolicy):
+        parts += [policy.connectors("agent"), policy.connectors("action")]
+    needed = set(map(id, walk(*parts)))
+    for file in donor.raw.indexed:
+        file.substitute(
+            "code", lambda node: None if view(node) and id(node) not in needed else node
+        )
+
+
+def _own_connectors(agent: Agent) -> list[str]:
+    """The pieces that Ray does not add by itself."""
+    found = []
+    for kind in PIPELINES:
+        pipeline, defaults = agent.pipeline(kind), kind.paths([], is_multi_agent=True)
+        listed = [each[0] for each in pipeline.pieces or ()]
+        classes = listed or [piece.stored_class for piece in pipeline.saved_pieces]
+        names = (name_of(each) or "" for each in classes)
+        found += [name for name in names if name not in defaults and "AddTimeDim" not in name]
+    return found
+
+
+FORGET_SURROUNDINGS = Transform(
+    "surroundings",
+    _forget_surroundings,
+    does="leave behind the code that is not the policy's",
+    why="it could only block the way",
+)

@@ -1,0 +1,46 @@
+"""What a config has to say of a policy, for Ray to build it as it was."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rlckpt.agent.agent import Agent
+from rlckpt.agent.layouts import roster
+from rlckpt.agent.layouts.policies import WorkerPolicy
+from rlckpt.agent.policy import Policy
+from rlckpt.agent.space_objects import can_build, space_object
+from rlckpt.releases import Algorithm, Release
+
+SCALING = ("normalize_actions", "clip_actions")
+# What an old-stack policy reads for itself, beside its algorithm's training settings.
+_OF_A_POLICY = (
+    *("model", "exploration_config", "observation_filter", "clip_rewards", *SCALING),
+    *("preprocessor_pref", "_disable_preprocessor_api", "_disable_action_flattening"),
+)
+# Settings for training that an algorithm reads once, for all its policies.
+_OF_ALL = ("batch", "epoch", "sgd_iter", "replay", "buffer", "learner", "queue", "flight", "model")
+_GYMNASIUM = (2, 3)
+
+
+def own_settings(agent: Agent, policy: Policy, facts: Algorithm) -> dict[str, Any]:
+    """Those that go along with a policy."""
+    if (config := policy.config or agent.config) is None:
+        return {}
+    training = {"gamma", "lr"} | {key for key, group in facts.groups.items() if group == "training"}
+    keys = {k for k in training if not k.startswith("_") and not any(word in k for word in _OF_ALL)}
+    if isinstance(policy, WorkerPolicy):
+        keys |= {*_OF_A_POLICY, *(key for key in training if key.endswith("model_config"))}
+        return {key: config[key] for key in sorted(keys) if key in config}
+    overrides = config.part(roster.OVERRIDES, policy.id)
+    return {key: overrides.get(key, config[key]) for key in sorted(keys) if key in config}
+
+
+def spec_of(policy: Policy, release: Release) -> tuple[Any, Any, Any]:
+    """Its class and spaces. For None, Ray takes the algorithm's class, and an agent's spaces."""
+    if not isinstance(policy, WorkerPolicy):
+        return None, None, None
+    kind = None if isinstance(policy.stored_class, str) else policy.stored_class
+    spaces = policy.observation_space, policy.action_space
+    if release.version.release >= _GYMNASIUM and all(map(can_build, spaces)):
+        return kind, space_object(spaces[0]), space_object(spaces[1])
+    return kind, None, None

@@ -1,0 +1,104 @@
+"""Real Ray loads and trains each edited agent, and verify holds all the rest to the original."""
+
+import json
+
+import pytest
+from conftest import FIXTURES
+from test_editing import CHAMPIONS, EDITS, LADDER, LADDER_NEW, MAPPING, NEW, OLD, REPLAY, TEAM
+
+import rlckpt
+from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.verify.probe.acting_compare import compare
+from rlckpt.verify.verifier import Verifier
+
+SWAP = {"rival_1": "rival_2", "rival_2": "rival_1"}
+MIXED = {"drop_policies": ["rival_2"], "rename_policies": {"rival_1": "b"}, "accept": [MAPPING]}
+HERO = {"drop_policies": ["guard"], "rename_policies": {"scout": "hero"}, "accept": [MAPPING]}
+AS_PPO = {"algorithm": "PPO", "accept": ["offline-data"]}
+IN_CI = {
+    "old": (OLD, {**MIXED, "strip": ["optimizer"], "add_policies": {"c": f"{TEAM}:guard"}}),
+    "new": (NEW, {"keep_policies": ["champion"], "replace": CHAMPIONS}),
+    "a2c": (EDITS / "2.5.1/a2c", {"to": "2.61", **AS_PPO}),
+}
+OTHERS = {
+    "swap": (NEW, {"rename_policies": SWAP, "strip": ["optimizer"]}),
+    "functions": (LADDER, MIXED),
+    "functions-new": (LADDER_NEW, {"to": "2.61", "rename_policies": SWAP}),
+    "converted": (LADDER, {"to": "2.61", "stack": "new", "rename_policies": SWAP}),
+    "buffers": (REPLAY, MIXED),
+    "stripped": (REPLAY, {"to": "2.40", "strip": ["replay-buffer", "optimizer"]}),
+    "single-file": (FIXTURES / "1.13.0/ppo-multi-agent", {"to": "2.61", "python": "3.11", **HERO}),
+    "learner-folder": (FIXTURES / "2.22.0/ppo-multi-agent-new", {**HERO, "strip": ["optimizer"]}),
+    "early-tree": (FIXTURES / "2.37.0/ppo-multi-agent-new", HERO),
+    "pg": (EDITS / "2.5.1/pg", {"to": "2.61", "stack": "new", **AS_PPO}),
+    "bc": (FIXTURES / "2.5.1/bc", {"to": "2.40", **AS_PPO}),
+    "bc-new": (FIXTURES / "2.44.0/bc-new", {"to": "2.61", **AS_PPO}),
+}
+
+
+@pytest.fixture(scope="module")
+def verifier():
+    with Verifier(source=FIXTURES, trust=True, timeout=120) as shared:
+        yield shared
+
+
+def problems(report):
+    return {step.name: step.summary for step in report.steps if step.status != "passed"}
+
+
+@pytest.mark.parametrize(
+    ("root", "options"),
+    [
+        *(pytest.param(*case, id=name, marks=pytest.mark.ray) for name, case in IN_CI.items()),
+        *(pytest.param(*case, id=name, marks=pytest.mark.matrix) for name, case in OTHERS.items()),
+    ],
+)
+def test_all_else_stays_the_same(root, options, verifier, tmp_path):
+    output = rlckpt.migrate(root, output=tmp_path / "out", **options).output
+    assert problems(verifier.verify(output, against=root)) == {}
+
+
+@pytest.mark.ray
+@pytest.mark.parametrize(
+    ("subject", "problem"),
+    [("policies", "policy rival_1: actions differ"), ("mapping", "policies differ by inf")],
+)
+def test_an_edit_that_the_record_leaves_out_fails(subject, problem, verifier, tmp_path):
+    edits = {"rename_policies": SWAP} if subject == "policies" else MIXED
+    output = rlckpt.migrate(OLD, output=tmp_path / "out", **edits).output
+    record = json.loads((output / "rlckpt_migration.json").read_text())
+    for finding in record["migrations"][0]["findings"]:
+        finding["edits"] = [edit for edit in finding["edits"] if edit["subject"] != subject]
+    (output / "rlckpt_migration.json").write_text(json.dumps(record))
+    (act,) = (s for s in verifier.verify(output, against=OLD, level="act").steps if s.name == "act")
+    assert act.status == "failed"
+    assert [each for each in act.problems if problem in each]
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize(
+    ("host", "name", "donor", "former"),
+    [
+        (OLD, "rival_1", "2.5.1/ppo-multi-agent", "guard"),
+        (LADDER_NEW, "rival_1", "2.5.1/ppo-multi-agent", "guard"),
+        (LADDER_NEW, "extra", "2.22.0/ppo-multi-agent-new", "scout"),
+        (FIXTURES / "2.61.0/ppo-filter", "default_policy", "2.2.0/ppo-filter", "default_policy"),
+        (
+            FIXTURES / "2.61.0/ppo-filter-new",
+            "default_policy",
+            "2.5.1/ppo-filter",
+            "default_policy",
+        ),
+        (FIXTURES / "2.22.0/ppo-new", "default_policy", "2.40.0/ppo-lstm-new", "default_policy"),
+    ],
+)
+def test_an_added_policy_answers_as_it_did_at_home(host, name, donor, former, verifier, tmp_path):
+    added = {name: f"{FIXTURES / donor}:{former}"}
+    output = rlckpt.migrate(host, to="2.61", output=tmp_path / "out", add_policies=added).output
+    assert problems(verifier.verify(output, against=host)) == {}
+    at_home = json.loads((FIXTURES / f"{donor}.answers.json").read_text())["policies"][former]
+    questions = {"policies": {name: at_home}, "agents": []}
+    checkpoint = Checkpoint.open(output)
+    answers = verifier.ask_own_ray(checkpoint, "examine", questions=questions)["answers"]
+    differences = compare(questions, {**answers, "policies": {name: answers["policies"][name]}})
+    assert differences and [str(each) for each in differences if each.matters] == []
