@@ -48,8 +48,9 @@ def test_a_hybrid_with_its_own_module_is_sent_to_a_release_that_it_reaches(stack
     root = edited("2.22.0/ppo-hybrid", tmp_path, with_own_module)
     options = {"to": "2.61", "stack": stack}
     offered = [way for each in blockers(root, **options) for way in ways(each.hint, options)]
-    assert offered
-    assert [blockers(root, **way) for way in offered] == [[]] * len(offered)
+    assert {"to": "2.37", "stack": None} in offered
+    # On the new stack, the user has to supply a module. Nothing else may be in the way.
+    assert all("--module" in each.hint for way in offered for each in blockers(root, **way))
 
 
 @pytest.mark.parametrize(
@@ -68,3 +69,15 @@ def test_each_way_round_a_blocker_is_open(fixture, options):
     offered = [way for each in found for way in ways(each.hint, options)]
     assert offered
     assert [blockers(FIXTURES / fixture, **way) for way in offered] == [[]] * len(offered)
+
+
+def test_binding_ported_callbacks_as_the_hint_says_lifts_the_loss(tmp_path):
+    def with_callbacks(agent):
+        for config in agent.complete_configs:
+            config["callbacks_class"] = Global("training", "Watch")
+
+    root = edited("2.5.1/ppo-filter", tmp_path, with_callbacks)
+    options = {"to": "2.61", "stack": "new", "dry_run": True}
+    [loss] = [each for each in rlckpt.migrate(root, **options).findings if each.blocks]
+    name, destination = re.search(r"--replace ([\w.]+)=([\w:]+)", loss.hint).groups()
+    assert rlckpt.migrate(root, replace={name: destination}, **options).outcome == "planned"

@@ -21,14 +21,20 @@ _CUSTOM_MODELS = [
 
 
 def refuse_unsaved_branches(agent: Agent, step: Step) -> Iterator[Finding]:
+    for policy in with_unsaved_branches(agent):
+        yield blocker(
+            f"{policy.id} lacks the weights for the parts of its input that are not images",
+            policy.file,
+            hint="stay on Ray 2.0 with the seed that it trained with, or train it again",
+        )
+
+
+def with_unsaved_branches(agent: Agent) -> Iterator[WorkerPolicy]:
+    """For an agent that Ray 2.0 or earlier saved."""
     for policy, custom in _policies(agent):
         space = policy.observation_space
         if not custom and space and any(len(part.shape) != 3 for part in space.leaves):
-            yield blocker(
-                f"{policy.id} lacks the weights for the parts of its input that are not images",
-                policy.file,
-                hint="stay on Ray 2.0 with the seed that it trained with, or train it again",
-            )
+            yield policy
 
 
 def group_branches(agent: Agent, step: Step) -> Iterator[Finding]:

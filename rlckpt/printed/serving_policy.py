@@ -11,6 +11,7 @@ from rlckpt.agent.agent import Agent
 from rlckpt.agent.layouts import parts
 from rlckpt.agent.layouts.policies import WorkerPolicy
 from rlckpt.agent.stock_environments import is_atari
+from rlckpt.migrations.transforms.complex_input import with_unsaved_branches
 from rlckpt.printed.literals import Literals
 from rlckpt.printed.serving import (
     Reward,
@@ -114,10 +115,15 @@ def _loading(
     single_file, trial_file = bool(agent.single_file), None
     if single_file and (traits.connectors or not policy.stored_class):
         raise UnservableError("is stored in a form that only its Algorithm loads", _MIGRATE)
+    if single_file and policy in with_unsaved_branches(agent):
+        raise UnservableError(
+            "lacks the weights for the parts of its input that are not images",
+            "restore it into an Algorithm with the seed that it trained with, or train it again",
+        )
     if single_file and not parts.worker_has_config(agent):
         trial_file = parts.trial_config_file(agent)
         if not (trial_file and algorithm):
-            raise UnservableError("was saved without its config", _MIGRATE)
+            raise UnservableError("was saved without its params.pkl", _MIGRATE)
     return {
         "file": policy.file,
         "is_msgpack": parts.is_msgpack(policy),
