@@ -43,7 +43,7 @@ APPO_TARGETS = {"old_encoder": "_old_encoder", "old_pi": "_old_pi"}
 
 def build_tree(agent: Agent, step: Step) -> Iterable[Finding]:
     tree = Tree(str(step.before), step.before.commit)
-    return () if agent.kind == "policy" else learner_folder.build_tree(agent, tree)
+    return learner_folder.build_tree(agent, tree) if agent.kind in ("algorithm", "module") else ()
 
 
 def drop_inference_flag(agent: Agent, step: Step) -> None:

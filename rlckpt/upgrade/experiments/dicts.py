@@ -13,7 +13,7 @@ from rlckpt.agent.layouts.tune_placeholders import holds_objects
 from rlckpt.agent.search_space import Path
 from rlckpt.formats.graph import mapping
 from rlckpt.formats.values import same
-from rlckpt.releases import Algorithm
+from rlckpt.releases import Algorithm, Release, resolve
 from rlckpt.rules import DEPRECATED
 
 Config = dict[Any, Any]
@@ -27,7 +27,13 @@ _STILL_UNDERSTOOD = {
     "num_workers": "num_env_runners",
     "num_cpus_for_driver": "num_cpus_for_main_process",
 }
-_MERGED_BY_KEY = "model"
+_STACK_FLAGS = (
+    *("enable_rl_module_and_learner", "enable_env_runner_and_connector_v2"),
+    *("_enable_new_api_stack", "_enable_rl_module_api"),
+)
+_ONE_FLAG_SETS_BOTH = "2.39.0"
+_MERGED = ("model", "optimizer", "exploration_config", "replay_buffer_config")
+"""Any other dict takes the place of its default."""
 
 
 def as_dict(settings: Mapping[str, Any], facts: Algorithm) -> Config:
@@ -51,12 +57,16 @@ def attribute_names(config: Config, facts: Algorithm) -> Config:
     return {names.get(key, key): value for key, value in flat.items() if key != MULTI_AGENT}
 
 
-def completed(config: Config, facts: Algorithm) -> Config:
-    """With every default, since the target's may be others."""
+def completed(config: Config, facts: Algorithm, release: Release) -> Config:
+    """With every default, since the target's may be others. As `update_from_dict` has it."""
     given = attribute_names(config, facts)
+    flag = next((given[key] for key in _STACK_FLAGS if type(given.get(key)) is bool), None)
+    if flag is not None and release >= resolve(_ONE_FLAG_SETS_BOTH):
+        given = dict.fromkeys(_STACK_FLAGS[:2], flag) | given
+    defaults = _defaults(facts) | ({"exploration_config": {}} if flag else {})
     spelled = {facts.dict_spellings.get(key, key): value for key, value in given.items()}
-    whole = merged(_defaults(facts), spelled)
-    return whole | {key: spelled[key] for key in spelled.keys() & {"policies"}}
+    nested = {key: spelled[key] for key in _MERGED if key in spelled}
+    return defaults | spelled | merged({key: defaults.get(key) for key in nested}, nested)
 
 
 def thinned(config: Config, given: Config, searched: Collection[Path], facts: Algorithm) -> Config:
@@ -70,7 +80,7 @@ def thinned(config: Config, given: Config, searched: Collection[Path], facts: Al
 
         return {key: value for key, value in settings.items() if is_needed(key, value)}
 
-    defaults, key = _shared_defaults(facts), _MERGED_BY_KEY
+    defaults, key = _shared_defaults(facts), "model"
     kept = thin(config, given, defaults, ())
     if type(kept.get(key)) is dict:
         kept[key] = thin(kept[key], mapping(given.get(key)), mapping(defaults.get(key)), (key,))

@@ -47,7 +47,7 @@ class Carrier:
         if not self.is_algorithm:
             options = self.options if is_config(config) else self._without_settings
             return config, self._plan(config, file, options).findings
-        config = completed(config, self._facts(self.source.nearest))
+        config = self._completed(config)
         if self.options.stack and self.stack(config) != "new":
             from rlckpt.upgrade.experiments.new_stack import converted
 
@@ -64,7 +64,7 @@ class Carrier:
         return planned
 
     def stack(self, config: Config) -> str:
-        whole = completed(config, self._facts(self.source.nearest))
+        whole = self._completed(config)
         return Agent(holding(self.root, "settings", {"config": whole})).stack
 
     def thinned(self, config: Config, given: Config, searched: Collection[Path]) -> Config:
@@ -85,6 +85,9 @@ class Carrier:
         releases = (self.source.nearest, self.target)
         old, new = (self._facts(release).path.rpartition(".")[2] for release in releases)
         return new if name == old else name
+
+    def _completed(self, config: Config) -> Config:
+        return completed(config, self._facts(self.source.nearest), self.source.nearest)
 
     def _plan(self, config: Config, file: str, options: Options) -> Plan:
         held = holding(self.root, "settings", {file: config})
