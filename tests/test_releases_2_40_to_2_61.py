@@ -353,7 +353,8 @@ def test_bc_layers_are_renamed():
 def test_dueling_atoms_stay_centred_over_the_actions():
     checkpoint = opened("2.40.0/dqn-new")
     module = module_of(checkpoint)
-    module_keywords(checkpoint, module)["model_config"].update(dueling=True, num_atoms=3)
+    for model in Agent(checkpoint).model_configs:
+        model.update(dueling=True, num_atoms=3)
     name = [name for name in module.weights if name.startswith("af.net.")][-2]
     old = np.arange(12.0).reshape(2, 3, 2) ** 2  # actions, atoms, inputs
     for head in ("", "_target_"):
@@ -390,6 +391,8 @@ def test_default_convolutions_for_64x64_images_are_kept(fixture):
     space = module_of(checkpoint).stored_space("observation_space")
     fields = attributes(space) or mapping(space["space"])
     fields["_shape" if "_shape" in fields else "shape"] = (64, 64, 3)
+    if spec := Agent(checkpoint).learners_specs.part("default_policy"):
+        spec["observation_space"] = space
     config = migrated(checkpoint).config
     model = config["_model_config" if fixture.endswith("new") else "model"]
     assert [layer[0] for layer in dig(model, "conv_filters")] == [32, 64, 128, 256]

@@ -6,6 +6,7 @@ from raw import files
 
 from rlckpt.agent.agent import Agent
 from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.layouts import optimizers, roster
 from rlckpt.errors import RlckptError
 from rlckpt.findings import Edit, Kind
 from rlckpt.formats.graph import Global
@@ -132,7 +133,10 @@ def test_a_transform_that_yields_nothing_is_reported_by_what_it_does(checkpoint)
     rule = Transform("eps", slow_down, does="raise eps", why="")
     (finding,) = apply(checkpoint, rule)
     assert (finding.kind, finding.summary) == (Kind.CHANGE, "raise eps")
-    assert finding.edits == (Edit("optimizer", "eps", "1e-08", "0.5"),)
+    assert finding.edits == (
+        Edit("optimizer", "guard.default_optimizer.eps", "1e-08", "0.5"),
+        Edit("optimizer", "scout.default_optimizer.eps", "1e-08", "0.5"),
+    )
     assert finding.places == tuple(files(checkpoint, "*/policy_state.pkl"))
     assert apply(checkpoint, rule) == []
 
@@ -149,3 +153,28 @@ def test_a_fault_in_a_rule_is_not_blamed_on_the_checkpoint(checkpoint):
     rule = Transform("broken", lambda agent, step: {}["key"], does="", why="")
     with pytest.raises(RlckptError, match=r"rlckpt failed on .*, at broken \(KeyError"):
         apply(checkpoint, rule)
+
+
+def test_a_model_config_of_the_environments_is_not_a_modules():
+    agent = Agent.open(FIXTURES / "2.37.0/sac-new")
+    count = len(agent.model_configs)
+    agent.config["env_config"] = {"model_config": {"mass": 1.0}, "observation_space": None}
+    assert len(agent.model_configs) == count
+    assert agent.modules[0].model_config.stored in [each.stored for each in agent.model_configs]
+
+
+@pytest.mark.parametrize(
+    ("fixture", "name"), [("2.40.0/sac-new", "eval_main"), ("2.5.1/ppo-hybrid", "main_v1")]
+)
+def test_a_module_keeps_its_optimizers_under_any_id(fixture, name):
+    agent = Agent.open(FIXTURES / fixture)
+    roles = [each.role for each in agent.optimizers]
+    roster.relabel(agent, {"default_policy": name})
+    assert [(each.policy_id, each.role) for each in agent.optimizers] == [(name, r) for r in roles]
+
+
+def test_an_optimizers_role_is_not_taken_for_part_of_an_id():
+    agent = Agent.open(FIXTURES / "2.40.0/sac-new")
+    roster.relabel(agent, {"default_policy": "main"})
+    found = optimizers.of_learner(agent.raw, {"main", "main_policy"})
+    assert {name: len(each) for name, each in found.items()} == {"main": 4}

@@ -179,8 +179,9 @@ LEAGUES = [
 @pytest.mark.parametrize(("host", "guest", "folder"), LEAGUES)
 def test_each_part_is_migrated_from_its_own_release(copy_of, tmp_path, host, guest, folder):
     root = league(copy_of, host, guest, folder)
-    assert judged(root)[0] == "needs migration"
-    output = rlckpt.migrate(root, to="2.61", output=tmp_path / "out").output
+    # The host's module shared its encoder and the guest's does not, so the moments do not fit.
+    assert judged(root)[0] == ("blocked" if folder == MODULE else "needs migration")
+    output = rlckpt.migrate(root, to="2.61", output=tmp_path / "out", accept=["optimizer"]).output
     assert judged(output) == ("ready", "")
     ours, theirs = (Agent.open(each).policies[0].weights for each in (output, FIXTURES / guest))
     assert all(ours[name].flat() == array.flat() for name, array in theirs.items())
@@ -190,7 +191,8 @@ def test_each_part_is_migrated_from_its_own_release(copy_of, tmp_path, host, gue
 @pytest.mark.parametrize(("host", "guest", "folder"), LEAGUES)
 def test_ray_loads_and_trains_such_a_league(copy_of, tmp_path, verifier, host, guest, folder):
     root = league(copy_of, host, guest, folder)
-    report = verifier.verify(rlckpt.migrate(root, to="2.61", output=tmp_path / "out").output)
+    output = rlckpt.migrate(root, to="2.61", output=tmp_path / "out", accept=["optimizer"]).output
+    report = verifier.verify(output)
     statuses = {step.name: step.status for step in report.steps}
     assert statuses == {"config": "passed", "load": "passed", "act": "not run", "train": "passed"}
 

@@ -21,6 +21,7 @@ from rlckpt.formats.values import name_of
 from rlckpt.store.storage import Location, PathLike
 
 Stack = Literal["old", "hybrid", "new"]
+_OF_A_SPEC = ("catalog_class", "catalog_class_path", "inference_only")
 _STACK_FLAGS = ("enable_rl_module_and_learner", "_enable_new_api_stack", "_enable_rl_module_api")
 
 
@@ -167,8 +168,9 @@ class Agent(StoredAlgorithm):
         """Every one that an RLModule is built from, whether a config, a spec or a module has it."""
         keys = ("_model_config", "_model_config_dict")
         found = [config.part(key) for config in self.configs for key in keys if key in config]
+        # By their holders, since a user's `env_config` may have such a key too.
         for key in ("model_config", "model_config_dict"):
-            found += (each.part(key) for each in self.having(key, "arguments"))
+            found += (each.part(key) for each in self.having(key, "arguments") if _is_spec(each))
         return [*{id(each.stored): each for each in found if each.exists}.values()]
 
     # Objects and names, wherever they stand
@@ -227,3 +229,8 @@ class Agent(StoredAlgorithm):
                 old = holder[key]
                 Entries(holder, file, "names")[key] = moved(old)
                 yield old, holder[key]
+
+
+def _is_spec(holder: Entries) -> bool:
+    """A spec, a module's config or its keywords, be it an object or a dict, of any class."""
+    return "observation_space" in holder and not holder.keys().isdisjoint(_OF_A_SPEC)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from rlckpt.agent.agent import Agent
@@ -9,10 +10,13 @@ from rlckpt.agent.entries import Entries
 from rlckpt.agent.policy import Policy
 from rlckpt.agent.spaces import read_space
 from rlckpt.findings import Finding
+from rlckpt.formats.arrays import as_array
+from rlckpt.formats.graph import dig
 from rlckpt.formats.values import name_of, same
 from rlckpt.rules import Step, Transform, blocker, change, loss
 from rlckpt.upgrade.registry import NEW_STACK_FORM
 
+_FIXED = re.compile(r"_const$|target|old_")
 _SPACES = ("observation_space", "action_space")
 
 
@@ -46,7 +50,7 @@ def _seat(agent: Agent, module: Policy, spec: Entries) -> Iterator[Finding]:
         return
     grafting.build_as_stored(agent, module)
     yield change(f"build {module.id} as its own folder says")
-    if module.optimizers:
+    if not _optimizers_fit(module):
         grafting.drop_optimizers(agent, module)
         yield loss(
             f"the optimizer of {module.id} starts afresh",
@@ -54,6 +58,17 @@ def _seat(agent: Agent, module: Policy, spec: Entries) -> Iterator[Finding]:
             why="its state is that of another network, which the folder has replaced",
             hint=f"--add-policy {module.id}=CHECKPOINT brings a module with its optimizer",
         )
+
+
+def _optimizers_fit(module: Policy) -> bool:
+    """Between them they have a parameter for each trained weight, and moments of its shape."""
+    trained = [each.shape for name, each in module.weights.items() if not _FIXED.search(name)]
+    for optimizer in module.optimizers:
+        shapes = iter(trained)
+        moments = (as_array(dig(each, "exp_avg")) for each in optimizer.moments.values())
+        if not all(each.shape in shapes for each in moments if each):  # in this order
+            return False
+    return sum(len(each.parameters) for each in module.optimizers) in (0, len(trained))
 
 
 def _spaces(arguments: Entries) -> str:

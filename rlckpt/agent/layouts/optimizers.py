@@ -37,7 +37,7 @@ def of_policy(policy_id: str, state: Entries) -> list[Optimizer]:
 def of_learner(checkpoint: Checkpoint, ids: Collection[str]) -> dict[str | None, list[Optimizer]]:
     """By the module that they train."""
     found: dict[str | None, list[Optimizer]] = {}
-    for name, stored in _named(checkpoint):
+    for name, stored in _named(checkpoint, ids):
         owner = _owner(name, ids)
         role = name.removeprefix(owner or "").removeprefix("_") or _DEFAULT
         state = stored.part("state") if "module_id" in stored else stored
@@ -60,7 +60,7 @@ def learner_states(checkpoint: Checkpoint) -> list[Entries]:
 
 def relabel(checkpoint: Checkpoint, ids: Collection[str], names: Mapping[str, str | None]) -> None:
     """The learner's optimizers follow their modules to new ids, or, for None, go with them."""
-    files = {name: file for name, file in _files(checkpoint) if _owner(name, ids) in names}
+    files = {name: file for name, file in _files(checkpoint, ids) if _owner(name, ids) in names}
     later = {file: _later_name(name, ids, names) for name, file in files.items()}
     checkpoint.rearrange({file: new and f"{FOLDER}{new}.pt" for file, new in later.items()})
     for state in learner_states(checkpoint):
@@ -93,33 +93,39 @@ def torch_state(group: dict[str, Any], moments: dict[int, Any]) -> dict[str, Any
     return {"state": moments, "param_groups": [group]}
 
 
-def _named(checkpoint: Checkpoint) -> Iterator[tuple[str, Entries]]:
-    yield from ((name, checkpoint.entries(file)) for name, file in _files(checkpoint))
+def _named(checkpoint: Checkpoint, ids: Collection[str]) -> Iterator[tuple[str, Entries]]:
+    yield from ((name, checkpoint.entries(file)) for name, file in _files(checkpoint, ids))
     for stored in (state.part("optimizer") for state in learner_states(checkpoint)):
         yield from ((str(name), stored.part(name)) for name in stored)
 
 
-def _files(checkpoint: Checkpoint) -> Iterator[tuple[str, str]]:
+def _files(checkpoint: Checkpoint, ids: Collection[str]) -> Iterator[tuple[str, str]]:
+    """Each with its optimizer's name. Ray 2.5 names a module's only one by the id alone."""
     for file in checkpoint.parsed:
         if file.startswith(FOLDER) and file.endswith(".pt"):
-            yield file.removeprefix(FOLDER).removesuffix(".pt"), file
+            name = file.removeprefix(FOLDER).removesuffix(".pt")
+            yield f"{name}_" if name in ids else name, file
 
 
 def _later_name(name: str, ids: Collection[str], names: Mapping[str, str | None]) -> str | None:
     if (owner := _owner(name, ids)) is None or owner not in names:
         return name
-    return names[owner] and f"{names[owner]}{name.removeprefix(owner)}"
+    new = names[owner]
+    return new and new + name.removeprefix(owner).removesuffix("_")
 
 
 def _owner(name: str, ids: Collection[str]) -> str | None:
-    """An optimizer's name begins with its module's, and one module's may begin with another's."""
-    while name and name not in ids:
-        name = name.rpartition("_")[0]
-    return name or None
+    """A name is `MODULE_ROLE`, and one module's id may begin with another's."""
+    owner = name.removesuffix(_DEFAULT).rpartition("_")[0]
+    while owner and owner not in ids:
+        owner = owner.rpartition("_")[0]
+    return owner or None
 
 
 def _view(policy_id: str | None, role: str, state: Entries) -> Optimizer | None:
     if not isinstance(listed := state.get("param_groups"), list):
         return None
-    groups = [Entries(group, state.file, "optimizer") for group in listed]
-    return Optimizer(policy_id, role, groups, Entries(state.get("state"), state.file, "moments"))
+    prefix = f"{policy_id}.{role}."
+    groups = [Entries(group, state.file, "optimizer", prefix) for group in listed]
+    moments = Entries(state.get("state"), state.file, "moments", prefix)
+    return Optimizer(policy_id, role, groups, moments)

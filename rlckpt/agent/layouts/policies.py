@@ -21,6 +21,7 @@ from rlckpt.formats.graph import dig
 MODULE_METADATA = "rl_module_metadata.json"
 """Describes a module up to Ray 2.32."""
 
+_RUNNERS = ("env_runner/", "eval_env_runner/")
 _SIDES = {"agent": "AgentConnectorPipeline", "action": "ActionConnectorPipeline"}
 
 
@@ -34,10 +35,11 @@ class Learner:
     def files(self) -> dict[str, str]:
         """By module id, the file of its weights."""
         found = {}
+        runners = _RUNNERS if self._checkpoint.kind == "algorithm" else ()
         for name in _state_files(self._checkpoint, "module_state"):
             weights = self._checkpoint.file(name).document.value
             # A container of modules has a state too, with no weights.
-            if any(arrays_in(weights)) and not name.startswith(("env_runner", "eval_")):
+            if any(arrays_in(weights)) and not name.startswith(runners):
                 found[_folder_of(name).rstrip("/").rpartition("/")[2] or DEFAULT_POLICY] = name
         return found
 
