@@ -34,7 +34,7 @@ def resume(checkpoint):
     is_new_stack = getattr(algorithm.config, "enable_env_runner_and_connector_v2", False)
     seen = adam_of(algorithm, is_new_stack)
     if not is_new_stack:
-        return seen | {"steps": algorithm.train()["timesteps_total"]}
+        return {**seen, "steps": algorithm.train()["timesteps_total"]}
     metrics = algorithm.metrics
     trained_before = metrics.peek(TRAINED, default=0)
     algorithm.train()

@@ -51,8 +51,6 @@ def test_steps_are_counted_once_and_epsilon_goes_on(to, resumed):
     ppo, dqn = resumed(to, "2.40.0/ppo-filter-new", "2.40.0/dqn-new")
     assert ppo["steps"] == 128 + 64
     assert ppo["episodes"] >= 5
-    before, after = ppo["trained"]
-    assert before < after < 2 * before
     assert dqn["steps"] == dqn["runner_steps"]
     assert 64 < dqn["steps"] <= 64 + 32
 
@@ -69,6 +67,8 @@ def test_a_total_of_the_algorithms_goes_on_and_first_weights_are_not_needed(resu
 def test_a_runners_total_goes_on_up_to_2_52(to, resumed):
     (totals,) = resumed(to, "2.49.0/ppo-totals-new")
     assert (totals["steps"], totals["moves"], totals["lessons"]) == (192, 192, 30)
+    before, after = totals["trained"]
+    assert before == 685 < after < 2 * before
 
 
 @pytest.mark.matrix
