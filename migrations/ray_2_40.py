@@ -19,6 +19,7 @@ from rlckpt.rules import (
     change,
     default_of,
 )
+from rlckpt.rules.source import MoveResult
 
 from .transforms import counters, pipelines
 
@@ -94,3 +95,14 @@ MIGRATION = Migration(
         why="a pipeline that is loaded on its own is now rebuilt from them",
     ).only(stack="new"),
 )
+
+SOURCE = [
+    MoveResult(
+        key, to=f"{place}/{key}", why="each component now keeps its own count", stacks=("new",)
+    )
+    for key, place in {
+        "num_episodes_lifetime": "env_runners",
+        "num_agent_steps_sampled_lifetime": "env_runners",
+        "num_env_steps_trained_lifetime": "learners/__all_modules__",
+    }.items()
+]

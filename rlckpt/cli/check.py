@@ -43,6 +43,7 @@ def check(
     verify: Annotated[
         bool, Option("--verify", help="Confirm each verdict under real Ray. This runs their code.")
     ] = False,
+    source: options.Source = None,
     imports: options.Imports = None,
     trust: options.Trust = False,
     junit: Annotated[Path | None, Option(metavar="FILE", help="Also write JUnit XML.")] = None,
@@ -68,6 +69,7 @@ def check(
             exclude=exclude,
             accept=accept,
             fail_on=threshold,
+            source=source or project.source,
             verify=verify,
             imports=imports or (),
             advance=stack.enter_context(progress_bar("Checking")),
@@ -83,6 +85,7 @@ def check(
     else:
         same = ["--to", to or report.target, *(["--python", python] if python else [])]
         same += (f"--accept={name}" for name in accept)
+        same += ["--source", source] if source else []
         same += (f"--exclude={pattern}" for pattern in exclude)
         _print(report, verbose)
         for path in report.behind[:_MOST_HINTS]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
@@ -32,6 +33,7 @@ def inspect(
     ] = None,
     python: options.Python = None,
     from_release: options.From = None,
+    source: options.Source = None,
     code: Annotated[
         bool, Option("--code", help="Print the config as the target's builder calls.")
     ] = False,
@@ -58,8 +60,17 @@ def inspect(
         else:
             print_trials(trials, verbose)
         raise Exit(int(trials.blocked))
+    from rlckpt.cli.project import read_project
+
+    source = source or read_project(Path.cwd()).source
     report = rlckpt.inspect(
-        path, to=to, python=python, from_release=from_release, show_secrets=show_secrets, code=code
+        path,
+        to=to,
+        python=python,
+        from_release=from_release,
+        source=source,
+        show_secrets=show_secrets,
+        code=code,
     )
     if json:
         print_json(report)

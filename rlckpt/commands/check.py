@@ -20,6 +20,7 @@ from rlckpt.store.storage import Location, PathLike, Remote, shown
 from rlckpt.store.walk import is_excluded
 from rlckpt.upgrade.closing import CALLS
 from rlckpt.upgrade.plan import Options, Plan, plan
+from rlckpt.upgrade.port.binding import UsersProject
 from rlckpt.upgrade.target import wanted_release
 
 if TYPE_CHECKING:
@@ -112,6 +113,7 @@ def check(
     exclude: Collection[str] = (),
     accept: Collection[str] = (),
     fail_on: FailOn = "migration",
+    source: str | Path | None = None,
     verify: bool = False,
     imports: Iterable[str] = (),
     trust: Trust = False,
@@ -122,7 +124,7 @@ def check(
     if fail_on not in get_args(FailOn):
         raise RlckptError(f"cannot fail on {fail_on!r}", hint="use migration or blocked")
     release = wanted_release(to, python)
-    options = Options(to, python, accept=accept)
+    options = Options(to, python, accept=accept, project=UsersProject(source))
     folders: dict[Location, Folder] = {}
     lost: dict[Location, RlckptError] = {}
     experiments: dict[Location, ExperimentFolder] = {}
@@ -152,7 +154,7 @@ def check(
     if verify:
         from rlckpt.verify.verifier import Verifier
 
-        with Verifier(imports=imports, trust=trust, progress=progress) as verifier:
+        with Verifier(source=source, imports=imports, trust=trust, progress=progress) as verifier:
             checked = list(map(partial(_confirm, verifier, options), roots, checked))
     checked += (_failed(place, error) for place, error in lost.items())
     skipped = [_shown(root) for root, folder in folders.items() if folder.is_from_ray_train]

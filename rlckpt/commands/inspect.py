@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from rlckpt.agent.agent import Agent
 from rlckpt.agent.entries import Entries
@@ -16,6 +17,7 @@ from rlckpt.store.storage import Location, PathLike
 from rlckpt.upgrade.detours import with_tried_hints
 from rlckpt.upgrade.needs import Need, needs
 from rlckpt.upgrade.plan import Options, plan
+from rlckpt.upgrade.port.binding import UsersProject
 from rlckpt.upgrade.python import stored_code
 from rlckpt.upgrade.python.stored import Names
 from rlckpt.upgrade.settings import Setting, batch_size, changed_settings
@@ -84,28 +86,29 @@ def inspect(
     to: str | None = None,
     python: str | None = None,
     from_release: str | None = None,
+    source: str | Path | None = None,
     show_secrets: bool = False,
     code: bool = False,
 ) -> InspectReport:
     """Describe a checkpoint without running any of it. With a target, plan its migration too."""
     agent = Agent.open(path)
-    source = identify(agent.raw, from_release)
+    project, origin = UsersProject(source), identify(agent.raw, from_release)
     missing = missing_files(agent)
     if not missing or not (agent.configs or agent.policies):
         require_whole(agent)
-    if source.release is None and agent.config:
+    if origin.release is None and agent.config:
         # The only config in so old a checkpoint may be the defaults that a stored class refers to.
         agent.config.update(agent.params)
     report = InspectReport(
         path=agent.root,
         kind=agent.kind,
         size=sum(blob.size for blob in agent.raw.sources.values()),
-        ray=source.ray,
-        ray_basis=source.ray_basis,
-        python=source.python and "{}.{}".format(*source.python),
-        python_basis=source.python_basis,
+        ray=origin.ray,
+        ray_basis=origin.ray_basis,
+        python=origin.python and "{}.{}".format(*origin.python),
+        python_basis=origin.python_basis,
         migrated_from=Entries(next(iter(history_of(agent.raw)), None)).at("source", "ray"),
-        algorithm=source.algorithm,
+        algorithm=origin.algorithm,
         algorithm_class=stored_algorithm_name(agent),
         framework=agent.framework,
         stack=agent.stack,
@@ -115,13 +118,13 @@ def inspect(
         policies=[_summary(policy) for policy in agent.policies],
         needs=needs(agent),
         code=_carried(agent, show_secrets),
-        settings=changed_settings(agent, source.nearest, source.algorithm, show_secrets),
+        settings=changed_settings(agent, origin.nearest, origin.algorithm, show_secrets),
         missing=missing,
     )
     if to is None and python is None and not code:
         return report
-    options = Options(to or (None if python else source.ray), python, from_release)
-    planned = plan(agent.raw, options, source)
+    options = Options(to or (None if python else origin.ray), python, from_release, project=project)
+    planned = plan(agent.raw, options, origin)
     planned = with_tried_hints(planned, options, lambda: Agent.open(agent.root).raw)
     report = replace(report, target=planned.target, findings=planned.findings)
     if code and not planned.stuck:

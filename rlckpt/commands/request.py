@@ -16,6 +16,7 @@ from rlckpt.store.storage import Location, PathLike, location
 from rlckpt.store.walk import is_excluded
 from rlckpt.upgrade.edits import Edits
 from rlckpt.upgrade.plan import Options
+from rlckpt.upgrade.port.binding import UsersProject
 
 if TYPE_CHECKING:
     from rlckpt.verify.verifier import Trust, Verifier
@@ -80,7 +81,10 @@ class Request:
     def options(self) -> Options:
         """The part that the plan depends on."""
         changes = (self.settings or {}, self.cpu, self.replace or {}, self.accept, self.stack)
-        return Options(self.to, self.python, self.from_release, *changes, edits=self.edits)
+        project = UsersProject(self.source)
+        return Options(
+            self.to, self.python, self.from_release, *changes, edits=self.edits, project=project
+        )
 
     @property
     def edits(self) -> Edits:

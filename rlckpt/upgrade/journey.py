@@ -15,6 +15,7 @@ from rlckpt.rules import Platform, Rule, Step, run
 from rlckpt.store.storage import Location
 from rlckpt.upgrade import closing, libraries, python
 from rlckpt.upgrade.overrides import CPU, set_rules
+from rlckpt.upgrade.port.binding import examining
 from rlckpt.upgrade.registry import NEW_STACK_FORM, hops, mends, migration_to, standing_rules
 from rlckpt.upgrade.seating import SEAT_MODULES
 from rlckpt.upgrade.source import Source, identify
@@ -46,7 +47,8 @@ class Journey:
 
     def settle(self) -> None:
         """What the user asked for, and what the target's Python and libraries need."""
-        code = python.steps(self.options.replace, self.options.replace_may_miss)
+        binding = [examining(self.options.project)]
+        code = python.steps(self.options.replace, self.options.replace_may_miss, binding)
         first = [SEAT_MODULES, *self.asked(), *standing_rules()]
         self.run([*first, *code, *self._finishing, *libraries.STEPS])
 

@@ -16,6 +16,7 @@ from rlckpt.store.storage import Location
 from rlckpt.upgrade.edits import Edits
 from rlckpt.upgrade.journey import Journey, has_blocker, require_onward
 from rlckpt.upgrade.methods import MethodBehaviour, changed_methods
+from rlckpt.upgrade.port.binding import UsersProject
 from rlckpt.upgrade.source import Source, identify
 from rlckpt.upgrade.target import has_ray, resolve_target
 
@@ -37,6 +38,7 @@ class Options:
     replace_may_miss: bool = False
     """Whether a `replace` may match nothing, as in one of the many parts of an experiment."""
     edits: Edits = field(default_factory=Edits)
+    project: UsersProject = field(default_factory=UsersProject, compare=False)
 
     @property
     def stays(self) -> bool:

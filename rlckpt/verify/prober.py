@@ -7,6 +7,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,6 +19,8 @@ from rlckpt.rules import Platform
 from rlckpt.store import staging
 from rlckpt.store.record import history_of
 from rlckpt.store.storage import Location, PathLike, location
+from rlckpt.upgrade.needs import named_code
+from rlckpt.upgrade.port.finder import Finder
 from rlckpt.upgrade.source import Source, identify
 from rlckpt.upgrade.target import resolve_target
 from rlckpt.verify import environments
@@ -125,6 +128,9 @@ class Prober:
         require_whole(agent)
         self.require_trust(agent.root, [agent])
         probe, code = self._probe(target, agent.framework), self.code(earlier_code)
+        if code.source_path:
+            folders = Finder(code.root).import_folders(need.name for need in named_code(agent))
+            code = replace(code, source_path=(*code.source_path, *map(str, folders)))
         with prepare(agent, source, target, probe, code, self.timeout) as subject:
             yield subject
 

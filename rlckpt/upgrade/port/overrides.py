@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Collection
 
 from rlckpt.code.file import SourceFile, Span
 from rlckpt.code.items import parameters
@@ -30,18 +31,17 @@ def fit_parameters(
     called: Signature,
     release: Release,
     why: str,
-    renamed: frozenset[str] = frozenset(),
-    before: Signature | None = None,
+    known: Collection[str] | None = None,
 ) -> None:
-    """Let a function take what Ray now passes. `before` is what Ray used to."""
+    """Let a function take what Ray now passes. `known` is what it has had to take so far."""
     node, file, spec = function.node, function.file, function.node.args
     if node in work.claimed or isinstance(node, ast.AsyncFunctionDef):
         return
     work.claimed.add(node)
-    own = {each.arg for each in parameters(spec)} | renamed
+    own = {each.arg for each in parameters(spec)}
     positional = [*spec.posonlyargs, *spec.args][function.is_method :]
-    known = own | set(before.names if before else called.positional[: len(positional)])
-    new = [name for name in called.names if name not in known]
+    known = called.positional[: len(positional)] if known is None else known
+    new = [name for name in called.names if name not in own and name not in known]
     by_position = [name for name in new if name in called.positional and not spec.vararg]
     if spec.kwarg:
         by_position = [name for name in by_position if name in called.required]
@@ -139,40 +139,48 @@ class _Subclass:
     def _fit(
         self, method: ast.FunctionDef, callee: Callee, after: Signature, before: Signature | None
     ) -> None:
+        """With no `before`, the method was not Ray's own, and its parameters stand for that."""
         own = parameters(method.args)
-        renamed = {}
+        names = " ".join(each.arg for each in list(own)[1:])
+        before = before or Signature.parse(f"({names})")
+        renames = {}
         for release, rule in callee.rules(self.route, RenameArgument):
+            if rule.name in before.names:
+                renames[rule.name] = rule.to
             for each in own:
                 if each.arg == rule.name and self._rename(method, each, rule.to):
-                    renamed[rule.name] = rule.to
                     summary = f"the parameter {rule.name} becomes {rule.to}"
                     self.work.say(Kind.CHANGE, self.file, each, summary, release, rule.why)
-        if before == after or not (after.names or before):
+        if before == after or not after.names:
             return
 
         def differs(interface: Interface, path: str) -> bool:
             return interface.signature(path, callee.method) != after
 
         release, why = self.route.last_change(callee.paths, differs), "Ray calls it in another way"
-        rules = callee.rules(self.route, RenameArgument)
-        taken = frozenset(rule.to for _, rule in rules if before and rule.name in before.names)
         is_method = not any(ast.unparse(each) == "staticmethod" for each in method.decorator_list)
-        function = Function(method, self.file, is_method)
-        former = before or Signature.parse("()")
-        if before is None:
-            taken |= set(after.positional[:1])
-        fit_parameters(self.work, function, after, release, why, taken, former)
+        known = {*before.names, *renames.values(), *after.positional[: bool(before.positional)]}
+        fit_parameters(
+            self.work, Function(method, self.file, is_method), after, release, why, known
+        )
+        unpassed = set(before.names) - {*after.names, *renames, *before.positional[:1]}
         for each, default in own.items():
-            is_dropped = each.arg in former.names and each.arg not in (*after.names, *renamed)
-            if (
-                is_dropped
-                and default is None
-                and after.names
-                and each.arg not in former.positional[: len(after.positional)][:1]
-            ):
-                hint = f"it is now called with {', '.join(after.names)}"
-                summary = f"{method.name} is no longer given {each.arg}"
-                self.work.say(Kind.BLOCKER, self.file, each, summary, release, why, hint)
+            if each.arg in unpassed and default is None:
+                self._unpassed(method, each, release, why)
+
+    def _unpassed(
+        self, method: ast.FunctionDef, parameter: ast.arg, release: Release, why: str
+    ) -> None:
+        """A parameter that Ray no longer passes. None will do where the method only hands it on."""
+        uses = [n for n in ast.walk(method) if isinstance(n, ast.Name) and n.id == parameter.arg]
+        is_handed_on = all(isinstance(self.file.parents[n], ast.Call | ast.keyword) for n in uses)
+        if is_handed_on and parameter in (method.args.args[-1], *method.args.kwonlyargs):
+            self.editor.wrap(parameter, "", " = None" if parameter.annotation else "=None")
+            summary = f"{parameter.arg} becomes optional"
+            self.work.say(Kind.CHANGE, self.file, parameter, summary, release, why)
+        else:
+            summary, hint = f"{method.name} is no longer given {parameter.arg}", "do without it"
+            self.work.say(Kind.BLOCKER, self.file, parameter, summary, release, why, hint)
 
     def _rename(self, method: ast.FunctionDef, parameter: ast.arg, new: str) -> bool:
         names = [each for each in ast.walk(method) if isinstance(each, ast.Name | ast.arg)]
@@ -200,12 +208,9 @@ class _Subclass:
         release = self.route.last_change(
             owner.cls.paths, lambda interface, cls: interface.has_member(cls, name)
         )
-        hint = self.route.removal_hint(self.names, name)
-        is_harmless = hint is not None and hint.startswith("nothing")
-        hint = hint or f"see what {path} offers in its place"
+        hint = self.route.removal_hint(self.names, name) or f"see what {path} offers in its place"
         summary = f"Ray no longer calls {name}"
-        kind = Kind.NOTE if is_harmless else Kind.BLOCKER
-        self.work.say(kind, self.file, method, summary, release, "removed", hint)
+        self.work.say(Kind.BLOCKER, self.file, method, summary, release, "removed", hint)
 
     def _constructor(self, method: ast.FunctionDef) -> None:
         for release, rule in self.route.rules(SpreadParameter):

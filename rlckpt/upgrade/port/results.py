@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from fnmatch import fnmatchcase
 
 from rlckpt.code.file import SourceFile, Span
@@ -47,6 +48,8 @@ class _Results:
                 self._named(access.file, access.key, listed=True)
         for file, call in self.work.each(ast.Call):
             self._call(file, call)
+        for file, expression in self.work.each(ast.expr):
+            self._format(file, expression)
         seen = {access.key for access in owners} | self.work.claimed
         for file, node in self.work.each(ast.Constant):
             if node not in seen:
@@ -84,19 +87,23 @@ class _Results:
         if not changed:
             return
         name, steps, move = min(changed, key=str)
-        cause = (move.release, move.why) if move else (None, "the API stacks name it differently")
         is_shared = any(self.flow.has(each, name) for each in dicts)
         is_plain = isinstance(key, ast.Constant) or ast.unparse(key).split(".")[-1].isupper()
         is_sure = len({each[:2] for each in found}) == 1 and is_plain and not is_shared
-        if steps is not None and is_sure and self._rewrite(access, steps):
+        if move and steps is not None and is_sure and self._rewrite(access, steps):
             summary = f"{name} becomes {'/'.join(steps)}" if steps else f"leave out {name}"
-            self.work.say(Kind.CHANGE, file, key, summary, *cause)
-        elif move and move.path:
+            self.work.say(Kind.CHANGE, file, key, summary, move.release, move.why)
+        else:
+            self._by_hand(file, key, name, move)
+
+    def _by_hand(self, file: SourceFile, node: ast.AST, name: str, move: Moved | None) -> None:
+        cause = (move.release, move.why) if move else (None, "the API stacks name it differently")
+        if move and move.path:
             hint = f"where this is Ray's result, read {_subscripts(move.path)}"
-            self.work.say(Kind.BLOCKER, file, key, f"the result {name} has moved", *cause, hint)
+            self.work.say(Kind.BLOCKER, file, node, f"the result {name} has moved", *cause, hint)
         else:
             hint = "print a result to see what it holds"
-            self.work.say(Kind.BLOCKER, file, key, f"the result {name} may be gone", *cause, hint)
+            self.work.say(Kind.BLOCKER, file, node, f"the result {name} may be gone", *cause, hint)
 
     def _rewrite(self, access: Access, steps: Path) -> bool:
         node, key, editor = access.node, access.key, self.work.editor(access.file)
@@ -173,6 +180,18 @@ class _Results:
             summary = f"the result {name} has moved"
             return self.work.say(Kind.BLOCKER, file, node, summary, *cause, f"name it {new}")
         return self.work.say(Kind.CHANGE, file, node, f"{name} becomes {new}", *cause)
+
+    def _format(self, file: SourceFile, node: ast.expr) -> None:
+        """`"{key}".format(**result)` and `"%(key)s" % result`."""
+        match node:
+            case ast.BinOp(ast.Constant(str(text)), ast.Mod(), given) | ast.Call(
+                ast.Attribute(ast.Constant(str(text)), "format"), [], [ast.keyword(None, given)]
+            ):
+                for result in only(Result, self.flow.of(given)):
+                    for name in re.findall(r"[{(](\w+)", text):
+                        steps, move = self._steps(file, result.path, name)
+                        if steps != (name,):
+                            self._by_hand(file, given, name, move)
 
     def _doubt(self, file: SourceFile, node: ast.Constant) -> None:
         """A key that looks like Ray's, of something that cannot be followed."""

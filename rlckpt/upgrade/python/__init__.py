@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from rlckpt.agent.agent import Agent
 from rlckpt.agent.checkpoint import Checkpoint
@@ -26,7 +26,9 @@ def stored_code(agent: Agent, *, rays_too: bool = False) -> list[by_value.Stored
     return list({identity(code): code for code in found}.values())
 
 
-def steps(replace: Mapping[str, str], may_miss: bool = False) -> list[Rule]:
+def steps(
+    replace: Mapping[str, str], may_miss: bool = False, binding: Iterable[Rule] = ()
+) -> list[Rule]:
     """Code that can go by name does so first, so that only what is left needs translating."""
     return [
         CONNECTOR_STATE,
@@ -36,6 +38,7 @@ def steps(replace: Mapping[str, str], may_miss: bool = False) -> list[Rule]:
             if replace
             else []
         ),
+        *binding,
         ANNOTATIONS,
         ENUMS,
         HELPERS,

@@ -1,0 +1,102 @@
+"""`--source`: stored code is bound to its definitions, and named code is examined."""
+
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+import rlckpt
+
+PROJECTS = Path(__file__).parents[1] / "fixtures/projects"
+TO = {"to": "2.61", "python": "3.11"}
+
+
+@pytest.fixture
+def project(tmp_path):
+    def copy(name, ported=True):
+        folder = Path(shutil.copytree(PROJECTS / name, tmp_path / name))
+        if ported:
+            rlckpt.port(folder, to="2.61", write=True)
+        return folder
+
+    return copy
+
+
+def findings(folder, **options):
+    return rlckpt.inspect(folder / "checkpoint", **TO, **options).findings
+
+
+def stopping(found):
+    return [each.summary for each in found if each.blocks]
+
+
+def bound(found):
+    return sorted(each.summary.split()[-1] for each in found if each.name == "replace")
+
+
+def test_classes_that_cannot_cross_pythons_are_bound(project):
+    found = findings(folder := project("one-script"), source=folder)
+    assert (stopping(found), bound(found)) == (
+        [],
+        ["train.Corridor", "train.Progress", "train.Tiny"],
+    )
+
+
+def test_on_the_same_python_only_what_had_to_change_is_bound(project):
+    folder = project("preprocessor")
+    assert bound(findings(folder, source=folder)) == ["train.AddSquares", "train.CountRunners"]
+    shutil.copy(PROJECTS / "preprocessor/train.py", folder)
+    found = rlckpt.inspect(folder / "checkpoint", to="2.40", source=folder).findings
+    assert bound(found) == []
+
+
+def test_without_source_nothing_is_bound_and_the_hint_gives_it(project, monkeypatch):
+    monkeypatch.chdir(folder := project("preprocessor"))
+    found = findings(folder)
+    assert bound(found) == []
+    assert {each.hint for each in found if each.blocks} == {"add --source ."}
+
+
+def test_unported_code_fails_the_gate_and_the_hint_mends_it(project, cli):
+    folder = project("custom-module", ported=False)
+    gate = ("check", "checkpoint", "--to", "2.61", "--fail-on", "blocked")
+    failed = cli(*gate, cwd=folder)
+    assert failed.returncode == 1
+    assert "network.py:10: Shared takes keywords in place of config" in failed.stdout
+    hint = next(line for line in failed.stdout.splitlines() if "hint: rlckpt port" in line)
+    assert cli(*shlex.split(hint)[2:], cwd=folder).returncode == 0
+    assert cli(*gate, cwd=folder).returncode == 0
+
+
+def test_code_that_the_agent_does_not_use_is_no_fault(project):
+    folder = project("custom-connector")
+    with (folder / "pieces.py").open("a") as file:
+        file.write(
+            "def unused(algo: 'Algorithm'):\n    from ray.rllib.algorithms.pg import PG\n    PG()\n"
+        )
+    assert stopping(findings(folder, source=folder)) == []
+
+
+def test_code_that_is_not_found_is_said_to_be_unexamined(project, tmp_path):
+    (empty := tmp_path / "empty").mkdir()
+    found = findings(project("custom-connector"), source=empty)
+    assert "not examined: pieces.HidePosition" in [each.summary for each in found]
+
+
+def test_a_file_that_trains_on_import_is_refused_with_the_line(project):
+    script = (folder := project("preprocessor")) / "train.py"
+    script.write_text(text := script.read_text().replace('if __name__ == "__main__":\n    ', ""))
+    line = text.count("\n")
+    assert f"importing AddSquares would start the script, at train.py:{line}" in stopping(
+        findings(folder, source=folder)
+    )
+
+
+def test_the_source_may_stand_in_pyproject(project, cli):
+    folder = project("one-script")
+    (folder.parent / "pyproject.toml").write_text('[tool.rlckpt]\nsource = "one-script"\n')
+    options = ("one-script/checkpoint", "--to", "2.61", "--python", "3.11")
+    assert cli("inspect", *options).returncode == 0
+    assert cli("check", *options, "--fail-on", "blocked").returncode == 0
+    assert "is no folder" in cli("inspect", *options, "--source", "missing").stderr
