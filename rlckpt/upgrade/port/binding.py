@@ -17,7 +17,7 @@ from rlckpt.formats.bytecode.code import UntranslatableError
 from rlckpt.formats.graph import Global, walk
 from rlckpt.rules import Rule, Step, Transform, blocker, change, loss, note
 from rlckpt.upgrade.needs import named_code
-from rlckpt.upgrade.python.stored import describe, files_with_code, identity, swap_code
+from rlckpt.upgrade.python.stored import all_code, describe, files_with_code, identity, swap_code
 
 if TYPE_CHECKING:
     from rlckpt.upgrade.port.examined import Examined
@@ -103,6 +103,8 @@ class _Examination:
                 bound[identity(code)] = self._bind(code, findings)
             return [] if bound[identity(code)] else code.parts
 
+        if not any(code.module == "__main__" for _, code in all_code(self.agent)):
+            return
         files = files_with_code(self.agent)
         explore([file.document.graph for file in files], visit)
         yield from findings

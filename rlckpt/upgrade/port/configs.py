@@ -85,6 +85,8 @@ class Configs:
     def __init__(self, work: Work) -> None:
         self.work, self.flow, self.objects = work, work.flow, work.objects
         self.found: dict[Instance, Config] = {}
+        self.runs: list[tuple[SourceFile, ast.Call, str | None]] = []
+        """The calls that start an algorithm, with its name."""
         self.unseen: list[tuple[SourceFile, ast.expr]] = []
         """Configs that are given to an algorithm, and come from where they cannot be followed."""
         self._absorbed: dict[tuple[Instance, str], set[Value]] = {}
@@ -151,6 +153,7 @@ class Configs:
             return
         algorithm = algorithms[0] if len(set(algorithms)) == 1 else None
         values = self.flow.of(given)
+        self.runs.append((file, call, algorithm))
         if given is None and not any(each.arg is None for each in call.keywords):
             self._config(self.objects.config(algorithm, Origin(call, file))).is_dict = True
         elif not values:

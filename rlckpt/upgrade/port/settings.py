@@ -16,7 +16,7 @@ from rlckpt.rules.source import CallSetting, Review, WrapSetting
 from rlckpt.upgrade.port.configs import MULTIAGENT, Config, Configs, Site
 from rlckpt.upgrade.port.keys import Fate, Keys, literal_of
 from rlckpt.upgrade.port.members import renamed_member
-from rlckpt.upgrade.port.objects import SettingsDict
+from rlckpt.upgrade.port.objects import Origin, SettingsDict
 from rlckpt.upgrade.port.overrides import fit_parameters
 from rlckpt.upgrade.port.pins import MODULE_SPEC, STACK_FLAGS, Pins, stack_of
 from rlckpt.upgrade.port.work import Work
@@ -38,6 +38,8 @@ def port_settings(work: Work) -> list[tuple[Config, Keys]]:
     for config, keys in keyed:
         _Settings(work, writer, config, keys).port()
     writer.finish()
+    for file, call, algorithm in found.runs:
+        _is_gone(work, algorithm, Origin(call, file))
     for file, node in found.unseen:
         _unseen(work, file, node)
     return keyed
@@ -48,6 +50,18 @@ def _order(config: Config) -> tuple[bool, bool, str, int, str]:
     origin, algorithm = config.instance.origin, config.instance.algorithm
     place = (str(origin.file.path), origin.node.lineno) if origin else ("", 0)
     return not origin, not algorithm, *place, algorithm or ""
+
+
+def _is_gone(work: Work, algorithm: str | None, place: Origin | None) -> bool:
+    """If so, it is reported there."""
+    if not algorithm or algorithm in work.route.target.algorithms:
+        return False
+    last = max(each for each in known() if algorithm in each.algorithms)
+    release = next((after for _, after in work.route.hops if after > last), None)
+    if place and release:
+        summary, hint = f"{algorithm} is gone", f"use another algorithm, or stay on Ray {last}"
+        work.say(Kind.BLOCKER, place.file, place.node, summary, release, "removed", hint)
+    return bool(release)
 
 
 def _unseen(work: Work, file: SourceFile, node: ast.expr) -> None:
@@ -76,7 +90,7 @@ class _Settings:
         self.pins = Pins(work, writer, config, keys, self.fates)
 
     def port(self) -> None:
-        if self._is_gone():
+        if _is_gone(self.work, self.config.instance.algorithm, self.config.instance.origin):
             self.work.claimed.update(call.func for _, call in self.config.calls)
             return
         self._construct_defaults()
@@ -107,18 +121,6 @@ class _Settings:
         self.writer.end_chain(node, ".to_dict()")
         summary = f"{ast.unparse(node)} becomes {name}().to_dict()"
         return work.say(Kind.CHANGE, file, node, summary, *cause)
-
-    def _is_gone(self) -> bool:
-        algorithm, origin = self.config.instance.algorithm, self.config.instance.origin
-        if not algorithm or algorithm in self.route.target.algorithms:
-            return False
-        last = max(each for each in known() if algorithm in each.algorithms)
-        release = next((after for _, after in self.route.hops if after > last), None)
-        if origin and release:
-            hint = f"use another algorithm, or stay on Ray {last}"
-            say, summary = self.work.say, f"{algorithm} is gone"
-            say(Kind.BLOCKER, origin.file, origin.node, summary, release, "removed", hint)
-        return bool(release)
 
     def _site(self, site: Site, fate: Fate) -> None:
         editor, say = self.work.editor(site.file), self.work.say

@@ -91,6 +91,8 @@ class Names:
         attribute = bare if bare.isidentifier() else "my_function"
         option = shlex.quote(f"{self.label(code)}=my_module:{attribute}")
         hint = f"put it in a module that you can import, and add --replace {option}"
+        if code.module == "__main__" and code.name.isidentifier():
+            hint = f"add --source DIR, the folder of the script that defines it; or {hint}"
         if base := self._stock_base(code):
             option = shlex.quote(f"{self.label(code)}={base.module}:{base.name}")
             hint += f"; or do without what it adds to its base: --replace {option}"
