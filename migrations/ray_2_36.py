@@ -104,7 +104,7 @@ MIGRATION = Migration(
 
 
 SOURCE = [
-    RenameArgument("ConnectorV2.__call__", "data", to="batch"),
+    RenameArgument("ConnectorV2.__call__", "data", to="batch", lingers=True),
     RenameMember(
         "ConnectorV2.recompute_observation_space_from_input_spaces",
         to="recompute_output_observation_space",

@@ -100,3 +100,22 @@ def test_the_source_may_stand_in_pyproject(project, cli):
     assert cli("inspect", *options).returncode == 0
     assert cli("check", *options, "--fail-on", "blocked").returncode == 0
     assert "is no folder" in cli("inspect", *options, "--source", "missing").stderr
+
+
+def test_a_migrated_checkpoint_is_not_ready_while_its_code_is_unported(project):
+    folder = project("custom-module", ported=False)
+    migrated = folder / "migrated"
+    rlckpt.migrate(folder / "checkpoint", output=migrated, **TO)
+    (checked,) = rlckpt.check(migrated, source=folder, **TO).checkpoints
+    assert checked.verdict == "blocked"
+    rlckpt.port(folder, to="2.61", write=True)
+    (checked,) = rlckpt.check(migrated, source=folder, **TO).checkpoints
+    assert checked.verdict == "ready"
+
+
+def test_a_class_that_needs_the_scripts_arguments_is_not_bound(project):
+    script = (folder := project("preprocessor")) / "train.py"
+    script.write_text(script.read_text().replace("** 2", "** power") + "    power = 2\n")
+    assert stopping(findings(folder, source=folder))[0] == (
+        "AddSquares reads power, which importing train.py does not set"
+    )

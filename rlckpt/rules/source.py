@@ -41,6 +41,8 @@ class RenameArgument(NamedTuple):
     name: str
     to: str
     why: str = "renamed"
+    lingers: bool = False
+    """Ray still passes the old name too."""
 
 
 class DropArgument(NamedTuple):

@@ -11,11 +11,14 @@ from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rlckpt.agent.agent import Agent
+from rlckpt.agent.entries import Entries
 from rlckpt.findings import Finding
 from rlckpt.formats.by_value import StoredClass, StoredCode, StoredFunction, explore
 from rlckpt.formats.bytecode.code import UntranslatableError
 from rlckpt.formats.graph import Global, walk
+from rlckpt.releases import Release, known
 from rlckpt.rules import Rule, Step, Transform, blocker, change, loss, note
+from rlckpt.store.record import RECORD, history_of
 from rlckpt.upgrade.needs import named_code
 from rlckpt.upgrade.python.stored import all_code, describe, files_with_code, identity, swap_code
 
@@ -41,10 +44,10 @@ class UsersProject:
 
         return Finder(self.source)
 
-    def examined(self, path: Path, step: Step, stack: str) -> Examined:
+    def examined(self, path: Path, source: Release, target: Release, stack: str) -> Examined:
         from rlckpt.upgrade.port.examined import Examined
 
-        key = path, step.source.release, step.target.release, stack
+        key = path, source, target, stack
         if key not in self._examined:
             self._examined[key] = Examined(self.finder.root, *key)
         return self._examined[key]
@@ -52,7 +55,7 @@ class UsersProject:
 
 def examining(project: UsersProject) -> Rule:
     def examine(agent: Agent, step: Step) -> Iterator[Finding]:
-        if step.moves:
+        if step.moves or RECORD in agent.raw.sources:
             examination = _Examination(project, agent, step)
             yield from examination.named()
             yield from examination.stored()
@@ -75,9 +78,21 @@ class _Examination:
     def __init__(self, project: UsersProject, agent: Agent, step: Step) -> None:
         self.project, self.agent, self.step = project, agent, step
 
+    @cached_property
+    def _written_for(self) -> Release:
+        """Migrating a checkpoint does not port its code, so that may be as old as the original."""
+        first = Entries(next(iter(history_of(self.agent.raw)), None)).at("source", "ray")
+        found = (each for each in known() if str(each) == first)
+        return next(found, self.step.source.release)
+
+    @property
+    def _is_behind(self) -> bool:
+        return self._written_for.minor != self.step.target.release.minor
+
     def named(self) -> Iterator[Finding]:
         missing = []
-        for need in named_code(self.agent) if self.step.changes_ray else ():
+        needed = named_code(self.agent)
+        for need in needed if needed and self._is_behind else ():
             finder = self.project.finder
             if need.registered:
                 paths = finder.registering(need.name)[:1]
@@ -119,11 +134,11 @@ class _Examination:
         found = self._defining(code)
         definition = found and found.definition(code.name)
         if not (found and found.file and definition):
-            findings += [self._not_examined([code.name])] * self.step.changes_ray
+            findings += [self._not_examined([code.name])] * self._is_behind
             return None
         faults = list(self._faults(found, {code.name}, imported=False))
         is_stale = bool(faults) or (
-            self.step.changes_ray and found.has_been_ported(definition, _code_objects(code))
+            self._is_behind and found.has_been_ported(definition, _code_objects(code))
         )
         if not is_stale and not self._cannot_be_carried(code):
             return None
@@ -140,6 +155,10 @@ class _Examination:
                 f"importing {code.name} would start the script, at {file}:{found.starting_line}"
             )
             hint = 'put that line and those after it under `if __name__ == "__main__":`'
+            findings.append(blocker(summary, why=f"{why}, so it has to be imported", hint=hint))
+        elif unset := found.unset_on_import(definition):
+            summary = f"{code.name} reads {unset[0]}, which importing {file} does not set"
+            hint = "set it at the top of the file, or pass it in the config"
             findings.append(blocker(summary, why=f"{why}, so it has to be imported", hint=hint))
         elif not module.replace(".", "_").isidentifier():
             findings.append(blocker(f"{file} cannot be imported", why=why, hint="rename the file"))
@@ -177,11 +196,13 @@ class _Examination:
         return note(f"not examined: {', '.join(names)}", name="not-examined", why=why, hint=hint)
 
     def _porting(self) -> str:
-        releases = ["--from", str(self.step.source.release), "--to", str(self.step.target.release)]
+        releases = ["--from", str(self._written_for), "--to", str(self.step.target.release)]
         return shlex.join(["rlckpt", "port", str(self.project.source or "."), *releases, "--write"])
 
     def _examined(self, path: Path) -> Examined:
-        return self.project.examined(path, self.step, self.agent.stack)
+        return self.project.examined(
+            path, self._written_for, self.step.target.release, self.agent.stack
+        )
 
     def _module_name(self, path: Path) -> str:
         from rlckpt.upgrade.port.finder import module_name

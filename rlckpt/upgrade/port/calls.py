@@ -96,8 +96,10 @@ class _Call:
         old = {rule.name for _, rule in self.callee.rules(self.route, RenameArgument)}
         return any(each.arg in old for each in self.node.keywords)
 
-    def _changed(self, node: ast.AST, summary: str, release: Release, why: str) -> None:
-        self.work.say(Kind.CHANGE, self.file, node, summary, release, why)
+    def _changed(
+        self, node: ast.AST, summary: str, release: Release, why: str, breaks: bool = True
+    ) -> None:
+        self.work.say(Kind.CHANGE, self.file, node, summary, release, why, breaks=breaks)
 
     def _keyword(self, keyword: ast.keyword, name: str) -> None:
         given = {each.arg for each in self.node.keywords}
@@ -112,7 +114,9 @@ class _Call:
             matches = rule.name == name and literal_of(keyword.value) == rule.old
             if matches and not given.intersection(rule.unless):
                 self.editor.replace(keyword.value, self.editor.literal(rule.new, keyword.value))
-                self._changed(keyword, f"{name} becomes {rule.new!r}", release, rule.why)
+                self._changed(
+                    keyword, f"{name} becomes {rule.new!r}", release, rule.why, breaks=False
+                )
         if name != keyword.arg:
             return self.editor.rename(keyword, name)
         return self._check(keyword, name)
@@ -168,7 +172,8 @@ class _Call:
         )
         text = template.replace('"', self.file.quote(node)).format("\0", self=ast.unparse(owner))
         self.editor.wrap(node, *text.split("\0"))
-        self._changed(node, f"the path becomes {text.replace(chr(0), '...')}", release, rule.why)
+        summary = f"the path becomes {text.replace(chr(0), '...')}"
+        self._changed(node, summary, release, rule.why, breaks=False)
 
     def _is_local(self, node: ast.expr) -> bool:
         """Whether it is a path that may be relative, and not a URI or an object of Ray's."""

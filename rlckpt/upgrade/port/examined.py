@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dis
 import warnings
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -32,6 +33,11 @@ class Examined:
     ) -> None:
         project, self.route = Project([root]), Route(source, target)
         self.file = project.read(path)
+        """None if Python would not import it."""
+        try:
+            _compiled(*self.file.tree.body if self.file else ())
+        except SyntaxError:
+            self.file = None
         self._ported = port_files(project, filter(None, [self.file]), self.route, stack=stack)
 
     def definition(self, name: str) -> Definition | None:
@@ -45,6 +51,14 @@ class Examined:
         assert self.file
         around = list(self.file.ancestors(definition))
         return not any(isinstance(each, Definition) or _is_main_guard(each) for each in around)
+
+    def unset_on_import(self, definition: Definition) -> list[str]:
+        """The globals that it reads, and that only the script's `__main__` part sets."""
+        assert self.file
+        bound: dict[bool, set[str]] = {True: set(), False: set()}
+        for statement in self.file.tree.body:
+            bound[_is_main_guard(statement)].update(_bound(statement))
+        return sorted((bound[True] - bound[False]) & {*_globals_read(_compiled(definition))})
 
     def registered_as(self, name: str) -> set[str]:
         """The names in the calls that register something as `name`."""
@@ -102,10 +116,7 @@ class Examined:
 
     def has_been_ported(self, definition: Definition, stored: list[Any]) -> bool:
         """Whether it differs from the stored code objects in something that Ray changed."""
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            compiled = compile(ast.Module([definition], []), "", "exec", dont_inherit=True)
-        made = [each for each in compiled.co_consts if isinstance(each, CodeType)][-1:]
+        made = [each for each in _compiled(definition).co_consts if isinstance(each, CodeType)][-1:]
         if isinstance(definition, ast.ClassDef):
             made = [each for each in made[0].co_consts if isinstance(each, CodeType)]
         now, then = ({_field(code, "name"): code for code in each} for each in (made, stored))
@@ -121,6 +132,25 @@ class Examined:
         words = {word for rule in rules for word in (rule.to or "").split("/")}
         words |= {rule.new for _, rule in self.route.rules(vocabulary.ReplaceArgument)}
         return words | {"config", "checkpoint", "abspath"}
+
+
+def _compiled(*statements: ast.stmt) -> CodeType:
+    """It is never run."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return compile(ast.Module([*statements], []), "", "exec", dont_inherit=True)
+
+
+def _bound(statement: ast.stmt) -> Iterator[str]:
+    steps = dis.get_instructions(_compiled(statement))
+    return (step.argval for step in steps if step.opname == "STORE_NAME")
+
+
+def _globals_read(code: CodeType) -> Iterator[str]:
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _globals_read(inner)
 
 
 def _field(code: Any, name: str) -> Any:

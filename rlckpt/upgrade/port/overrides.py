@@ -150,7 +150,10 @@ class _Subclass:
             for each in own:
                 if each.arg == rule.name and self._rename(method, each, rule.to):
                     summary = f"the parameter {rule.name} becomes {rule.to}"
-                    self.work.say(Kind.CHANGE, self.file, each, summary, release, rule.why)
+                    cause = release, rule.why
+                    self.work.say(
+                        Kind.CHANGE, self.file, each, summary, *cause, breaks=not rule.lingers
+                    )
         if before == after or not after.names:
             return
 
