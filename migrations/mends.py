@@ -63,6 +63,14 @@ MIGRATION = Migration(
     )
     .only(stack="new", kind="algorithm")
     .for_targets("2.33"),
+    Transform(
+        "evaluation-connectors",
+        runner_state.reach_remote_evaluation,
+        does="let two requests be in flight to each evaluation runner",
+        why="from Ray 2.51 on, it would get the weights but not the filter",
+    )
+    .only(stack="new", kind="algorithm")
+    .for_targets("2.51"),
     # `RolloutWorker.set_state` fills the filters, and `Policy.set_state` then replaces them.
     Advise(
         "unmerged-filters",

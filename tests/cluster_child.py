@@ -45,8 +45,10 @@ def resume(report, *checkpoints):
     for checkpoint in checkpoints:
         algorithm = Algorithm.from_checkpoint(checkpoint)
         loaded = held(algorithm)
-        algorithm.train()
-        seen.append({"loaded": loaded, "trained": held(algorithm)})
+        evaluation = algorithm.train()["evaluation"]
+        steps = evaluation["env_runners"].get("num_env_steps_sampled")
+        evaluated = {"evaluated": int(steps or evaluation["num_env_steps_sampled_this_iter"])}
+        seen.append({"loaded": loaded, "trained": held(algorithm) | evaluated})
         algorithm.stop()
     Path(report).write_text(json.dumps(seen))
 

@@ -71,8 +71,8 @@ def assert_goes_on(saved, loaded, trained):
     assert saved["filter"]["count"] >= 192
     assert all(each["filter"] == saved["filter"] for each in [loaded, *loaded["runners"]])
     (evaluator,) = trained["evaluators"]
-    known = min(each["filter"]["count"] for each in [saved, *saved["evaluators"]])
-    assert evaluator["filter"]["count"] > known
+    # A filter that began empty would know this one episode, and a reset or two.
+    assert evaluator["filter"]["count"] > trained["evaluated"] + 20
 
 
 def assert_filters_merge(saved, trained):

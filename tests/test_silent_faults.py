@@ -133,6 +133,14 @@ def test_evaluation_on_the_new_stack_starts_with_trainings_filter(to):
     assert evaluation[0]["num_pushes"] > 128
 
 
+@pytest.mark.parametrize(("to", "limit"), [("2.50", None), ("2.51", 2), ("2.61", 2)])
+def test_remote_evaluation_has_room_for_both_weights_and_filter(to, limit):
+    checkpoint, _ = planned("2.40.0/ppo-filter-new", to, {"evaluation_num_env_runners": 1})
+    key = "max_requests_in_flight_per_env_runner"
+    config = checkpoint.configs[0]
+    assert (config[key], config.get(f"evaluation_config.{key}")) == (1, limit)
+
+
 def test_the_filter_follows_the_local_runner_as_it_goes_and_comes(tmp_path):
     original, settings = FIXTURES / "2.61.0/ppo-filter-new", {"create_local_env_runner": False}
     remote = tmp_path / "remote"

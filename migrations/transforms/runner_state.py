@@ -8,6 +8,7 @@ from rlckpt.rules import Step
 
 from .metrics import SEPARATOR
 
+_IN_FLIGHT = "max_requests_in_flight_per_env_runner"
 _STEPS_OF_ITERATION = f"env_runners{SEPARATOR}num_env_steps_sampled"
 
 
@@ -25,6 +26,16 @@ def reach_evaluation(agent: Agent, step: Step) -> None:
     # With no local runner of its own, evaluation is sent training's state each time.
     if runners.has_local_runner(config, remote_ones) and runners.has_connector_state(agent):
         runners.give_connectors_to_evaluation(agent, config)
+
+
+def reach_remote_evaluation(agent: Agent, step: Step) -> None:
+    """`Algorithm.evaluate` sends weights and then connectors. One call too many is dropped."""
+    if not (agent.setting("evaluation_num_env_runners") and runners.has_connector_state(agent)):
+        return
+    for config in agent.complete_configs:
+        limit = config.get(f"evaluation_config.{_IN_FLIGHT}", config.get(_IN_FLIGHT))
+        if limit == 1 and not config.get("in_evaluation"):
+            config[f"evaluation_config.{_IN_FLIGHT}"] = 2
 
 
 def keep_local_runner(agent: Agent, step: Step) -> None:
