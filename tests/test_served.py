@@ -20,6 +20,10 @@ from rlckpt.verify.environments import ensure
 USERS_MODELS = {"sac-custom-model": "user_code.py"}
 OTHER_RELEASES = ["2.0.0", "2.2.0", "2.7.0", "2.10.0", "2.22.0", "2.32.0", "2.34.0", "2.37.0"]
 OTHER_RELEASES += ["1.13.0", "2.39.0", "2.41.0", "2.44.0", "2.54.0"]
+INCOMPLETE = {
+    "2.0.0/ppo-mixed": "lacks the weights for the parts of its input",
+    "2.2.0/ppo-policy": "observation filter that this folder does not hold",
+}
 NUMBERS = itertools.count()
 
 
@@ -49,7 +53,8 @@ def served(fixture, folder, checkpoint=None):
     ],
 )
 def test_it_gives_the_agents_actions_under_its_own_ray(release, tmp_path):
-    jobs = [job for fixture in fixtures_of(release) for job in served(fixture, tmp_path)]
+    whole = [fixture for fixture in fixtures_of(release) if fixture not in INCOMPLETE]
+    jobs = [job for fixture in whole for job in served(fixture, tmp_path)]
     assert jobs
     python = identify(Agent.open(FIXTURES / jobs[0].fixture).raw).python
     assert faults(ensure(resolve(release), python), jobs, tmp_path) == {}
@@ -115,10 +120,10 @@ def test_a_network_that_reads_the_reward_cannot_be_run_without_it(tmp_path):
     assert "agent.act(obs, reward)" in report.code
 
 
-def test_a_filter_that_was_not_saved_is_refused(copy_of, tmp_path):
-    root = copy_of("networks/2.5.1/ppo-no-connectors")
-    with pytest.raises(RlckptError, match="observation filter that this folder does not hold"):
-        rlckpt.export(root / "policies/default_policy", tmp_path / "served.py")
+@pytest.mark.parametrize(("fixture", "reason"), INCOMPLETE.items())
+def test_an_agent_that_ray_did_not_save_whole_is_refused(fixture, reason, tmp_path):
+    with pytest.raises(RlckptError, match=reason):
+        rlckpt.export(FIXTURES / fixture, tmp_path / "served.py")
     assert not (tmp_path / "served.py").exists()
 
 
