@@ -277,3 +277,31 @@ def test_one_trial_with_one_checkpoint_is_still_an_experiment(tmp_path, cli):
     shutil.rmtree(trial_folder(unpacked("2.5.1-asha", tmp_path), 0) / "checkpoint_000001")
     shown = cli("migrate", "asha", "--to", "2.61").stdout
     assert re.search(r"tune.run\(PPO, name='asha-ray2.61', storage_path=.*resume=", shown)
+
+
+def test_a_stopper_that_looks_up_a_former_name_is_a_loss_until_it_is_replaced(migrated, tmp_path):
+    assert blocking(migrated("2.9.0-objects")) == ["tune-code"]
+    report = migrated(tmp_path / "objects", replace={"stop": "ported:stop"})
+    assert dig(pickled(report.output, "tuner.pkl"), "_run_config", "stop").path == "ported.stop"
+    assert "param_space=param_space" in report.code
+    assert space_of(report.output)["policies"] == dict.fromkeys(["left", "right"], (None,) * 4)
+
+
+def test_a_searcher_is_kept_unless_it_suggests_a_setting_that_was_renamed(migrated, tmp_path):
+    out = migrated("2.9.0-optuna", "2.12").output
+    (original,) = (tmp_path / "optuna").glob("searcher-state-*")
+    assert (out / original.name).read_bytes() == original.read_bytes()
+    shutil.rmtree(out)
+    searcher = pickled(migrated(tmp_path / "optuna", "2.34").output, "searcher-state-*")
+    assert searcher["_metric"] == RETURN
+    shutil.rmtree(out)
+    assert blocking(migrated(tmp_path / "optuna")) == ["searcher"]
+    migrated(tmp_path / "optuna", accept=["searcher"])
+    assert not list(out.glob("search*"))
+    assert dig(pickled(out, "tuner.pkl"), "_tune_config", "search_alg") is None
+
+
+def test_a_function_of_the_users_keeps_its_config(migrated):
+    (trial,) = trials(migrated("2.9.0-function", settings={"num_epochs": 5}).output)
+    assert trial["config"] == {"rate": 0.001}
+    assert RETURN in trial["metric_analysis"]

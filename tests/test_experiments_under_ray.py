@@ -97,7 +97,7 @@ def test_verify_asks_before_it_runs_an_experiments_code(tmp_path, cli):
     unpacked("2.9.0-asha", tmp_path)
     refused = cli("verify", "asha")
     assert refused.returncode == 2
-    assert "class asha.<locals>.Pole" in refused.stderr or "class Pole" in refused.stderr
+    assert "class Pole" in refused.stderr
 
 
 @pytest.mark.matrix
@@ -131,7 +131,9 @@ def test_random_search_pbt_and_the_new_stack(resumed):
 @pytest.mark.matrix
 def test_a_space_that_only_the_script_can_give(resumed):
     (trials,) = resumed(
-        "2.61", ("2.9.0-objects", {"accept": ["tune-code"]}), preamble=SPACE_OF_OBJECTS
+        "2.61",
+        ("2.9.0-objects", {"replace": {"stop": "experiment_code:stop"}}),
+        preamble=SPACE_OF_OBJECTS,
     )
     assert [(each["iterations"], each["config"]["lr"]) for each in trials] == [([1, 2], 0.002)] * 2
 

@@ -36,6 +36,8 @@ _DATA = re.compile(
     r"|ray\.rllib\.[\w.]+\.(TorchCompileWhatToCompile|StrKey|PolicySpec)"
     r"|ray\.util\.annotations\.AnnotationType|[\w.]*packaging\.version\._?Version"
     r"|ray\.(air|tune)\.[\w.]+\.(AirEntrypoint|CheckpointStorage|(Air)?Verbosity)"
+    r"|pyarrow\.fs\.LocalFileSystem"
+    r"|ray\.(tune|train)\.[\w.]+\.(_make_parser|_get_defaults_results_dir)"
     r"|ray\.tune\.stopper\.[\w.]+|ray\.exceptions\.\w+Error|builtins\.\w*(Error|Exception)"
 )
 """What pickles call to rebuild plain data."""
