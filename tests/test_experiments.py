@@ -13,6 +13,7 @@ from helpers import contents, last_hints
 
 import rlckpt
 from rlckpt.formats.graph import dig
+from rlckpt.store.record import read_history
 
 RETURN = "env_runners/episode_return_mean"
 GRIDS = ["2.5.1-grid", "2.6.3-grid", "2.7.0-grid", "2.9.0-grid", "2.10.0-grid", "2.40.0-grid"]
@@ -104,6 +105,8 @@ def test_the_new_stack_takes_the_search_space_and_the_stopping_criterion_along(m
 def test_a_class_of_the_script_needs_replacing_for_another_python(migrated):
     report = migrated("2.9.0-asha", python="3.12", replace={"Pole": "envs:Pole"})
     assert trials(report.output)[0]["config"]["env"].path == "envs.Pole"
+    (history,) = read_history(trial_folder(report.output, 0) / "checkpoint_000000")
+    assert history["options"]["replace"] == {"Pole": "envs:Pole"}
 
 
 def test_the_log_has_the_new_names_and_each_checkpoint(migrated, tmp_path):

@@ -130,7 +130,7 @@ class Delivery:
         return {
             "source": source,
             "target": self.planned.target.versions,
-            "options": {"set": settings, "cpu": options.cpu, "replace": dict(options.replace)}
+            "options": {"set": settings, "cpu": options.cpu, "replace": self._replaced}
             | ({"stack": options.stack} if options.stack else {})
             | options.edits.recorded,
         }
@@ -168,6 +168,17 @@ class Delivery:
             same(ours and ours.get(key), theirs and theirs.get(key))
             for key in self.options.settings
         )
+
+    @property
+    def _replaced(self) -> dict[str, str]:
+        """One that was meant for another part of an experiment makes this no other migration."""
+        made = [each for each in self.planned.findings if each.name == "replace"]
+        new = str([(each.new, [edit.new for edit in each.edits]) for each in made])
+        return {
+            name: destination
+            for name, destination in self.options.replace.items()
+            if not self.options.replace_may_miss or destination.replace(":", ".") in new
+        }
 
 
 def replaceable(root: Location) -> Path:

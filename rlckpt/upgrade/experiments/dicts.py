@@ -63,12 +63,11 @@ def completed(config: Config, facts: Algorithm, release: Release) -> Config:
     flag = next((given[key] for key in _STACK_FLAGS if type(given.get(key)) is bool), None)
     if flag is not None and release >= resolve(_ONE_FLAG_SETS_BOTH):
         given = dict.fromkeys(_STACK_FLAGS[:2], flag) | given
-    if type(ids := given.get("policies")) in (set, list, tuple):
+    if isinstance(ids := given.get("policies"), set | list | tuple):
         # As later releases spell it. A set would need a placeholder, which their configs lack.
-        given["policies"] = dict.fromkeys(
-            sorted(ids, key=str) if type(ids) is set else ids, (None,) * len(SPEC_FIELDS)
-        )
-    defaults = _defaults(facts) | ({"exploration_config": {}} if flag else {})
+        ordered = sorted(ids, key=str) if isinstance(ids, set) else ids
+        given["policies"] = dict.fromkeys(ordered, (None,) * len(SPEC_FIELDS))
+    defaults: Config = _defaults(facts) | ({"exploration_config": {}} if flag else {})
     spelled = {facts.dict_spellings.get(key, key): value for key, value in given.items()}
     nested = {key: spelled[key] for key in _MERGED if key in spelled}
     return defaults | spelled | merged({key: defaults.get(key) for key in nested}, nested)
