@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 from itertools import count
 from pathlib import Path
@@ -12,7 +13,8 @@ from experiments import pickled, state_file, trial_folder, trials, unpacked
 from helpers import contents, last_hints
 
 import rlckpt
-from rlckpt.formats.graph import dig
+from rlckpt.formats.graph import Call, Global, dig
+from rlckpt.formats.pickle_writer import dumps
 from rlckpt.store.record import read_history
 
 RETURN = "env_runners/episode_return_mean"
@@ -283,8 +285,10 @@ def test_one_trial_with_one_checkpoint_is_still_an_experiment(tmp_path, cli):
 
 
 def test_a_stopper_that_looks_up_a_former_name_is_a_loss_until_it_is_replaced(migrated, tmp_path):
-    assert blocking(migrated("2.9.0-objects")) == ["tune-code"]
-    report = migrated(tmp_path / "objects", replace={"stop": "ported:stop"})
+    (lost,) = (each for each in migrated("2.9.0-objects").findings if each.blocks)
+    name = shlex.split(lost.hint)[-1].partition("=")[0]
+    assert lost.name == "tune-code"
+    report = migrated(tmp_path / "objects", replace={name: "ported:stop"})
     assert dig(pickled(report.output, "tuner.pkl"), "_run_config", "stop").path == "ported.stop"
     assert "param_space=param_space" in report.code
     assert space_of(report.output)["policies"] == dict.fromkeys(["left", "right"], (None,) * 4)
@@ -308,3 +312,29 @@ def test_a_function_of_the_users_keeps_its_config(migrated):
     (trial,) = trials(migrated("2.9.0-function", settings={"num_epochs": 5}).output)
     assert trial["config"] == {"rate": 0.001}
     assert RETURN in trial["metric_analysis"]
+
+
+@pytest.mark.parametrize("where", ["stats", "trial", "search"])
+def test_a_call_is_pointed_out_wherever_tune_would_make_it(tmp_path, where):
+    experiment = unpacked("2.40.0-grid", tmp_path)
+    assert rlckpt.check(experiment, to="2.40").checkpoints[-1].calls == []
+    discarded = b"\x80\x04cos\ngetcwd\n)R0N."
+    state = json.loads(state_file(experiment).read_text())
+    if where == "stats":
+        state["stats"] = {"_type": "CLOUDPICKLE_FALLBACK", "value": discarded.hex()}
+    elif where == "trial":
+        state["trial_data"][2][0] = state["trial_data"][2][0].replace(
+            "80054e2e", discarded.hex(), 1
+        )
+    else:
+        search = pickled(experiment, "basic-variant-*")
+        search["_trial_iter"] = Call(Global("os", "getcwd"))
+        max(experiment.glob("basic-variant-*")).write_bytes(dumps(search))
+    state_file(experiment).write_text(json.dumps(state))
+    assert rlckpt.check(experiment, to="2.40").checkpoints[-1].calls == [
+        "loading it would call os.getcwd"
+    ]
+    asked = []
+    with pytest.raises(rlckpt.RlckptError, match="would run its code"):
+        rlckpt.verify(experiment, trust=lambda root, code: asked.extend(code))
+    assert "call os.getcwd" in asked

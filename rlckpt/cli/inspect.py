@@ -47,22 +47,20 @@ def inspect(
     """Show what a checkpoint is and needs, or the trials in a folder. Runs none of its code."""
     from rlckpt.agent.layouts.locate import holds_many
     from rlckpt.agent.layouts.tune_folders import holds_experiment
+    from rlckpt.cli.project import read_project
 
-    path = options.picked(path, pick)
+    path, source = options.picked(path, pick), source or read_project(Path.cwd()).source
     if holds_many(path) or holds_experiment(path):
         from rlckpt.cli.trials import print_trials
 
         if code or from_release:
             raise RlckptError("--code and --from are for one checkpoint", hint="add --pick latest")
-        trials = rlckpt.list_trials(path, to=to, python=python)
+        trials = rlckpt.list_trials(path, to=to, python=python, source=source)
         if json:
             print_json(trials)
         else:
             print_trials(trials, verbose)
         raise Exit(int(trials.blocked))
-    from rlckpt.cli.project import read_project
-
-    source = source or read_project(Path.cwd()).source
     report = rlckpt.inspect(
         path,
         to=to,

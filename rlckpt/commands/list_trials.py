@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rlckpt.agent.layouts.locate import no_checkpoint, survey
@@ -27,7 +28,11 @@ class TrialsReport:
 
 
 def list_trials(
-    path: PathLike = ".", *, to: str | None = None, python: str | None = None
+    path: PathLike = ".",
+    *,
+    to: str | None = None,
+    python: str | None = None,
+    source: str | Path | None = None,
 ) -> TrialsReport:
     """What `rlckpt inspect` shows for a folder of many checkpoints. Runs none of their code."""
     folders = survey(path)
@@ -37,7 +42,7 @@ def list_trials(
         return TrialsReport(folders[0].path, rows)
     from rlckpt.commands.check import check
 
-    checked = check(path, to=to, python=python)
+    checked = check(path, to=to, python=python, source=source)
     findings = {
         (finding.kind, finding.summary): finding
         for each in checked.checkpoints

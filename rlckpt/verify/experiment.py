@@ -17,7 +17,7 @@ from rlckpt.agent.layouts.configs import is_config
 from rlckpt.agent.layouts.tune_files import StoredExperiment
 from rlckpt.agent.layouts.tune_folders import READ_BY_TUNE, ExperimentFolder, experiment_at
 from rlckpt.agent.layouts.tune_storage import Place
-from rlckpt.agent.layouts.tune_trial import StoredTrial
+from rlckpt.agent.layouts.tune_trial import StoredTrial, pickles_of
 from rlckpt.errors import RlckptError
 from rlckpt.releases import algorithm_name
 from rlckpt.rules import Platform
@@ -124,11 +124,16 @@ class _Subject:
     def _parts(self) -> Iterator[Agent]:
         """All that Tune would unpickle."""
         stored = self.stored
-        yield Experiment(stored.root, stored.all_values)
-        for trial in stored.trials():
-            yield Experiment(stored.root, {stored.state_name: trial.parts})
-        for name, error in stored.errors():
-            yield Experiment(stored.root, {name: error})
+        for name, pickles in stored.as_loaded():
+            if pickles is None:
+                raise RlckptError(
+                    f"{stored.root / name} cannot be read, so what it would run is unknown",
+                    hint="if you trust its author, add --trust",
+                )
+            yield Experiment(stored.root, {name: pickles})
+        with stored.reading(stored.state_name):
+            for text in stored.state.trials:
+                yield Experiment(stored.root, {stored.state_name: pickles_of(text)})
 
     @contextmanager
     def _request(self, target: Platform) -> Iterator[dict[str, Any]]:

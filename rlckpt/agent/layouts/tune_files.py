@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from rlckpt.agent.layouts import tune_folders as names
+from rlckpt.agent.layouts import tune_json
 from rlckpt.agent.layouts.tune_folders import ExperimentFolder
 from rlckpt.agent.layouts.tune_search import Search, suggested_search, variant_searches
 from rlckpt.agent.layouts.tune_state import StateFile
@@ -28,7 +29,7 @@ class StoredExperiment:
         self.state_name = folder.named(names.STATE)[-1]
         with self.reading(self.state_name):
             self.state = StateFile.read((self.root / self.state_name).read_bytes())
-        self._resolvers = self.state.controller.pop(_RESOLVERS, None)
+        self.state.controller.pop(_RESOLVERS, None)
         self.pickles: dict[str, Pickle] = {}
         self.tuner: StoredTuner | None = None
         self.searches: list[Search] = []
@@ -47,11 +48,6 @@ class StoredExperiment:
         return {self.state_name: self.state.controller, **self.pickles}
 
     @property
-    def all_values(self) -> dict[str, Any]:
-        """The same with the searcher's state, and with what is not migrated but made anew."""
-        return {**self.own_values, **self.searcher_files, _RESOLVERS: self._resolvers}
-
-    @property
     def metric(self) -> str | None:
         """The one by which a trial is the best, if Tune was told."""
         return self.state.controller.get("_metric")
@@ -68,12 +64,20 @@ class StoredExperiment:
                 break
         return trial
 
-    def errors(self) -> Iterator[tuple[str, Pickle]]:
-        """The exceptions that trials have failed with."""
-        for folder, trial in self.folder.trials.items():
-            if names.ERROR in trial.folder.files:
-                with self.reading(name := f"{folder}/{names.ERROR}"):
-                    yield name, read_pickle((self.root / name).read_bytes())
+    def as_loaded(self) -> Iterator[tuple[str, Any]]:
+        """By file, all that Tune would load besides the trials. None for what cannot be read."""
+        with self.reading(self.state_name):
+            yield self.state_name, tune_json.pickles_in((self.root / self.state_name).read_bytes())
+        trials = self.folder.trials.items()
+        errors = [
+            f"{name}/{names.ERROR}" for name, each in trials if names.ERROR in each.folder.files
+        ]
+        for name in (*self.pickles, *self.searcher_files, *errors):
+            data = (self.root / name).read_bytes()
+            try:
+                yield name, read_pickle(data)
+            except FormatError:
+                yield name, None
 
     @contextmanager
     def reading(self, name: str) -> Iterator[None]:

@@ -33,12 +33,29 @@ def unpickled(value: Any) -> Any:
     return from_hex(value.get("value")) if is_pickle else value
 
 
+def pickles_in(text: str | bytes) -> list[Pickle]:
+    """Every one that Tune would load, wherever it stands and with all that it discards."""
+    found = []
+
+    def collect(entries: dict[str, Any]) -> dict[str, Any]:
+        if entries.get("_type") == _PICKLED:
+            found.append(read_hex(entries.get("value")))
+        return entries
+
+    json.loads(text, object_hook=collect)
+    return found
+
+
 def from_hex(text: Any) -> Any:
+    return read_hex(text).value
+
+
+def read_hex(text: Any) -> Pickle:
     try:
         data = bytes.fromhex(text)
     except (ValueError, TypeError) as error:
         raise FormatError(f"a pickle in it is damaged ({error})") from error
-    return read_pickle(data).value
+    return read_pickle(data)
 
 
 def to_hex(value: Any) -> str:

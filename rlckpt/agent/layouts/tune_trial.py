@@ -15,7 +15,7 @@ from rlckpt.agent.layouts.tune_storage import LOCAL_FILESYSTEM, Place, Storage
 from rlckpt.agent.search_space import Path, path_named
 from rlckpt.formats.arrays import scalar
 from rlckpt.formats.blob import FormatError
-from rlckpt.formats.graph import Call, attributes, calls, mapping
+from rlckpt.formats.graph import Call, Pickle, attributes, calls, mapping
 
 TrialText = list[str]
 """A trial as the state file holds it: JSON of the trial and, from Ray 2.7 on, of its progress."""
@@ -206,6 +206,12 @@ class StoredTrial:
     def _checkpoint_fields(self) -> list[dict[str, Any]]:
         found = map(attributes, calls(self.manager))
         return [each for each in found if "_uuid" in each or each.get("dir_or_data")]
+
+
+def pickles_of(text: TrialText) -> list[Pickle]:
+    fields = tune_json.decode(text[0], unpickling=False)
+    in_hex = [tune_json.read_hex(fields[key]) for key in _IN_HEX if key in fields]
+    return [*in_hex, *(pickle for part in text for pickle in tune_json.pickles_in(part))]
 
 
 def folder_of(text: TrialText) -> str | None:

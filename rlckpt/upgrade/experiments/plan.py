@@ -24,7 +24,7 @@ from rlckpt.store.parallel import for_each
 from rlckpt.store.storage import Location, Remote
 from rlckpt.upgrade.edits import Edits
 from rlckpt.upgrade.experiments import source as sources
-from rlckpt.upgrade.experiments.code import stale_names_in_code
+from rlckpt.upgrade.experiments.code import calls_in, stale_names_in_code
 from rlckpt.upgrade.experiments.donor import Donor
 from rlckpt.upgrade.experiments.metrics import Metrics
 from rlckpt.upgrade.experiments.searches import Searches, searcher_loss
@@ -165,6 +165,8 @@ class _Planner:
 
     def _all_but_trials(self) -> tuple[Placeholders | None, Searches]:
         stored, carrier = self.stored, self.carrier
+        for file, pickles in stored.as_loaded() if self.place is None else ():
+            self.findings += calls_in(stored.root, file, pickles)
         searches = Searches(stored, self.sample, carrier)
         self.findings += searches.findings
         searcher = self._searcher(searches)

@@ -17,12 +17,13 @@ from rlckpt.agent.layouts.tune_folders import (
 )
 from rlckpt.agent.layouts.tune_placeholders import Placeholders
 from rlckpt.agent.layouts.tune_storage import Place
-from rlckpt.agent.layouts.tune_trial import SavedCheckpoint, StoredTrial, TrialText
+from rlckpt.agent.layouts.tune_trial import SavedCheckpoint, StoredTrial, TrialText, pickles_of
 from rlckpt.findings import Finding
 from rlckpt.formats.blob import FormatError
 from rlckpt.formats.pickle_reader import read_pickle
 from rlckpt.formats.pickle_writer import dumps
 from rlckpt.formats.values import same
+from rlckpt.upgrade.experiments.code import calls_in
 from rlckpt.upgrade.experiments.dicts import Config
 from rlckpt.upgrade.experiments.donor import Donor
 from rlckpt.upgrade.experiments.metrics import Metrics
@@ -72,6 +73,8 @@ class TrialMigration:
         whole, done.findings = carrier.carry(given, self.file)
         config = carrier.thinned(whole, given, self.moves.destinations)
         of_results = self._configs_of_results(trial, carrier, given, whole)
+        if self.place is None:  # The original may stay in use.
+            done.findings += calls_in(carrier.root, self.file, pickles_of(job.text))
         trial.store_chosen(self.moves.chosen(trial.chosen))
         trial.store_config(None, None)
         trial.detach()
