@@ -86,7 +86,7 @@ def migrate(request: Request) -> MigrateReport:
 def _into_own_modules(root: Location, request: Request, verifier: Verifier) -> MigrateReport:
     """The weights' places are a guess, so a trial has to answer as the original does first."""
     from rlckpt.upgrade.new_stack.own_module import EDIT_THE_MAP
-    from rlckpt.verify.tracing_own_modules import own_modules
+    from rlckpt.verify.own_modules import own_modules
 
     if Agent.open(root).stack == "new":
         raise RlckptError(f"{root} is on the new stack already", "--replace binds another class")

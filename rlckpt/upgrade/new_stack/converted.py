@@ -52,6 +52,7 @@ class Converted:
         for space in (self.observation_space, self.action_space):
             if space is None or not can_build(space):
                 raise UnrecognisedError(f"has the space {space}")
+        self._parts = parts_of(self.observation_space, sort=False)
         if around.wraps_atari:
             raise UnrecognisedError("relies on the old stack's Atari wrappers")
         self.findings: list[Finding] = [
@@ -95,7 +96,7 @@ class Converted:
     @property
     def module_shape(self) -> Shape:
         """Of an observation that a connector has flattened."""
-        parts = parts_of(self.observation_space, sort=False)
+        parts = self._parts
         if self.around.atari_shape == parts[0].shape != (128,) and not parts[0].path:
             options = self.around.config["model"]
             return options["dim"], options["dim"], 1 if options["grayscale"] else 3

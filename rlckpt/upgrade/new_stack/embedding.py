@@ -12,16 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from rlckpt.formats.bytecode.code import Code
-from rlckpt.formats.code_objects import write_code
 from rlckpt.formats.graph import Call, Global
 from rlckpt.rules import Platform
+from rlckpt.upgrade.python.making import blank_code, function_of
 from rlckpt.upgrade.python.translation import CONVERTED_CODE, compile_for
 
 _CLOUDPICKLE = "ray.cloudpickle.cloudpickle"
 _FOLDER = Path(__file__).with_name("stored")
-_BLANK = Code.from_arguments(
-    [0, 0, 0, 0, 0, b"", (), (), (), f"<{CONVERTED_CODE}>", "", 1, b"", (), ()]
-)
 _COMPILED: dict[tuple[object, ...], dict[str, Code]] = {}
 
 
@@ -63,16 +60,9 @@ class Embedder:
             "__kwdefaults__": {
                 key.arg: ast.literal_eval(value) for key, value in keywords if value
             },
-            "__closure__": None,
-            "_cloudpickle_submodules": [],
             "__globals__": {each: self._global(file, each) for each in used},
         }
-        constructor = Call(Global(_CLOUDPICKLE, "_builtin_type"), ("CodeType",))
-        arguments = (write_code(code, constructor), {"__name__": CONVERTED_CODE}, None, None, None)
-        function = Call(Global(_CLOUDPICKLE, "_make_function"), arguments)
-        setter = Global(_CLOUDPICKLE, "_function_setstate")
-        function.effects = [Call(setter, (function, ({}, attributes)))]
-        return function
+        return function_of(code, attributes, self._target.release)
 
     def _global(self, file: str, name: str) -> Any:
         return deepcopy(_scope(file)[name]) or self[name]
@@ -162,7 +152,11 @@ def _compile(file: str, target: Platform) -> dict[str, Code]:
         ast.FunctionDef(**{**dict(ast.iter_fields(node)), "name": f"<{name}>"})
         for name, node in functions.items()
     ]
-    codes = (each for each in compile_for(target, holder, _BLANK).consts if isinstance(each, Code))
+    codes = (
+        each
+        for each in compile_for(target, holder, blank_code(CONVERTED_CODE)).consts
+        if isinstance(each, Code)
+    )
     return {
         name: replace(code, name=node.name, qualname=code.qualname and name)
         for (name, node), code in zip(functions.items(), codes, strict=True)

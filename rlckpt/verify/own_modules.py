@@ -38,7 +38,7 @@ def own_modules(
         raise RlckptError(f"{root} has no policy {name}", hint=f"it has {', '.join(ids)}")
     for name in (name for name in classes.values() if not _CLASS.fullmatch(name)):
         raise RlckptError(f"--module {name} names no class", hint="write module:Class")
-    reply = verifier.ask_own_ray(Checkpoint.open(root), "tracing_outline.of_original", **origin)
+    reply = verifier.ask_own_ray(Checkpoint.open(root), "outline.of_original", **origin)
     if "error" in reply:
         raise RlckptError(
             f"--module needs the original, which fails under its own Ray: {reply['error']}",
@@ -50,9 +50,7 @@ def own_modules(
 def _outline(verifier: Verifier, target: Platform, algorithm: str, recipe: Any) -> Outline | str:
     with tempfile.TemporaryDirectory(prefix="rlckpt-") as folder:
         Path(folder, "recipe.pkl").write_bytes(dumps(recipe))
-        reply = verifier.ask_target(
-            target, "tracing_outline.of_module", folder=folder, algorithm=algorithm
-        )
+        reply = verifier.ask_target(target, "outline.of_module", folder=folder, algorithm=algorithm)
         if "error" in reply:
             return str(reply["error"])
         with np.load(Path(folder, "weights.npz")) as arrays:

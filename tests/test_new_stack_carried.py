@@ -1,0 +1,182 @@
+"""`--stack new` for agents that no default RLModule matches."""
+
+import numpy as np
+import pytest
+from conftest import FIXTURES
+from test_export import edited
+from test_new_stack import convert, obstacles
+
+import rlckpt
+from rlckpt.agent.agent import Agent
+from rlckpt.commands.verify import Verifier
+from rlckpt.formats.arrays import as_array, scalar
+from rlckpt.formats.by_value import StoredFunction, view
+from rlckpt.formats.bytecode.compiler import find_interpreter
+from rlckpt.formats.graph import Global, walk
+from rlckpt.networks.weights import to_numpy
+
+USERS = [str(FIXTURES / "user_models.py")]
+OFFLINE = {"settings": {"input_": "/data/demonstrations"}}
+
+
+def converted(fixture, tmp_path, to="2.61", **options):
+    options |= OFFLINE if fixture.endswith(("bc-normed", "marwil-normed")) else {}
+    report = convert(fixture, tmp_path, to, **options)
+    assert obstacles(report) == []
+    return report.output
+
+
+def slow(*case):
+    return pytest.param(*case, marks=pytest.mark.matrix)
+
+
+@pytest.mark.parametrize(
+    ("fixture", "classes"),
+    [
+        ("models/2.5.1/ppo-painted", ["CarriedModel"]),
+        ("models/2.9.0/appo-gru", ["CarriedModel"]),
+        ("models/2.9.0/sac-sliding", ["CarriedSAC"]),
+        ("networks/2.5.1/dqn-atoms", ["CarriedDQN"]),
+        ("models/2.40.0/ppo-league", ["CarriedModel", "DefaultPPOTorchRLModule"]),
+    ],
+)
+def test_only_what_no_default_module_matches_is_carried(fixture, classes, tmp_path):
+    modules = Agent.open(converted(fixture, tmp_path)).policies
+    assert [each.class_name.rpartition(".")[2] for each in modules] == classes
+
+
+def test_weights_and_moments_are_the_originals(tmp_path):
+    (old,) = Agent.open(FIXTURES / "models/2.5.1/ppo-normed").policies
+    (new,) = Agent.open(converted("models/2.5.1/ppo-normed", tmp_path)).policies
+    assert list(new.weights)[:3] == ["model.idle", "model.gain", "model.body.0.weight"]
+    for name, array in old.weights.items():
+        np.testing.assert_array_equal(to_numpy(new.weights[f"model.{name}"]), to_numpy(array))
+    # `gain` is a buffer, so the first layer is parameter 1.
+    before, after = (each.optimizers[0].moments[1] for each in (old, new))
+    assert scalar(after["step"]) == 8 and as_array(after["exp_avg"]).shape == (6, 7)
+    np.testing.assert_array_equal(*(to_numpy(as_array(x["exp_avg"])) for x in (before, after)))
+
+
+@pytest.mark.parametrize("trained", [None, ["masked", "plain", "scripted"]])
+def test_a_policy_without_weights_is_not_given_to_the_learner(trained, tmp_path):
+    def train_all(checkpoint):
+        for config in checkpoint.configs:
+            config["policies_to_train"] = trained
+        Agent(checkpoint).worker["is_policy_to_train"] = trained
+
+    folder = edited("models/2.40.0/ppo-league", tmp_path / "league", train_all)
+    config = Agent.open(converted(str(folder), tmp_path)).config
+    assert config["policies_to_train"] == ["masked", "plain"]
+
+
+def test_agents_that_share_the_default_policy_get_a_shared_one(tmp_path):
+    agent = Agent.open(converted("models/2.9.0/ppo-twins", tmp_path))
+    assert [each.id for each in agent.policies] == ["shared_policy"]
+    assert agent.config.is_multi_agent
+
+
+def test_a_custom_tensorflow_model_is_refused_with_its_way_forward(tmp_path):
+    def customize(checkpoint):
+        for config in checkpoint.configs:
+            config["model.custom_model"] = "mine"
+
+    folder = edited("networks/2.5.1/ppo-tf-graph", tmp_path / "agent", customize)
+    (finding,) = (each for each in convert(folder, tmp_path).findings if each.blocks)
+    assert "custom_model='mine'" in finding.summary
+    assert "torch RLModule" in finding.hint and "weights.safetensors" in finding.hint
+    assert rlckpt.export(folder, tmp_path / "weights.safetensors").weights
+    with pytest.raises(rlckpt.RlckptError, match="custom_model='mine'") as refusal:
+        rlckpt.export(folder, tmp_path / "policy.onnx", trust=True)
+    assert "only torch is traced" in refusal.value.hint
+
+
+def test_curiosity_has_no_bearing_on_the_export(tmp_path):
+    fixture = FIXTURES / "models/2.9.0/ppo-curious"
+    file = rlckpt.export(fixture, tmp_path / "policy.onnx").output
+    act = rlckpt.verify(file, against=f"{fixture}.answers.json")["act"]
+    assert act.status == "passed" and act.largest_difference < 1e-5
+
+
+def stored_functions(folder):
+    agent = Agent.open(folder)
+    graphs = [file.document.graph for file in agent.raw.indexed]
+    return [each for each in map(view, walk(*graphs)) if isinstance(each, StoredFunction)]
+
+
+@pytest.mark.skipif(not find_interpreter((3, 12)), reason="needs Python 3.12")
+@pytest.mark.parametrize("fixture", ["models/2.5.1/dqn-masked", "networks/2.5.1/ppo-lstm-previous"])
+def test_the_stored_code_follows_to_another_ray_and_python(fixture, tmp_path):
+    first = converted(fixture, tmp_path, "2.40")
+    report = rlckpt.migrate(first, to="2.61", python="3.12", output=tmp_path / "later")
+    assert obstacles(report) == []
+    functions = stored_functions(report.output)
+    assert "make_connectors" in {each.name for each in functions}
+    assert all(each.code.is_for((3, 12)) for each in functions)
+    names = walk(
+        *(each.node for each in functions), Agent.open(report.output).policies[0].stored_class
+    )
+    assert not [each for each in names if isinstance(each, Global) and "rainbow" in each.path]
+
+
+@pytest.fixture(scope="module")
+def verifier():
+    with Verifier(source=FIXTURES, imports=USERS, trust=True, timeout=120) as shared:
+        yield shared
+
+
+@pytest.mark.ray
+@pytest.mark.parametrize(
+    ("fixture", "to"),
+    [
+        ("models/2.5.1/ppo-league", "2.61"),
+        slow("models/2.40.0/ppo-recent", "2.61"),
+        *(
+            slow(f"models/2.5.1/ppo-{name}", "2.61")
+            for name in ("masked", "normed", "gru", "painted")
+        ),
+        *(slow(f"models/2.5.1/{name}", "2.61") for name in ("dqn-masked", "bc-normed")),
+        *(slow(f"models/2.9.0/ppo-{name}", "2.61") for name in ("masked", "frames", "twins")),
+        *(slow(f"models/2.9.0/{name}", "2.61") for name in ("appo-gru", "impala-masked")),
+        *(slow(f"models/2.9.0/{name}", "2.61") for name in ("marwil-normed", "sac-sliding")),
+        slow("models/2.40.0/ppo-chained", "2.61"),
+        slow("networks/2.5.1/dqn-atoms", "2.61"),
+        slow("models/2.40.0/ppo-league", "2.40"),
+        slow("models/2.5.1/dqn-masked", "2.40"),
+    ],
+)
+def test_real_ray_plays_the_same_episodes_and_trains_on(fixture, to, verifier, tmp_path):
+    """The environments with masks raise on a forbidden action, also while the agent explores."""
+    report = verifier.verify(
+        converted(fixture, tmp_path, to), against=FIXTURES / fixture, episodes=2
+    )
+    assert report.complete, [report.episodes, *(s for s in report.steps if s.status != "passed")]
+    assert report["act"].largest_difference < 1e-5
+    returns = [(each.original.total, each.verified.total) for each in report.episodes.played]
+    assert len(returns) == 2 and all(a == pytest.approx(b, abs=1e-4) for a, b in returns)
+
+
+@pytest.mark.ray
+@pytest.mark.matrix
+@pytest.mark.parametrize("fixture", ["2.5.1/ppo-masked", "2.9.0/appo-gru", "2.40.0/ppo-recent"])
+def test_the_traced_file_plays_the_same_episodes(fixture, verifier, tmp_path):
+    original = FIXTURES / "models" / fixture
+    file = rlckpt.export(original, tmp_path / "policy.onnx", trust=True, imports=USERS).output
+    played = verifier.verify(file, against=original, episodes=2).episodes.played
+    assert len(played) == 2 and all(each.original.total == each.verified.total for each in played)
+
+
+@pytest.mark.ray
+@pytest.mark.matrix
+def test_a_lone_policy_takes_its_filter_into_its_module(verifier, copy_of, tmp_path):
+    policy = copy_of("models/2.5.1/ppo-normed/policies/default_policy")
+    assert {name for name, _ in obstacles(convert(policy, tmp_path))} == {
+        "frozen-filter",
+        "connectors",
+    }
+    module = converted(str(policy), tmp_path, accept=["frozen-filter", "connectors"])
+    answers = verifier.examine(policy)["answers"]
+    played = verifier.examine(module)["answers"]
+    before, after = (x["policies"]["default_policy"]["answers"] for x in (answers, played))
+    np.testing.assert_allclose(
+        after["distribution_inputs"], before["distribution_inputs"], atol=1e-5
+    )
