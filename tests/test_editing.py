@@ -327,6 +327,15 @@ def test_spaces_that_do_not_fit_are_refused_with_both_shown():
     assert refusal.why == "champion observes Box(3) and acts in Discrete(2)"
 
 
+def test_a_policy_without_connectors_needs_its_algorithms_filter():
+    def names(host, donor):
+        return [*obstacles(FIXTURES / host, add_policies={"default_policy": FIXTURES / donor})]
+
+    assert names("2.5.1/ppo-filter", "2.2.0/ppo-filter") == []
+    assert names("2.5.1/ppo-filter", "2.2.0/ppo-policy") == ["filter-statistics"]
+    assert names("2.2.0/ppo-filter", "2.0.0/ppo-filter") == []
+
+
 def test_a_module_that_would_get_another_filter_is_a_loss():
     assert [*obstacles(NEW, add_policies={"x": f"{LADDER_NEW}:champion"})] == ["connectors"]
     assert obstacles(NEW, add_policies={"x": f"{NEW}:champion"}) == {}

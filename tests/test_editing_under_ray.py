@@ -11,6 +11,7 @@ from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.verify.probe.acting_compare import compare
 from rlckpt.verify.verifier import Verifier
 
+EARLY = FIXTURES / "1.13.0/ppo-multi-agent"
 SWAP = {"rival_1": "rival_2", "rival_2": "rival_1"}
 MIXED = {"drop_policies": ["rival_2"], "rename_policies": {"rival_1": "b"}, "accept": [MAPPING]}
 HERO = {"drop_policies": ["guard"], "rename_policies": {"scout": "hero"}, "accept": [MAPPING]}
@@ -24,14 +25,17 @@ OTHERS = {
     "swap": (NEW, {"rename_policies": SWAP, "strip": ["optimizer"]}),
     "functions": (LADDER, MIXED),
     "functions-new": (LADDER_NEW, {"to": "2.61", "rename_policies": SWAP}),
+    "unplayed": (LADDER, {"drop_policies": ["rival_2"], "replace": CHAMPIONS}),
+    "gym": (EARLY, {"to": "2.2", **HERO, "add_policies": {"guard": EARLY, "x": f"{EARLY}:guard"}}),
     "converted": (LADDER, {"to": "2.61", "stack": "new", "rename_policies": SWAP}),
     "buffers": (REPLAY, MIXED),
     "stripped": (REPLAY, {"to": "2.40", "strip": ["replay-buffer", "optimizer"]}),
-    "single-file": (FIXTURES / "1.13.0/ppo-multi-agent", {"to": "2.61", "python": "3.11", **HERO}),
+    "single-file": (EARLY, {"to": "2.61", "python": "3.11", **HERO}),
     "learner-folder": (FIXTURES / "2.22.0/ppo-multi-agent-new", {**HERO, "strip": ["optimizer"]}),
     "early-tree": (FIXTURES / "2.37.0/ppo-multi-agent-new", HERO),
     "pg": (EDITS / "2.5.1/pg", {"to": "2.61", "stack": "new", **AS_PPO}),
     "bc": (FIXTURES / "2.5.1/bc", {"to": "2.40", **AS_PPO}),
+    "marwil-new": (EDITS / "2.61.0/marwil-new", {**AS_PPO, "accept": ["offline-data", "beta"]}),
     "bc-new": (FIXTURES / "2.44.0/bc-new", {"to": "2.61", **AS_PPO}),
 }
 

@@ -115,12 +115,17 @@ class Edited:
         return settings
 
 
-def comparable(original: Examination, migrated: Examination, edits: list[Edited]) -> Examination:
-    """The migrated agent without what the original cannot judge: added policies, a new mapping."""
+def added_by(edits: list[Edited]) -> set[str]:
+    """By the ids that they have in the end."""
     added: set[str] = set()
     for each in edits:
         added = {new for old in added if (new := each.names.get(old, old))} | each.added
-    seen = Edited(added=added).applied_to(migrated)
+    return added
+
+
+def comparable(original: Examination, migrated: Examination, edits: list[Edited]) -> Examination:
+    """The migrated agent without what the original cannot judge: added policies, a new mapping."""
+    seen = Edited(added=added_by(edits)).applied_to(migrated)
     if any(each.has_new_mapping for each in edits):
         # It may choose any policy that there is, for each agent that the former one knew.
         ids, asked = migrated["answers"]["policies"].keys(), migrated["answers"]["agents"]

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rlckpt.upgrade.registry import renames
 from rlckpt.verify import local
 from rlckpt.verify.child import Reply
 from rlckpt.verify.declared import Declared, Migration
-from rlckpt.verify.edited import Edited, comparable
+from rlckpt.verify.edited import Edited, added_by, comparable
 from rlckpt.verify.likeness import Examination, judge, unexamined
 from rlckpt.verify.probe.differences import some
 from rlckpt.verify.report import Level, StepResult
@@ -74,7 +74,12 @@ class Steps:
         if "state" not in original:
             return judge(original, migrated, Declared())
         renamed = renames(original["release"], self.subject.target.release)
-        return judge(original, migrated, self.since_the_original, renamed)
+        result = judge(original, migrated, self.since_the_original, renamed)
+        added = sorted(added_by(self.edits))
+        notes = [f"policy {name} was added, so the original does not judge it" for name in added]
+        if result.status == "passed" and not original["answers"]["policies"]:
+            result = replace(result, summary="no policy is left of it; same counters and settings")
+        return replace(result, notes=[*result.notes, *notes])
 
     def train(self) -> StepResult:
         reply = self._ask("train")

@@ -9,6 +9,7 @@ from rlckpt.agent.agent import Agent
 from rlckpt.agent.entries import Entries
 from rlckpt.agent.layouts import optimizers, roster
 from rlckpt.agent.layouts.components import MODULES, drop_from_states
+from rlckpt.agent.layouts.configs import SPEC_FIELDS, spec_field
 from rlckpt.agent.layouts.policies import Module, WorkerPolicy
 from rlckpt.agent.layouts.roster import FOLLOWING, OVERRIDES, OWN_ID, POLICIES
 from rlckpt.agent.policy import Policy
@@ -16,6 +17,7 @@ from rlckpt.agent.settings import Settings
 from rlckpt.formats.graph import Call, copied, mapping
 
 _SPEC = "ray.rllib.core.rl_module.rl_module.RLModuleSpec"
+_BLANK = (None, None, None, None)
 _CONFIGS_SPEC, _MODEL = "_rl_module_spec", "_model_config"
 
 
@@ -74,6 +76,19 @@ def add_module(
     build_as_stored(host, next(each for each in host.modules if each.id == name))
 
 
+def state_spaces(agent: Agent, name: str, observations: Call, actions: Call) -> None:
+    """In the config that Ray builds from, if that lists the policy and leaves them open."""
+    config = agent.config
+    if not (config and config.is_multi_agent and name in config.policy_ids):
+        return
+    listed = mapping(config["policies"]) or dict.fromkeys(config.policy_ids, _BLANK)
+    kind, *spaces, overrides = (spec_field(listed[name], field) for field in SPEC_FIELDS)
+    if None in spaces:
+        given = spaces[0] or copied(observations), spaces[1] or copied(actions)
+        holder, key = next(roster.in_configs(agent, "policies"))
+        holder[key] = {**listed, name: (kind, *given, overrides)}
+
+
 def build_as_stored(host: Agent, module: Policy) -> None:
     """Ray builds an algorithm's modules from specs, and skips the weights that then do not fit."""
     for holder, key in [*roster.spec_places(host)]:
@@ -125,11 +140,10 @@ def _move_files(donor: Agent, policy: Policy, host: Agent, folder: str) -> None:
 
 def enlist(host: Agent, name: str, spec: tuple[Any, ...]) -> None:
     """`spec` is a PolicySpec as a tuple, which every release takes."""
-    blank = (None, None, None, None)
     for holder, key in [*roster.listings(host)]:
         listed = holder[key]
         if key == "policies":
-            given = mapping(listed) or dict.fromkeys(listed or (), blank)
+            given = mapping(listed) or dict.fromkeys(listed or (), _BLANK)
             holder[key] = {**given, name: copied(spec)}
         elif name not in listed:
             holder[key] = type(listed)([*listed, name])

@@ -6,11 +6,13 @@ from typing import Any
 
 from rlckpt.agent.agent import Agent
 from rlckpt.agent.entries import Entries
+from rlckpt.agent.layouts.algorithm import SAMPLED
 from rlckpt.agent.layouts.components import Component
 from rlckpt.agent.layouts.configs import spec_field
 from rlckpt.agent.layouts.roster import in_configs
 from rlckpt.formats.graph import Call, Global, mapping
 
+_STEP_KEYS = {SAMPLED: f"env_runners--{SAMPLED}", (SAMPLED,): ("env_runners", SAMPLED)}
 _CLASS_KEYS = ("algo_class", "trainer_class")
 
 
@@ -40,6 +42,14 @@ def forget_policy_class(agent: Agent, policy_id: str) -> None:
             holder.part(key, policy_id)["policy_class"] = None
         else:
             holder.part(key)[policy_id] = (None, *spec[1:])
+
+
+def count_steps_as_sampled(agent: Agent) -> None:
+    """An offline algorithm's total stands at the top, where it would hide the env runners'."""
+    for old, new in _STEP_KEYS.items():
+        if old in agent.metrics and agent.runner.exists:
+            agent.metrics.move(old, new)
+            agent.runner.state[SAMPLED] = agent.env_steps or 0
 
 
 def _like(stored: object, path: str) -> Global | str:

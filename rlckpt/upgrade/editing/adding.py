@@ -13,7 +13,7 @@ from rlckpt.agent.policy import Policy
 from rlckpt.findings import Finding
 from rlckpt.formats.by_value import view
 from rlckpt.formats.graph import copied, walk
-from rlckpt.formats.values import name_of, same
+from rlckpt.formats.values import name_of, same, show
 from rlckpt.rules import Rule, Step, Transform, blocker, change, loss, note
 from rlckpt.upgrade.editing.belongings import SCALING, own_settings, spec_of
 from rlckpt.upgrade.editing.mapping import REPLACE
@@ -21,6 +21,8 @@ from rlckpt.upgrade.editing.policies import is_trained
 from rlckpt.upgrade.editing.spaces import described, fits
 
 _FILTER = "MeanStdFilter"
+_SEPARATE = {"_disable_preprocessor_api": "add --stack new, which has no such setting"}
+_WITH_CONNECTORS = "migrate --to 2.39 or later, where each policy has connectors of its own"
 
 
 @dataclass(frozen=True)
@@ -72,19 +74,20 @@ class Add(Rule):
         if self.donor.framework != agent.framework:
             summary = f"{self.origin} runs on {self.donor.framework}, and not on {agent.framework}"
             return blocker(summary, name="framework", hint="add --stack new, which runs on torch")
-        if agent.stack == "new":
+        if not isinstance(policy, WorkerPolicy):
             return None
         kind, kinds = policy.stored_class, [each.class_name or "" for each in agent.policies]
         if isinstance(kind, str) and not any(each.endswith(kind) for each in kinds):
             summary = f"{self.origin} is a {kind}, unlike the other policies"
             return blocker(summary, name="policy_class", hint="take one of the same algorithm")
-        keys = ["enable_connectors"]
-        if policy.observation_space and policy.observation_space.kind != "Box":
-            keys += ["_disable_preprocessor_api"]
-        for key in keys:
-            if bool(theirs := self.donor.setting(key)) != bool(agent.setting(key)):
-                summary = f"{self.origin} has {key}={theirs}, unlike the other policies"
-                return blocker(summary, name=key, hint="add --stack new, which has no such setting")
+        for key in _shared_settings(agent, self.donor, policy):
+            if (theirs := self.donor.setting(key)) != agent.setting(key):
+                summary = f"{self.origin} has {key}={show(theirs, 40)}, unlike the other policies"
+                return blocker(summary, name=key, hint=_SEPARATE.get(key, _WITH_CONNECTORS))
+        if _filters(policy) and not (policy.connectors("agent") or self.donor.worker_filters):
+            summary = f"{self.origin} was saved without the statistics of its filter"
+            hint = "take it from its algorithm's checkpoint"
+            return blocker(summary, name="filter-statistics", hint=hint)
         return None
 
     def _compare_connectors(self, agent: Agent, module: Module) -> Iterator[Finding]:
@@ -109,6 +112,22 @@ class Add(Rule):
                 yield loss(summary, name=key, why="all modules share this setting")
         if module.arguments.get("inference_only"):
             yield note(f"{name} was saved for inference only, so it cannot train")
+
+
+def _shared_settings(host: Agent, donor: Agent, policy: WorkerPolicy) -> Iterator[str]:
+    """Those in which the two have to agree, for the policy to see and act as it did."""
+    if policy.observation_space and policy.observation_space.kind != "Box":
+        yield "_disable_preprocessor_api"
+    if host.setting("enable_connectors") is False:
+        yield from ("observation_filter", *SCALING)
+        if _filters(policy):  # With connectors, the worker's copy is not the live one.
+            yield "enable_connectors"
+    elif donor.setting("enable_connectors") is False and donor.setting("model.use_attention"):
+        yield "enable_connectors"
+
+
+def _filters(policy: Policy) -> bool:
+    return bool(policy.config and policy.config.get("observation_filter") != "NoFilter")
 
 
 def _forget_surroundings(donor: Agent, step: Step) -> None:

@@ -95,6 +95,7 @@ def _change_classes(agent: Agent, step: Step) -> Iterator[Finding]:
     if (learner := agent.learner_group.child("learner")).exists and agent.config:
         learner.set_class(Global.of(f"{_PPO}torch.ppo_torch_learner.PPOTorchLearner"))
         runners.give_connectors_to_local_runner(agent, agent.config)
+        succession.count_steps_as_sampled(agent)
     yield change(f"go on as PPO, and not as {step.algorithm}")
     for policy in agent.worker_policies:
         yield from _change_policy(agent, policy)

@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from rlckpt.agent.agent import Agent
-from rlckpt.agent.layouts import roster
+from rlckpt.agent.layouts import grafting, roster
 from rlckpt.agent.layouts.policies import WorkerPolicy
 from rlckpt.agent.policy import Policy
 from rlckpt.agent.space_objects import can_build, space_object
+from rlckpt.formats.graph import Call, find
 from rlckpt.releases import Algorithm, Release
+from rlckpt.rules import Step, Transform
 
 SCALING = ("normalize_actions", "clip_actions")
 # What an old-stack policy reads for itself, beside its algorithm's training settings.
@@ -38,9 +40,28 @@ def own_settings(agent: Agent, policy: Policy, facts: Algorithm) -> dict[str, An
 def spec_of(policy: Policy, release: Release) -> tuple[Any, Any, Any]:
     """Its class and spaces. For None, Ray takes the algorithm's class, and an agent's spaces."""
     if not isinstance(policy, WorkerPolicy):
-        return None, None, None
+        return None, policy.stored_space("observation_space"), policy.stored_space("action_space")
     kind = None if isinstance(policy.stored_class, str) else policy.stored_class
     spaces = policy.observation_space, policy.action_space
-    if release.version.release >= _GYMNASIUM and all(map(can_build, spaces)):
-        return kind, space_object(spaces[0]), space_object(spaces[1])
-    return kind, None, None
+    if not all(map(can_build, spaces)):
+        return kind, None, None
+    observations, actions = map(space_object, spaces)
+    for name in find(observations, actions).globals if release.version.release < _GYMNASIUM else ():
+        name.module = name.module.replace("gymnasium.", "gym.")
+    return kind, observations, actions
+
+
+def _state_spaces(agent: Agent, step: Step) -> None:
+    for policy in agent.policies if agent.kind == "algorithm" else ():
+        _, observations, actions = spec_of(policy, step.after)
+        # Up to Ray 2.32, a module's are described in JSON.
+        if isinstance(observations, Call) and isinstance(actions, Call):
+            grafting.state_spaces(agent, policy.id, observations, actions)
+
+
+STATE_SPACES = Transform(
+    "policy-spaces",
+    _state_spaces,
+    does="state each policy's spaces in the config",
+    why="Ray would take them from the agents that the mapping gives it, and there may be none now",
+)

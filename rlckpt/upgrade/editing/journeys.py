@@ -15,6 +15,7 @@ from rlckpt.releases import resolve
 from rlckpt.rules import Rule, Step, Transform, note
 from rlckpt.upgrade import closing, libraries
 from rlckpt.upgrade.editing import adding, algorithm
+from rlckpt.upgrade.editing.belongings import STATE_SPACES
 from rlckpt.upgrade.editing.mapping import SETTING, Mappings
 from rlckpt.upgrade.editing.policies import Selection, judge_kind, some
 from rlckpt.upgrade.editing.strip import SIZES, Strip
@@ -114,8 +115,9 @@ class EditedJourney(_Reshaping):
         self.options = replace(options, replace=left)
         super().settle()
         if options.edits.reshapes:
+            self.run([STATE_SPACES] if self.selection.heirs or options.replace else ())
             self.run([mappings.follow, *(donor.joining() for donor in donors)])
-        self.run([*self.asked(), libraries.NUMPY] if donors else ())
+            self.run([*(self.asked() if donors else ()), libraries.NUMPY])
         self.run([algorithm.ENVIRONMENT] if options.edits.algorithm else ())
 
     def close(self) -> None:
