@@ -232,6 +232,7 @@ def test_a_lockstep_buffer_loses_the_dropped_policys_batches(edited, tmp_path):
     class Lenient(pickle.Unpickler):
         def find_class(self, module, name):
             ignore = {"__init__": lambda *given: None, "__setitem__": lambda *given: None}
+            ignore |= {} if name == "MultiAgentBatch" else {"__setstate__": lambda *given: None}
             return type(name, (), {**ignore, "__call__": lambda *given: None})
 
     root = rewritten(REPLAY, tmp_path / "lockstep", in_lockstep)

@@ -76,17 +76,20 @@ def add_module(
     build_as_stored(host, next(each for each in host.modules if each.id == name))
 
 
-def state_spaces(agent: Agent, name: str, observations: Call, actions: Call) -> None:
-    """In the config that Ray builds from, if that lists the policy and leaves them open."""
+def state_spaces(agent: Agent, spaces: Mapping[str, tuple[Any, Any]]) -> None:
+    """In the config that Ray builds from, for each policy that it lists and leaves them open."""
     config = agent.config
-    if not (config and config.is_multi_agent and name in config.policy_ids):
+    if not (config and config.is_multi_agent):
         return
-    listed = mapping(config["policies"]) or dict.fromkeys(config.policy_ids, _BLANK)
-    kind, *spaces, overrides = (spec_field(listed[name], field) for field in SPEC_FIELDS)
-    if None in spaces:
-        given = spaces[0] or copied(observations), spaces[1] or copied(actions)
+    listed, stated = mapping(config["policies"]) or dict.fromkeys(config.policy_ids, _BLANK), {}
+    for name in listed.keys() & spaces.keys():
+        kind, *given, overrides = (spec_field(listed[name], field) for field in SPEC_FIELDS)
+        if None in given:
+            filled = (own or copied(known) for own, known in zip(given, spaces[name], strict=True))
+            stated[name] = (kind, *filled, overrides)
+    if stated:
         holder, key = next(roster.in_configs(agent, "policies"))
-        holder[key] = {**listed, name: (kind, *given, overrides)}
+        holder[key] = {**listed, **stated}
 
 
 def build_as_stored(host: Agent, module: Policy) -> None:

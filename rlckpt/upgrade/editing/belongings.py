@@ -52,11 +52,10 @@ def spec_of(policy: Policy, release: Release) -> tuple[Any, Any, Any]:
 
 
 def _state_spaces(agent: Agent, step: Step) -> None:
-    for policy in agent.policies if agent.kind == "algorithm" else ():
-        _, observations, actions = spec_of(policy, step.after)
-        # Up to Ray 2.32, a module's are described in JSON.
-        if isinstance(observations, Call) and isinstance(actions, Call):
-            grafting.state_spaces(agent, policy.id, observations, actions)
+    spaces = {policy.id: spec_of(policy, step.after)[1:] for policy in agent.policies}
+    # Up to Ray 2.32, a module's are only described, in JSON.
+    objects = {name: pair for name, pair in spaces.items() if {*map(type, pair)} == {Call}}
+    grafting.state_spaces(agent, objects)
 
 
 STATE_SPACES = Transform(
@@ -64,4 +63,4 @@ STATE_SPACES = Transform(
     _state_spaces,
     does="state each policy's spaces in the config",
     why="Ray would take them from the agents that the mapping gives it, and there may be none now",
-)
+).only(kind="algorithm")
