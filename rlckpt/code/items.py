@@ -106,8 +106,11 @@ class Items:
                 order = order[: -len(trailing)]
         for item in filter(self.removed.__contains__, order):
             start, end = self.spans[item].start, self._after_comma(self.spans[item].end)
-            if self.file.begins_line(start) and not text[end : self.file.next_line(end)].strip():
+            ends_line = not text[end : self.file.next_line(end)].strip()
+            if ends_line and self.file.begins_line(start):
                 start, end = self.file.line_start(start), self.file.next_line(end)
+            elif ends_line and (not kept or order[order.index(item) - 1] in kept):
+                start = len(text[:start].rstrip(" \t"))
             yield self._lines.get(item, Span(start, end))
 
     def _after_comma(self, offset: int, space: str = "[ \t]*") -> int:

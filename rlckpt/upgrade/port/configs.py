@@ -87,8 +87,8 @@ class Configs:
         self.found: dict[Instance, Config] = {}
         self.runs: list[tuple[SourceFile, ast.Call, str | None]] = []
         """The calls that start an algorithm, with its name."""
-        self.unseen: list[tuple[SourceFile, ast.expr]] = []
-        """Configs that are given to an algorithm, and come from where they cannot be followed."""
+        self.unseen: list[tuple[SourceFile, ast.expr, bool]] = []
+        """Settings that come from where they cannot be followed, and whether they are all."""
         self._absorbed: dict[tuple[Instance, str], set[Value]] = {}
         self._users_own = self._dicts_for_the_user()
         for file, call in work.each(ast.Call):
@@ -157,7 +157,7 @@ class Configs:
         if given is None and not any(each.arg is None for each in call.keywords):
             self._config(self.objects.config(algorithm, Origin(call, file))).is_dict = True
         elif not values:
-            self.unseen.append((file, given or call))
+            self.unseen.append((file, given or call, True))
         for value in values:
             made = [getattr(each, "config", each) for each in self.flow.closure([value])]
             if objects := [each for each in only(Instance, made) if CONFIG in each.cls.names]:
@@ -175,7 +175,10 @@ class Configs:
         if name == "from_dict":
             config = replace(config, origin=Origin(call, file))
         if name in ("from_dict", "update_from_dict"):
-            self._absorb(config, self.flow.of(argument(call, 0, "config_dict")), "")
+            given = argument(call, 0, "config_dict")
+            self._absorb(config, self.flow.of(given), "")
+            if given and not self.flow.of(given):
+                self.unseen.append((file, given, False))
         elif name == "overrides":
             for each in call.keywords:
                 site = Site(file, each, call, "", each.arg or "", each.value, "entry", True)

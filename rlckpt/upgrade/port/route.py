@@ -130,7 +130,8 @@ class Route:
         packages = _parent(written), _parent(path), _parent(_parent(home))
         nearest = [written, *(package + name for package in packages)]
         return next(
-            (each for each in nearest if self.after.home(each) == self.after.home(home)), home
+            (each for each in nearest if self.after.home(each) == (self.after.home(home) or home)),
+            home,
         )
 
     @cached_property

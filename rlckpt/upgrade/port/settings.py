@@ -40,8 +40,8 @@ def port_settings(work: Work) -> list[tuple[Config, Keys]]:
     writer.finish()
     for file, call, algorithm in found.runs:
         _is_gone(work, algorithm, Origin(call, file))
-    for file, node in found.unseen:
-        _unseen(work, file, node)
+    for each in found.unseen:
+        _unseen(work, *each)
     return keyed
 
 
@@ -64,11 +64,13 @@ def _is_gone(work: Work, algorithm: str | None, place: Origin | None) -> bool:
     return bool(release)
 
 
-def _unseen(work: Work, file: SourceFile, node: ast.expr) -> None:
+def _unseen(work: Work, file: SourceFile, node: ast.expr, is_whole: bool) -> None:
     route, flag = work.route, STACK_FLAGS[0]
     if route.hops:
         was_old = not (route.source.base.has(flag) and route.source.base.default(flag))
-        flips = was_old and route.target.base.has(flag) and route.target.base.default(flag)
+        flips = (
+            is_whole and was_old and route.target.base.has(flag) and route.target.base.default(flag)
+        )
         hint = "rlckpt diff A B lists the settings that changed between two releases"
         if flips:
             hint = f"set {' and '.join(STACK_FLAGS)} to False in it; {hint}"

@@ -15,6 +15,7 @@ from rlckpt.rules import ABSENT
 from rlckpt.rules.source import WrapSetting
 from rlckpt.upgrade.port.configs import Config, Site
 from rlckpt.upgrade.port.keys import Keys
+from rlckpt.upgrade.port.members import renamed_member
 from rlckpt.upgrade.port.route import Route
 from rlckpt.upgrade.port.work import Work
 
@@ -82,13 +83,30 @@ class SettingsWriter:
         if self._into_nested(config, keys, key, value):
             return
         if not config.is_dict:
-            self.chain(config, keys, origin.file, origin.node, key, value)
+            self.chain(config, keys, origin.file, self._link_for(config, keys, key), key, value)
             return
         node = origin.node
-        while isinstance(node, ast.BinOp):
-            node = node.right if isinstance(node.right, ast.Dict) else node.left
+        if isinstance(node, ast.BinOp) and isinstance(node.left, ast.Dict):
+            node = node.left
         _nest(self._entries[origin.file, node], keys.spelling(key), value)
         self._leading.add((node, keys.spelling(key).partition(".")[0]))
+
+    def _link_for(self, config: Config, keys: Keys, key: str) -> ast.expr:
+        """The script's own call of the right method, if no earlier link could set the key."""
+        origin, route = config.instance.origin, self.work.route
+        assert origin
+        head = key.partition(".")[0]
+        found = builder_for(route, config, keys, head)
+        is_named = any(keys.follow(site.key, ABSENT).key == head for site in config.sites)
+        for link in () if is_named or not found else [*origin.file.ancestors(origin.node)][1::2]:
+            if not isinstance(link, ast.Call) or (origin.file, link) not in config.calls:
+                break
+            if not all(each.arg for each in link.keywords):
+                break
+            method = renamed_member(route, config.instance.cls, getattr(link.func, "attr", ""))[0]
+            if found and method == found[0] != "api_stack":
+                return link
+        return origin.node
 
     def chain(
         self, config: Config, keys: Keys, file: SourceFile, call: ast.expr, key: str, value: Parts
@@ -205,8 +223,8 @@ class SettingsWriter:
         if isinstance(holder, ast.Dict):
             entries = self._pairs(file, tree, indent)
         elif not isinstance(holder, ast.Call):
-            merged = editor.bracketed("{}", self._pairs(file, tree, indent), indent)
-            return editor.replace(holder, "{**", *merged, ", **", file.span(holder), "}")
+            entries = [*self._pairs(file, tree, indent), ["**", file.span(holder)]]
+            return editor.replace(holder, *editor.bracketed("{}", entries, indent))
         elif getattr(holder.func, "id", getattr(holder.func, "attr", "")) in _DICT_MAKERS:
             entries = self._keywords(file, tree, indent)
         else:
