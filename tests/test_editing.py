@@ -116,6 +116,14 @@ def test_an_edit_goes_along_with_a_change_of_ray(fixture, edited):
     assert moments(agent, "hero") == moments(plain, "scout")
 
 
+def test_a_single_file_is_edited_with_its_trials_config(edited):
+    root, edits = FIXTURES / "1.13.0/ppo-multi-agent", {"rename_policies": {"scout": "hero"}}
+    agent = edited(root, drop_policies=["guard"], **edits, accept=[MAPPING])
+    assert (agent.single_file, roster.ids(agent)) == ("checkpoint-2", ["hero"])
+    assert agent.raw.entries("params.pkl").at("multiagent", "policies") == {"hero"}
+    assert weights(agent, "hero") == weights(Agent.open(root), "scout")
+
+
 def test_a_mapping_that_may_choose_a_dropped_policy_is_a_loss_whose_hint_leads_on(cli):
     arguments = ["migrate", OLD, "--drop-policy", "rival_?", "-o", "out"]
     stopped = cli(*arguments)
@@ -271,7 +279,8 @@ def test_where_no_policy_that_trains_is_left_the_hint_mends_it(edited):
         (OLD, {"algorithm": "SAC"}, "no agent can go on as SAC"),
         (REPLAY, {"algorithm": "PPO"}, "DQN cannot go on as PPO"),
         (FIXTURES / "2.2.0/ppo-policy", {"rename_policies": {"default_policy": "x"}}, "has no id"),
-        (FIXTURES / "1.13.0/ppo-multi-agent", {"keep_policies": ["guard"]}, "Ray 2.1 or later"),
+        (FIXTURES / "1.13.0/ppo-multi-agent", {"algorithm": "PPO"}, "Ray 2.1 or later"),
+        (FIXTURES / "2.40.0/ppo-msgpack", {"add_policies": {"default_policy": OLD}}, "msgpack"),
     ],
 )
 def test_what_cannot_be_done_is_refused(root, options, message, tmp_path):

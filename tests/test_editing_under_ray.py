@@ -12,6 +12,7 @@ from rlckpt.verify.probe.acting_compare import compare
 from rlckpt.verify.verifier import Verifier
 
 EARLY = FIXTURES / "1.13.0/ppo-multi-agent"
+UNCONNECTED = FIXTURES / "2.2.0/ppo-filter"
 SWAP = {"rival_1": "rival_2", "rival_2": "rival_1"}
 MIXED = {"drop_policies": ["rival_2"], "rename_policies": {"rival_1": "b"}, "accept": [MAPPING]}
 HERO = {"drop_policies": ["guard"], "rename_policies": {"scout": "hero"}, "accept": [MAPPING]}
@@ -26,6 +27,8 @@ OTHERS = {
     "functions": (LADDER, MIXED),
     "functions-new": (LADDER_NEW, {"to": "2.61", "rename_policies": SWAP}),
     "unplayed": (LADDER, {"drop_policies": ["rival_2"], "replace": CHAMPIONS}),
+    "gym-single-file": (EARLY, HERO),
+    "from-gym": (FIXTURES / "2.5.1/ppo-filter", {"add_policies": {"default_policy": UNCONNECTED}}),
     "gym": (EARLY, {"to": "2.2", **HERO, "add_policies": {"guard": EARLY, "x": f"{EARLY}:guard"}}),
     "converted": (LADDER, {"to": "2.61", "stack": "new", "rename_policies": SWAP}),
     "buffers": (REPLAY, MIXED),
@@ -62,6 +65,14 @@ def test_all_else_stays_the_same(root, options, verifier, tmp_path):
     assert problems(verifier.verify(output, against=root)) == {}
 
 
+@pytest.mark.matrix
+def test_renamed_policies_play_the_same_episodes(verifier, tmp_path):
+    output = rlckpt.migrate(OLD, output=tmp_path / "out", rename_policies=SWAP).output
+    played = verifier.verify(output, against=OLD, level="act", episodes=1).episodes
+    assert (played.status, played.notes) == ("passed", [])
+    assert played.episodes[0].original is not None
+
+
 @pytest.mark.ray
 @pytest.mark.parametrize(
     ("subject", "problem"),
@@ -93,6 +104,7 @@ def test_an_edit_that_the_record_leaves_out_fails(subject, problem, verifier, tm
             "2.5.1/ppo-filter",
             "default_policy",
         ),
+        (FIXTURES / "2.61.0/ppo-filter", "default_policy", "edits/2.5.1/a2c", "default_policy"),
         (FIXTURES / "2.22.0/ppo-new", "default_policy", "2.40.0/ppo-lstm-new", "default_policy"),
     ],
 )

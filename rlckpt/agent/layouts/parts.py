@@ -8,6 +8,7 @@ from pathlib import Path
 from rlckpt.agent.layouts.algorithm import StoredAlgorithm
 from rlckpt.agent.layouts.components import ARGUMENTS, Component
 from rlckpt.agent.layouts.policies import Module, WorkerPolicy
+from rlckpt.agent.policy import Policy
 from rlckpt.agent.settings import Settings
 from rlckpt.formats.graph import dig
 
@@ -16,7 +17,7 @@ CONFIG_IN_RECIPE = f'["{ARGUMENTS}"][0][0]'
 """Python that takes the config out of what an Algorithm is built from."""
 
 
-def is_msgpack(policy: WorkerPolicy) -> bool:
+def is_msgpack(policy: Policy) -> bool:
     return policy.file.endswith((".msgpack", ".msgpck"))
 
 

@@ -9,8 +9,10 @@ from typing import Any
 from rlckpt.agent.agent import Agent
 from rlckpt.agent.entries import Entries
 from rlckpt.agent.layouts import optimizers
+from rlckpt.agent.layouts.configs import is_config
 from rlckpt.agent.layouts.policies import WorkerPolicy
-from rlckpt.agent.settings import DEFAULT_POLICY
+from rlckpt.agent.layouts.single_file import PARAMS
+from rlckpt.agent.settings import DEFAULT_POLICY, Settings
 from rlckpt.formats.arrays import scalar
 from rlckpt.formats.graph import Call, edit_items, mapping
 
@@ -77,6 +79,10 @@ def relabel_belongings(agent: Agent, names: Names) -> None:
     optimizers.relabel(agent.raw, everyone, names)
     _move_folders(agent, names)
     relabel_in(agent.worker, "filters", names)
+    if file := agent.single_file:
+        relabel_in(agent.worker, "state", names)
+        relabel_in(agent.worker, "policy_specs", names)
+        agent.raw.put(file, agent.raw.take(file))  # so that its policies are looked up again
     _relabel_replay(agent.replay_buffer, names)
     for key in (OVERRIDES, "_per_module_overrides"):
         for holder, name in in_configs(agent, key):
@@ -111,7 +117,10 @@ def relabel_in(holder: Entries, key: str, names: Names) -> None:
 
 
 def in_configs(agent: Agent, key: str) -> Iterator[Place]:
-    for config in agent.holding(key):
+    # A single file's trial holds only the settings that the user gave.
+    given = (agent.raw.entries(name) for name in PARAMS if agent.single_file)
+    partial = [Settings(each.stored, each.file) for each in given if not is_config(each.stored)]
+    for config in (*agent.holding(key), *(each for each in partial if key in each)):
         holder, name = config.slot(key)
         yield Entries(holder, config.entries.file, FOLLOWING), name
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from rlckpt.agent.agent import Agent
 from rlckpt.agent.layouts import roster
+from rlckpt.agent.layouts.parts import is_msgpack
 from rlckpt.agent.layouts.validation import require_whole
 from rlckpt.errors import RlckptError, UnsupportedError
 from rlckpt.findings import Finding, Kind
@@ -43,8 +44,9 @@ class _Reshaping(Journey):
 
     def open(self) -> None:
         edits = self.options.edits
-        if edits.reshapes and self.agent.single_file:
-            self.require_target(_FOLDERS, "a single file does not hold the config to edit")
+        if self.agent.single_file and (edits.add or edits.algorithm):
+            self.require_target(_FOLDERS, "Ray does not build an agent from a single file")
+        if self.agent.single_file and edits.reshapes and self.step.after >= resolve(_FOLDERS):
             self.cross(self.step.before, first := resolve(_FOLDERS))
             self.step = replace(self.step, before=first)
         self.run(self.selection.rules)
@@ -90,11 +92,16 @@ class _Reshaping(Journey):
 
 class EditedJourney(_Reshaping):
     def open(self) -> None:
-        before = roster.ids(self.agent)
+        before, edits = roster.ids(self.agent), self.options.edits
+        if self.step.algorithm == "MADDPG" and edits.reshapes:
+            raise UnsupportedError(
+                "each of MADDPG's critics is made for all its policies, in their order",
+                hint="take one policy out with rlckpt export",
+            )
         super().open()
 
         def judge(agent: Agent, step: Step) -> Iterator[Finding]:
-            return judge_kind(agent, before, sorted({*roster.ids(agent), *self.options.edits.add}))
+            return judge_kind(agent, before, sorted({*roster.ids(agent), *edits.add}))
 
         self.run([Transform("single-agent", judge, does="judge the policies' number", why="")])
 
@@ -126,9 +133,9 @@ class EditedJourney(_Reshaping):
 
     def _donor(self, name: str, given: str) -> _Donor:
         agent = self.agent
-        if agent.kind != "algorithm" or not agent.can_store_objects:
-            hint = "name an algorithm's checkpoint that is not in msgpack"
-            raise UnsupportedError(f"{agent.root} cannot take in a policy", hint)
+        if agent.kind != "algorithm":
+            hint = "name an algorithm's checkpoint"
+            raise UnsupportedError(f"{agent.root} is a {agent.kind}, and takes in no other", hint)
         self.require_one_stack()
         if agent.stack == "new":
             self.require_target(NEW_STACK_FORM, "the modules' specs differ before that")
@@ -145,6 +152,10 @@ class _Donor(_Reshaping):
     def __init__(self, name: str, given: str, host: Journey) -> None:
         path, wanted = donor_of(given)
         require_whole(agent := Agent.open(path))
+        for each in (agent, host.agent):
+            if any(map(is_msgpack, each.policies)):
+                hint = "use the pickled checkpoint that it was made from"
+                raise UnsupportedError(f"{each.root} is in msgpack, which holds no classes", hint)
         source, whole = identify(agent.raw), host.step
         require_onward(agent.root, source, whole.target)
         self._name, self._policy = name, _chosen(agent, wanted, name, path)
