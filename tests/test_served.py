@@ -19,7 +19,7 @@ from rlckpt.verify.environments import ensure
 
 USERS_MODELS = {"sac-custom-model": "user_code.py"}
 OTHER_RELEASES = ["2.0.0", "2.2.0", "2.7.0", "2.10.0", "2.22.0", "2.32.0", "2.34.0", "2.37.0"]
-OTHER_RELEASES += ["1.13.0", "2.39.0", "2.41.0", "2.44.0", "2.54.0"]
+OTHER_RELEASES += ["1.13.0", "2.9.0", "2.40.0", "2.39.0", "2.41.0", "2.44.0", "2.54.0"]
 INCOMPLETE = {
     "2.0.0/ppo-mixed": "lacks the weights for the parts of its input",
     "2.2.0/ppo-policy": "observation filter that this folder does not hold",
@@ -48,7 +48,7 @@ def served(fixture, folder, checkpoint=None):
 @pytest.mark.parametrize(
     "release",
     [
-        *("2.5.1", "2.9.0", "2.40.0"),
+        "2.5.1",
         *(pytest.param(each, marks=pytest.mark.matrix) for each in OTHER_RELEASES),
     ],
 )

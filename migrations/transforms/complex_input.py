@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from rlckpt.agent.agent import Agent
-from rlckpt.agent.layouts.policies import WorkerPolicy
+from rlckpt.agent.branches import branched_policies, with_unsaved_branches
 from rlckpt.findings import Finding
 from rlckpt.rules import Step, blocker, change, note
 
@@ -15,9 +15,6 @@ from .optimizer_slots import follow_parameters
 _BRANCH = re.compile(r"(?P<network>.*\.|)(?P<kind>cnn|one_hot|flatten)_(?P<rest>\d+\..*)")
 # In the order in which Ray 2.3 registers them.
 _GROUPS = {"cnn": "cnns", "one_hot": "one_hot", "flatten": "flatten"}
-_CUSTOM_MODELS = [
-    f"{key}.custom_model" for key in ("model", "policy_model_config", "q_model_config")
-]
 
 
 def refuse_unsaved_branches(agent: Agent, step: Step) -> Iterator[Finding]:
@@ -29,17 +26,9 @@ def refuse_unsaved_branches(agent: Agent, step: Step) -> Iterator[Finding]:
         )
 
 
-def with_unsaved_branches(agent: Agent) -> Iterator[WorkerPolicy]:
-    """For an agent that Ray 2.0 or earlier saved."""
-    for policy, custom in _policies(agent):
-        space = policy.observation_space
-        if not custom and space and any(len(part.shape) != 3 for part in space.leaves):
-            yield policy
-
-
 def group_branches(agent: Agent, step: Step) -> Iterator[Finding]:
     """Each branch is now registered twice: in its group, and then under its old name."""
-    for policy, custom in _policies(agent):
+    for policy, custom in branched_policies(agent):
         weights = policy.tensors
         if not any(_BRANCH.fullmatch(name) for name in weights):
             continue
@@ -61,19 +50,6 @@ def parameters(weights: Iterable[str]) -> list[str]:
     """The names of a model's weights from Ray 2.3 on, without the second name of each branch."""
     names = list(weights)
     return [name for name in names if _in_group(name) == name or _in_group(name) not in names]
-
-
-def has_custom_model(policy: WorkerPolicy) -> bool:
-    return any(map(policy.overrides.get, _CUSTOM_MODELS))
-
-
-def _policies(agent: Agent) -> Iterator[tuple[WorkerPolicy, bool]]:
-    """The torch policies with such a network, and whether a model of theirs is a custom one."""
-    if agent.framework != "torch":
-        return
-    for policy in agent.worker_policies:
-        if any("post_fc_stack." in str(name) for name in policy.tensors):
-            yield policy, has_custom_model(policy)
 
 
 def _in_group(name: str) -> str:

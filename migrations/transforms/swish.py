@@ -10,12 +10,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from rlckpt.agent.agent import Agent
+from rlckpt.agent.branches import has_custom_model
 from rlckpt.agent.entries import Entries
 from rlckpt.findings import Finding
 from rlckpt.formats.arrays import Array, make_array, scalar
 from rlckpt.rules import Step, change, loss
 
-from .complex_input import has_custom_model, parameters
+from .complex_input import parameters
 from .optimizer_slots import follow_parameters
 
 _SLOPE = re.compile(r".*_model\.\d\._beta")

@@ -8,10 +8,10 @@ from collections.abc import MutableMapping
 from typing import Any
 
 from rlckpt.agent.agent import Agent
+from rlckpt.agent.branches import with_unsaved_branches
 from rlckpt.agent.layouts import parts
 from rlckpt.agent.layouts.policies import WorkerPolicy
 from rlckpt.agent.stock_environments import is_atari
-from rlckpt.migrations.transforms.complex_input import with_unsaved_branches
 from rlckpt.printed.literals import Literals
 from rlckpt.printed.serving import (
     Reward,
