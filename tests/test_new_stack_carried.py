@@ -45,6 +45,14 @@ def test_only_what_no_default_module_matches_is_carried(fixture, classes, tmp_pa
     assert [each.class_name.rpartition(".")[2] for each in modules] == classes
 
 
+@pytest.mark.parametrize(
+    ("fixture", "name"),
+    [("models/2.5.1/ppo-league", "masked"), ("2.5.1/sac-custom-model", "gated")],
+)
+def test_the_user_is_still_told_to_register_the_model(fixture, name, tmp_path):
+    assert f"register your custom model {name!r}" in convert(fixture, tmp_path).code
+
+
 def test_weights_and_moments_are_the_originals(tmp_path):
     (old,) = Agent.open(FIXTURES / "models/2.5.1/ppo-normed").policies
     (new,) = Agent.open(converted("models/2.5.1/ppo-normed", tmp_path)).policies

@@ -11,6 +11,7 @@ from typing import Any
 
 from rlckpt.agent.agent import Agent
 from rlckpt.agent.secrets import display_name
+from rlckpt.agent.settings import Settings
 from rlckpt.agent.stock_environments import is_stock_environment
 from rlckpt.formats.graph import Call, Global, dig, mapping
 from rlckpt.formats.pickle_scan import DATA_MAKERS
@@ -18,7 +19,7 @@ from rlckpt.formats.values import name_of
 
 _STACK = re.compile(
     r"(ray|numpy|torch|gym|gymnasium|packaging|pkg_resources|cloudpickle|tensorflow|keras|pandas"
-    r"|scipy|pyarrow)\."
+    r"|scipy|pyarrow|tree)\."
 )
 _DATA = re.compile(
     rf"{DATA_MAKERS}|numpy\.random\.[\w.]+"
@@ -74,7 +75,13 @@ def named_code(agent: Agent) -> list[Need]:
 
 
 def _registered(agent: Agent) -> Iterator[tuple[str, str, str]]:
-    for config in agent.configs:
+    # A module that carries an old model has its settings, with `model`'s at the top.
+    carried = [
+        (Settings({**each.model_config, "model": {**each.model_config}}), each.model_config.place)
+        for each in (agent.policies if agent.stack == "new" else ())
+        if "model_keys" in each.model_config
+    ]
+    for config, file in (*((each, each.file) for each in agent.configs), *carried):
         for key, kind in _REGISTERED.items():
             name = config.get(key)
             if isinstance(name, str) and not (
@@ -82,7 +89,7 @@ def _registered(agent: Agent) -> Iterator[tuple[str, str, str]]:
             ):
                 # Ray imports a dotted name, and looks any other up.
                 importable = "." in name and all(map(str.isidentifier, name.split(".")))
-                yield "import" if importable else kind, display_name(name), config.file
+                yield "import" if importable else kind, display_name(name), file
 
 
 def calls_on_load(agent: Agent) -> list[Need]:

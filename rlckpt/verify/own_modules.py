@@ -49,7 +49,7 @@ def own_modules(
 
 def _outline(verifier: Verifier, target: Platform, algorithm: str, recipe: Any) -> Outline | str:
     with tempfile.TemporaryDirectory(prefix="rlckpt-") as folder:
-        Path(folder, "recipe.pkl").write_bytes(dumps(recipe))
+        Path(folder, "recipe").write_bytes(dumps(recipe))
         reply = verifier.ask_target(target, "outline.of_module", folder=folder, algorithm=algorithm)
         if "error" in reply:
             return str(reply["error"])

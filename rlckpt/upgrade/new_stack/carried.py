@@ -126,8 +126,8 @@ class CarriedPolicy(_Carried):
         kind = Global.of(stored) if isinstance(stored, str) else stored
         own = {
             "policy_class": kind,
-            "policy_config": settings,
-            "policy_state": policy.stored_weights,
+            "settings": settings,
+            "own_state": policy.stored_weights,
         }
         self._describe("CarriedPolicy", config, step, **own)
 

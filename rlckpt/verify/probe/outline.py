@@ -16,13 +16,13 @@ from .stored import Stored
 
 
 def of_module(request: dict[str, Any]) -> dict[str, Any]:
-    """Build the module from `recipe.pkl` in the request's folder, and leave `weights.npz` there."""
+    """Build the module from the pickle `recipe` in the folder, and leave `weights.npz` there."""
     from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
     folder, name = Path(request["folder"]), request["algorithm"]
     package = importlib.import_module(f"ray.rllib.algorithms.{name.lower()}")
     config = getattr(package, name).get_default_config().framework("torch")
-    recipe = pickle.loads((folder / "recipe.pkl").read_bytes())
+    recipe = pickle.loads((folder / "recipe").read_bytes())
     recipe["model_config"] = {**config.model_config, **recipe["model_config"]}
     torch.manual_seed(0)
     catalog = config.get_default_rl_module_spec().catalog_class

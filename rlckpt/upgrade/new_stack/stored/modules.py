@@ -137,10 +137,10 @@ class CarriedPolicy(RLModule):
 
     def setup(self) -> None:
         self.inputs, config = Inputs(self), self.model_config
-        settings = {**config["policy_config"], "model": self.inputs.model_config}
+        settings = {**config["settings"], "model": self.inputs.model_config}
         self.policy = config["policy_class"](self.inputs.space, self.action_space, settings)
-        if config["policy_state"]:  # What its `get_weights` gave, which holds no arrays
-            self.policy.set_weights(config["policy_state"])
+        if config["own_state"]:  # What its `get_weights` gave, which holds no arrays
+            self.policy.set_weights(config["own_state"])
         self.inputs.follow(self.policy.view_requirements, self.get_policy_state())
 
     def get_policy_state(self) -> Any:
