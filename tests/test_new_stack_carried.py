@@ -105,6 +105,13 @@ def test_curiosity_has_no_bearing_on_the_export(tmp_path):
     assert act.status == "passed" and act.largest_difference < 1e-5
 
 
+def test_a_default_module_beside_carried_ones_exports_without_ray(tmp_path):
+    league = converted("models/2.5.1/ppo-league", tmp_path)
+    file = rlckpt.export(league, tmp_path / "plain.onnx", policy="plain").output
+    act = rlckpt.verify(file, against=FIXTURES / "models/2.5.1/ppo-league.answers.json")["act"]
+    assert act.status == "passed" and act.largest_difference < 1e-5
+
+
 def stored_functions(folder):
     agent = Agent.open(folder)
     graphs = [file.document.graph for file in agent.raw.indexed]

@@ -21,7 +21,8 @@ from rlckpt.releases import Release
 
 SQUASH, CAST, MODULE_FILTER = "SquashGreedyActions", "FloatObservations", "FilterByModule"
 PREVIOUS_STEP = "AppendPreviousStep"
-ADDED = SQUASH, CAST, MODULE_FILTER, PREVIOUS_STEP
+PREVIOUS_COLUMNS = "AddPreviousStep"  # which no default module reads
+ADDED = SQUASH, CAST, MODULE_FILTER, PREVIOUS_STEP, PREVIOUS_COLUMNS
 """The connectors that a conversion brings along, as Ray has none like them."""
 
 _FLATTEN, _FILTER = "FlattenObservations", "MeanStdFilter"
@@ -34,7 +35,7 @@ _PLUMBING = {
 def read_actor(agent: Agent, module: Policy, release: Release) -> Actor:
     model = module_recipe(module)
     incoming, outgoing = (_Connectors(agent, pipeline) for pipeline in PIPELINES)
-    incoming.require_only(_FLATTEN, _FILTER, CAST, MODULE_FILTER, PREVIOUS_STEP)
+    incoming.require_only(_FLATTEN, _FILTER, CAST, MODULE_FILTER, PREVIOUS_STEP, PREVIOUS_COLUMNS)
     outgoing.require_only(SQUASH)
     space = incoming.observation_space(module) if _FLATTEN in incoming.own else None
     parts = parts_of(space or module.observation_space, sort=True)

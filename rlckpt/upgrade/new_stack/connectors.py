@@ -16,7 +16,7 @@ from rlckpt.findings import Finding
 from rlckpt.formats.graph import Global
 from rlckpt.formats.npy import encode_array
 from rlckpt.networks.description import Filter
-from rlckpt.networks.new_stack import CAST, MODULE_FILTER, PREVIOUS_STEP, SQUASH
+from rlckpt.networks.new_stack import CAST, MODULE_FILTER, PREVIOUS_COLUMNS, PREVIOUS_STEP, SQUASH
 from rlckpt.networks.weights import to_array
 from rlckpt.rules import Step, change
 from rlckpt.upgrade.new_stack.converted import Converted, built
@@ -89,7 +89,7 @@ def add_factories(agent: Agent, policies: list[Converted], step: Step) -> Iterat
         CAST: any(each.casts for each in policies),
         MODULE_FILTER: several and shapes,
         PREVIOUS_STEP: fed,
-        "AddPreviousStep": any(each.takes_previous_columns for each in policies),
+        PREVIOUS_COLUMNS: any(each.takes_previous_columns for each in policies),
     }
     first = added({"PreprocessByModule": raw_spaces}) + shipped + added(later)
     last = added({SQUASH: any(each.squashes for each in policies)})

@@ -92,7 +92,8 @@ class Inputs:
         """The model's input, and what the next step needs of it."""
         state, kept = batch["state_in"] if self.is_stateful else {}, {}
         columns = self.newest(batch)
-        rows, steps = tree.flatten(columns["obs"])[0].shape[:2]
+        shape = tree.flatten(columns["obs"])[0].shape
+        rows, steps = shape[0], int(shape[1])  # A trace follows only the number of rows.
         for column in columns.keys() & state.keys():
             earlier = state[column]
             if column == "obs":
