@@ -98,6 +98,22 @@ def test_a_custom_tensorflow_model_is_refused_with_its_way_forward(tmp_path):
     assert "only torch is traced" in refusal.value.hint
 
 
+def test_no_module_is_suggested_where_none_would_help(tmp_path):
+    def observe(checkpoint):
+        for config in checkpoint.configs:
+            config["observation_fn"] = Global("project", "observe")
+
+    folder = edited("models/2.9.0/ppo-masked", tmp_path / "agent", observe)
+    (finding,) = (each for each in convert(folder, tmp_path).findings if each.blocks)
+    assert "observation_fn" in finding.summary and finding.hint == "leave out --stack new"
+
+
+def test_a_greedy_action_that_the_target_would_mix_up_is_a_loss(tmp_path):
+    report = convert("networks/2.5.1/ppo-multi-discrete", tmp_path, "2.48")
+    assert [name for name, _ in obstacles(report)] == ["greedy-actions"]
+    assert obstacles(convert("networks/2.5.1/ppo-multi-discrete", tmp_path, "2.49")) == []
+
+
 def test_curiosity_has_no_bearing_on_the_export(tmp_path):
     fixture = FIXTURES / "models/2.9.0/ppo-curious"
     file = rlckpt.export(fixture, tmp_path / "policy.onnx").output

@@ -11,10 +11,8 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from rlckpt.agent.agent import Agent
-from rlckpt.agent.checkpoint import Checkpoint as Checkpoint
 from rlckpt.agent.layouts import learner_folder
 from rlckpt.agent.layouts.components import policy_files
-from rlckpt.agent.layouts.layout import CONSTRUCTOR as CONSTRUCTOR
 from rlckpt.agent.spaces import Space
 from rlckpt.findings import Finding
 from rlckpt.formats.blob import FormatError
@@ -35,7 +33,7 @@ HYBRID_FLAGS = (
     *("_enable_new_api_stack", "enable_rl_module_and_learner"),
 )
 _HYBRID_SPECS = ("rl_module_spec", "_rl_module_spec", "__marl_module_spec")
-_DISCRETE_SAC = _GREEDY_MULTI_DISCRETE = (2, 49)
+_DISCRETE_ACTIONS_WORK = (2, 49)
 _CHECKS_NO_ENV = (2, 20)
 
 
@@ -83,20 +81,8 @@ class Conversion:
                     why="no RLModule that rlckpt can make of it is the same agent",
                     hint=way_forward(agent, error),
                 )
-        spaces = {each.action_space.kind for each in self.policies if each.action_space}
-        too_early = step.after.version.release < _DISCRETE_SAC
-        if step.algorithm == "SAC" and "Discrete" in spaces and too_early:
-            yield blocker(f"SAC on {_WHY} takes no discrete actions", hint="migrate --to 2.49")
-        for each in self.policies if step.after.version.release < _GREEDY_MULTI_DISCRETE else ():
-            if isinstance(each, DefaultModule | OwnModule) and _has_multi_discrete(
-                each.action_space
-            ):
-                yield loss(
-                    f"{each.id} would fail or go wrong with explore=False",
-                    name="greedy-actions",
-                    why=f"Ray {step.after.minor} mixes up a greedy MultiDiscrete action there",
-                    hint="migrate --to 2.49 or later",
-                )
+        if step.after.version.release < _DISCRETE_ACTIONS_WORK:
+            yield from _early_faults(self.policies, step)
         if agent.stack == "hybrid":
             yield from _leave_hybrid(agent)
 
@@ -147,6 +133,21 @@ class Conversion:
                 yield from connectors.add_factories(agent, self.policies, step)
         except NoInterpreterError as error:
             yield error.finding(step.target, agent.components[0].file)
+
+
+def _early_faults(policies: list[Converted], step: Step) -> Iterator[Finding]:
+    kinds = {each.action_space.kind for each in policies if each.action_space}
+    if step.algorithm == "SAC" and "Discrete" in kinds:
+        yield blocker(f"SAC on {_WHY} takes no discrete actions", hint="migrate --to 2.49")
+    # A carried model keeps the old stack's distribution.
+    for each in (each for each in policies if isinstance(each, DefaultModule | OwnModule)):
+        if _has_multi_discrete(each.action_space):
+            yield loss(
+                f"{each.id} would fail or go wrong with explore=False",
+                name="greedy-actions",
+                why=f"Ray {step.after.minor} mixes up a greedy MultiDiscrete action there",
+                hint="migrate --to 2.49 or later",
+            )
 
 
 def _has_multi_discrete(space: Space | None) -> bool:

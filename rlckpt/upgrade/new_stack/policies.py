@@ -15,30 +15,40 @@ from rlckpt.upgrade.new_stack.own_module import OwnModule, OwnModules
 ALGORITHMS = ("PPO", "APPO", "IMPALA", "DQN", "SAC", "BC", "MARWIL")
 
 
+class _NetworkError(UnrecognisedError):
+    """All is well around the policy, and only its network or class is in the way."""
+
+
 def convert(agent: Agent, policy: WorkerPolicy, step: Step, own: OwnModules | None) -> Converted:
     """The user's own module comes first, then a default one, and then one that carries it."""
     if not (policy.weights or policy.module):
         if len(agent.policies) == 1 and agent.kind == "algorithm":
             raise UnrecognisedError("has no weights, so there is nothing to train")
         return CarriedPolicy(agent, policy, step)
-    if own and own.class_for(policy.id) and agent.framework == "torch":
+    if own and own.class_for(policy.id):
+        if agent.framework != "torch":
+            raise UnrecognisedError("is of TensorFlow, and --module takes torch's weights only")
         return OwnModule(agent, policy, step, own)
-    family, is_torch = kind_of(policy)
+    Converted(agent, policy, step)  # What this refuses, no module would mend.
+    try:
+        family, is_torch = kind_of(policy)
+    except UnrecognisedError as error:
+        raise _NetworkError(error) from error
     if family != family_of(step.algorithm or ""):
         raise UnrecognisedError(f"is a {policy.class_name}, which {step.algorithm} cannot train")
-    if own and own.class_for(policy.id):
-        raise UnrecognisedError("is of TensorFlow, and --module takes torch's weights only")
     try:
         return DefaultModule(agent, policy, step)
+    except IncompleteError:
+        raise
     except UnrecognisedError as error:
-        if isinstance(error, IncompleteError) or not is_torch or agent.stack == "hybrid":
-            raise
+        if not is_torch or agent.stack == "hybrid":
+            raise _NetworkError(error) from error
         return CarriedModel(agent, policy, step, str(error))
 
 
 def way_forward(agent: Agent, error: Exception) -> str:
     """For a Policy that `convert` refuses."""
-    if isinstance(error, IncompleteError):
+    if not isinstance(error, _NetworkError):
         return STAY
     if agent.framework != "torch":
         return (
