@@ -18,6 +18,8 @@ from rlckpt.formats.code_objects import helper_name, is_code, read_code, write_c
 from rlckpt.formats.graph import Call, Global, children, dig, mapping, walk
 from rlckpt.formats.values import name_of, show
 
+_CLASS_MAKERS = ("_make_skeleton_class", "_make_skeleton_enum")
+
 
 @dataclass(frozen=True)
 class StoredCode:
@@ -221,10 +223,10 @@ def view(value: Any) -> StoredFunction | StoredClass | None:
     """`value` as a function or class, if it is one that is stored by value."""
     if type(value) is not Call:
         return None
-    if helper_name(value.func) in ("_make_skeleton_class", "_make_skeleton_enum"):
+    if getattr(value.func, "name", None) in _CLASS_MAKERS and helper_name(value.func):
         return StoredClass(value)
-    has_code = isinstance(value.args, tuple) and value.args and is_code(value.args[0])
-    return StoredFunction(value) if has_code else None
+    first = value.args[0] if type(value.args) is tuple and value.args else None
+    return StoredFunction(value) if type(first) is Call and is_code(first) else None
 
 
 def nearest(values: Iterable[Any]) -> list[StoredCode]:
