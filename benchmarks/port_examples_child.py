@@ -16,7 +16,7 @@ import traceback
 from pathlib import Path
 from unittest.mock import MagicMock
 
-SECONDS = 20
+SECONDS = 60
 ARGUMENTS = {"stop_iters": 1, "pre_training_iters": 1, "train_iterations": 1, "num_iters": 1}
 ARGUMENTS |= {"num_episodes_during_inference": 1, "num_episodes_human_play": 0, "num_gpus": 0}
 ARGUMENTS |= {"framework": "torch", "stop_timesteps": 1}

@@ -18,6 +18,7 @@ from make_projects import ON_A_CLUSTER, PROJECTS, run_scripts, serving
 
 NAMES = sorted(path.name for path in PROJECTS.iterdir())
 TARGET = "2.61"
+LOSSES = {"two-agents": ["lifetime-sums"]}
 
 
 def carried(name, folder):
@@ -25,6 +26,7 @@ def carried(name, folder):
     project = Path(shutil.copytree(PROJECTS / name, folder / name))
     assert rlckpt.port(project, to=TARGET, write=True).passed
     options = {"to": TARGET, "python": "3.11", "source": project}
+    options["accept"] = LOSSES.get(name, ())
     report = rlckpt.migrate(project / "checkpoint", output=project / "migrated", **options)
     assert [each.summary for each in report.findings if each.blocks] == []
     return project

@@ -151,14 +151,16 @@ class _Call:
         positional = self.callee.before.positional if self.callee.before else ()
         position = next((i for i, name in enumerate(positional) if name in rule.names), None)
         node = argument(self.node, position if positional else 0, *rule.names)
-        if node is None or literal_of(node) is None:
-            return
-        if (
-            re.search(rule.unless, self.file.source(node))
-            if rule.unless
-            else not self._is_local(node)
-        ):
-            return
+        for each in _alternatives(node):
+            is_done = rule.unless and re.search(rule.unless, self.file.source(each))
+            if (
+                literal_of(each) is not None
+                and not is_done
+                and (rule.unless or self._is_local(each))
+            ):
+                self._wrap_path(each, release, rule)
+
+    def _wrap_path(self, node: ast.expr, release: Release, rule: WrapPath) -> None:
         owner = getattr(self.node.func, "value", self.node.func)
         if "{self}" in rule.template and not re.fullmatch(r"[\w.]+", ast.unparse(owner)):
             summary, hint = (
@@ -219,3 +221,9 @@ class _Call:
         else:
             self.editor.replace(whole := Span(first.start, last.end), "dict(", whole, ")")
         self._changed(node, "pass the metrics as one dict", release, rule.why)
+
+
+def _alternatives(node: ast.expr | None) -> list[ast.expr]:
+    if isinstance(node, ast.IfExp):
+        return [*_alternatives(node.body), *_alternatives(node.orelse)]
+    return [node] if node else []

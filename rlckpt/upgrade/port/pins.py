@@ -157,7 +157,8 @@ class Pins:
         match rule:
             case KeepDefault():
                 for key in rule.covers:
-                    if not same(old := default(before, key), default(release, key)):
+                    old = default(before, key)
+                    if not same(old, default(release, key)) and self._relied_on(key):
                         yield key, old
             case SetKey() if not callable(rule.value) and rule.key not in STACK_FLAGS:
                 yield from [(rule.key, rule.value)] * ("." not in rule.key)
@@ -168,6 +169,19 @@ class Pins:
             case PinSetting() if isinstance(old := default(before, rule.key), dict):
                 live = {key: value for key, value in old.items() if not same(value, DEPRECATED)}
                 yield from ((f"{rule.key}.{key}", value) for key, value in live.items())
+
+    def _relied_on(self, key: str) -> bool:
+        """Settings that came later than a script on the old stack are those of the new one."""
+        if self.keys.stack != "old" or any(key in _former_names(flag) for flag in STACK_FLAGS):
+            return True
+        source = self.route.source
+        spelt = (
+            each.dict_spellings.get(key, key)
+            for _, hop in self.route.hops
+            for each in self.keys.facts(hop)[:1]
+        )
+        names = {*_former_names(key), *spelt}
+        return any(self.keys.is_live(source, name) for name in names)
 
     def _matters(self, fate: Fate) -> bool:
         head = fate.key.partition(".")[0]
