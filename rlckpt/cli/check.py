@@ -41,7 +41,12 @@ def check(
         ),
     ] = None,
     verify: Annotated[
-        bool, Option("--verify", help="Confirm each verdict under real Ray. This runs their code.")
+        bool,
+        Option(
+            "--verify",
+            help="Confirm each verdict. This runs their code.",
+            rich_help_panel=options.RUNNING,
+        ),
     ] = False,
     source: options.Source = None,
     imports: options.Imports = None,

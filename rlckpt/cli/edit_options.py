@@ -13,7 +13,7 @@ Keep = Annotated[
     Option(
         "--keep-policy",
         metavar="ID",
-        help="Drop all other policies. Takes wildcards.",
+        help="Drop all others. Takes wildcards.",
         rich_help_panel=_EDITING,
     ),
 ]
@@ -22,7 +22,7 @@ Drop = Annotated[
     Option(
         "--drop-policy",
         metavar="ID",
-        help="Leave out a policy. Takes wildcards.",
+        help="Drop a policy. Takes wildcards.",
         rich_help_panel=_EDITING,
     ),
 ]
@@ -39,8 +39,8 @@ Add = Annotated[
     list[str] | None,
     Option(
         "--add-policy",
-        metavar="ID=CHECKPOINT[:POLICY]",
-        help="Take a policy from another checkpoint.",
+        metavar="ID=PATH[:POLICY]",
+        help="Take one from another checkpoint.",
         rich_help_panel=_EDITING,
     ),
 ]
@@ -49,7 +49,7 @@ Strip = Annotated[
     Option(
         "--strip",
         metavar="PART",
-        help="Leave out the replay-buffer, or the optimizer's state.",
+        help="Drop replay-buffer or optimizer.",
         rich_help_panel=_EDITING,
         autocompletion=lambda: ["replay-buffer", "optimizer"],
     ),
@@ -58,7 +58,7 @@ Algorithm = Annotated[
     str | None,
     Option(
         metavar="PPO",
-        help="Have A2C, A3C, PG, BC or MARWIL go on as PPO.",
+        help="From A2C, A3C, PG, BC or MARWIL.",
         rich_help_panel=_EDITING,
         autocompletion=lambda: ["PPO"],
     ),

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from rlckpt.commands.migrate import MigrateReport
     from rlckpt.commands.migrate_tree import TreeReport
 
+_NEW_STACK = "The new API stack"
+
 
 def migrate(
     path: options.CheckpointPath = ".",
@@ -32,14 +34,19 @@ def migrate(
             "--output",
             "-o",
             metavar="OUT",
-            help="Where to write it. Default: NAME-rayV, beside the original.",
+            help="Where to write. Default: NAME-rayV.",
         ),
     ] = None,
     in_place: Annotated[
-        bool, Option("--in-place", help="Replace the original, and keep it as a backup.")
+        bool, Option("--in-place", help="Replace the original, and keep a backup.")
     ] = False,
     tree: Annotated[
-        bool, Option("--tree", help="Mirror PATH's layout even if it holds only one checkpoint.")
+        bool,
+        Option(
+            "--tree",
+            help="Mirror PATH, even if it holds one checkpoint.",
+            rich_help_panel=options.STORES,
+        ),
     ] = False,
     exclude: options.Exclude = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, and write nothing.")] = False,
@@ -47,12 +54,16 @@ def migrate(
     from_release: options.From = None,
     settings: Annotated[
         list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="Change a setting everywhere. Repeatable."),
+        Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable."),
     ] = None,
     cpu: Annotated[bool, Option("--cpu", help="Move CUDA tensors, and ask for no GPU.")] = False,
     replace: Annotated[
         list[str] | None,
-        Option(metavar="NAME=MODULE:ATTR", help="Bind stored code to importable code. Repeatable."),
+        Option(
+            metavar="NAME=MODULE:ATTR",
+            help="Rebind stored code. Repeatable.",
+            rich_help_panel=options.CODE,
+        ),
     ] = None,
     accept: options.Accept = None,
     api_stack: Annotated[
@@ -60,7 +71,8 @@ def migrate(
         Option(
             "--stack",
             metavar="new",
-            help="Convert it to the new API stack.",
+            help="Convert it to the new stack.",
+            rich_help_panel=_NEW_STACK,
             autocompletion=lambda: ["new"],
         ),
     ] = None,
@@ -68,12 +80,14 @@ def migrate(
         list[str] | None,
         Option(
             "--module",
-            metavar="[POLICY=]MODULE:CLASS",
-            help="With --stack new, fill this RLModule. This runs code. Repeatable.",
+            metavar="[ID=]MOD:CLASS",
+            help="Fill this RLModule, for all policies or for one. Runs code. Repeatable.",
+            rich_help_panel=_NEW_STACK,
         ),
     ] = None,
     module_map: Annotated[
-        str | None, Option(metavar="FILE", help="Which weight goes where in a --module.")
+        str | None,
+        Option(metavar="FILE", help="Which weight goes where in it.", rich_help_panel=_NEW_STACK),
     ] = None,
     keep_policy: edit_options.Keep = None,
     drop_policy: edit_options.Drop = None,
@@ -82,7 +96,10 @@ def migrate(
     strip: edit_options.Strip = None,
     algorithm: edit_options.Algorithm = None,
     verify: Annotated[
-        bool, Option("--verify", help="Then prove it under real Ray. This runs its code.")
+        bool,
+        Option(
+            "--verify", help="Then prove it. This runs its code.", rich_help_panel=options.RUNNING
+        ),
     ] = False,
     source: options.Source = None,
     against_source: options.AgainstSource = None,
@@ -93,7 +110,7 @@ def migrate(
     verbose: options.Verbose = False,
     json: options.Json = False,
 ) -> None:
-    """Write a copy of a checkpoint, an experiment or a whole store, that another Ray loads."""
+    """Make a checkpoint, an experiment or a whole store load on another Ray."""
     path = options.picked(path, pick)
     values = {key: options.literal(text) for key, text in options.pairs("--set", settings).items()}
     from rlckpt.agent.layouts.locate import holds_many

@@ -9,6 +9,11 @@ from typer import Argument, Option
 import rlckpt
 from rlckpt.errors import RlckptError
 
+STORES = "Stores and experiments"
+CODE = "Your code"
+RUNNING = "Running it under real Ray"
+"""Groups of options in `--help`."""
+
 
 def releases() -> list[str]:
     """What the shell completes a Ray to."""
@@ -22,7 +27,7 @@ CheckpointPath = Annotated[
     str,
     Argument(
         metavar="[PATH]",
-        help="A checkpoint, a file inside one, a folder above, or an archive. Default: here.",
+        help="A checkpoint, a folder above, or an archive. Default: here.",
         show_default=False,
     ),
 ]
@@ -36,14 +41,14 @@ To = Annotated[
 ]
 Python = Annotated[
     str | None,
-    Option(metavar="VERSION|PATH", help="The target Python, as a version or an interpreter."),
+    Option(metavar="PYTHON", help="The target's version or interpreter."),
 ]
 From = Annotated[
     str | None,
     Option(
         "--from",
         metavar="V",
-        help="The Ray that saved it, if the checkpoint does not say.",
+        help="The Ray that saved it, if it does not say.",
         autocompletion=releases,
     ),
 ]
@@ -51,30 +56,42 @@ Accept = Annotated[
     list[str] | None, Option(metavar="NAME", help="Go on despite this loss. Repeatable.")
 ]
 Exclude = Annotated[
-    list[str] | None, Option(metavar="PATTERN", help="Folders to pass over. Repeatable.")
+    list[str] | None,
+    Option(metavar="PATTERN", help="Folders to pass over. Repeatable.", rich_help_panel=STORES),
 ]
 Imports = Annotated[
     list[str] | None,
-    Option("--import", metavar="MODULE", help="Your code, to import before Ray loads. Repeatable."),
+    Option(
+        "--import",
+        metavar="MODULE",
+        help="Import this before loading. Repeatable.",
+        rich_help_panel=RUNNING,
+    ),
 ]
 Source = Annotated[
-    str | None, Option("--source", metavar="DIR", help="Your project's folder, with its code.")
+    str | None,
+    Option("--source", metavar="DIR", help="Your project's folder.", rich_help_panel=CODE),
 ]
 AgainstSource = Annotated[
     str | None,
     Option(
-        metavar="DIR|REVISION", help="Your code as it was for the original: a folder, or in git."
+        metavar="DIR|REV", help="Your code as it was: a folder, or in git.", rich_help_panel=RUNNING
     ),
 ]
 AgainstPython = Annotated[
-    str | None, Option(metavar="VERSION|PATH", help="The Python that runs the original.")
+    str | None,
+    Option(metavar="PYTHON", help="The Python that runs the original.", rich_help_panel=RUNNING),
 ]
-Trust = Annotated[bool, Option("--trust", help="Run the checkpoint's code without asking.")]
+Trust = Annotated[
+    bool,
+    Option("--trust", help="Run the checkpoint's code without asking.", rich_help_panel=RUNNING),
+]
 Pick = Annotated[
     str | None,
     Option(
-        metavar="latest|max:METRIC|min:METRIC",
-        help="Take one checkpoint out of an experiment or a store.",
+        metavar="WHICH",
+        help="One checkpoint: latest, max:METRIC or min:METRIC.",
+        rich_help_panel=STORES,
         autocompletion=lambda: ["latest", "max:", "min:"],
     ),
 ]
