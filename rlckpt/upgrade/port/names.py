@@ -64,6 +64,8 @@ class _Names:
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
                 if path := self._path(node):
                     self._use(node, path, renamed)
+                elif node not in self.work.objects.default_dicts:
+                    self.kept[node.id] += 1
             elif isinstance(node, ast.Constant) and str(node.value).startswith("ray."):
                 self._text(node, str(node.value))
         for each in self.bindings:
@@ -72,7 +74,7 @@ class _Names:
     def _path(self, node: ast.AST) -> str | None:
         paths = {each.path for each in only(Imported, self.work.flow.of(node))}
         named = [path for path in paths if path.split(".")[0] in _NAMED]
-        return named[0] if len(named) == 1 else None
+        return named[0] if named and len(paths) == 1 else None
 
     def _move(self, path: str) -> Move | None:
         return self.route.moved(path, self.for_tune)
@@ -89,8 +91,20 @@ class _Names:
         return binding.local
 
     def _may_rename(self, binding: Binding, name: str) -> bool:
-        is_free = self.imports.is_free(name, binding.path)
+        is_free = self.imports.is_free(name, binding.path) and not self._is_one_of_several(binding)
         return not binding.is_from or (is_free and not self._is_shared(binding.local))
+
+    def _is_one_of_several(self, binding: Binding) -> bool:
+        """Whether its name is also bound to something else, so that no use is its alone."""
+        written = [each for each in self.imports.bindings if each.alias.name == binding.alias.name]
+        aliased = [each for each in self.imports.bindings if each.alias.asname == binding.local]
+        modules = {getattr(each.statement, "module", "") for each in written + aliased}
+        stored = (n for n in self.file.nodes if isinstance(getattr(n, "ctx", None), ast.Store))
+        return len(modules) > 1 or any(getattr(n, "id", None) == binding.local for n in stored)
+
+    def _has_fallback(self, binding: Binding) -> bool:
+        block = self.file.parents[binding.statement]
+        return isinstance(block, ast.Try) and binding.statement in block.body
 
     def _is_shared(self, local: str) -> bool:
         """Whether a string, or another file, knows an imported name as this file's."""
@@ -153,7 +167,7 @@ class _Names:
     def _settle(self, binding: Binding, move: Move | None) -> None:
         """An import goes with its last use, or if it is gone and was never used."""
         local = (binding.alias.asname or binding.alias.name).partition(".")[0]
-        is_gone = move is not None and move.to is None
+        is_gone = move is not None and move.to is None and not self._has_fallback(binding)
         is_spent = self.replaced[local] or is_gone
         is_wanted = self.kept[local] or local == "*" or binding in self.imports.lent
         if is_spent and not is_wanted and local != "ray" and not self._is_shared(local):

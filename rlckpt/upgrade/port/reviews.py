@@ -55,13 +55,15 @@ def review_environments(work: Work) -> None:
     for release, rule in work.route.rules(OldEnvironments):
         for file, node in work.each(ast.ClassDef):
             bases = [each.path for each in work.flow.foreign_bases(Class(node, file))]
-            is_old = any(path.startswith(f"{rule.package}.") for path in bases)
+            # A file that imports either package, as it finds them, is written for both.
+            packages = {path.partition(".")[0] for path in bases}
+            is_old = rule.package in packages and "gymnasium" not in packages
             is_rays = any(path.startswith("ray.") and path.endswith("Env") for path in bases)
             if is_old or (is_rays and _returns_four(node)):
                 summary = f"{node.name} follows {rule.package}'s old API"
                 work.say(Kind.BLOCKER, file, node, summary, release, rule.why, rule.hint)
         for file, call in work.each(ast.Call):
-            if Imported(f"{rule.package}.make") in work.flow.of(call.func):
+            if work.flow.of(call.func) == {Imported(f"{rule.package}.make")}:
                 summary = f"this environment follows {rule.package}'s old API"
                 work.say(Kind.BLOCKER, file, call, summary, release, rule.why, rule.hint)
 
