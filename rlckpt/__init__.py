@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from rlckpt.commands.diff import diff
     from rlckpt.commands.export import export
     from rlckpt.commands.inspect import inspect
-    from rlckpt.commands.list_trials import list_trials
+    from rlckpt.commands.inspect_trials import inspect_trials
     from rlckpt.commands.migrate import migrate
     from rlckpt.commands.migrate_tree import migrate_tree
     from rlckpt.commands.pick import pick
@@ -24,7 +24,7 @@ __all__ = [
     "diff",
     "export",
     "inspect",
-    "list_trials",
+    "inspect_trials",
     "migrate",
     "migrate_tree",
     "pick",

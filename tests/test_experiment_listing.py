@@ -29,10 +29,10 @@ def test_the_table_of_an_experiment(tmp_path, cli):
 
 def test_the_table_needs_neither_the_state_nor_a_pickle(tmp_path):
     experiment = unpacked("2.49.0-grid", tmp_path)
-    before = rlckpt.list_trials(experiment)
+    before = rlckpt.inspect_trials(experiment)
     for file in (state_file(experiment), *experiment.rglob("*.pkl")):
         file.write_bytes(b"damaged")
-    assert rlckpt.list_trials(experiment) == before
+    assert rlckpt.inspect_trials(experiment) == before
     assert [(row.ray, row.iterations) for row in before.trials] == [
         *(("2.49.0", 3), ("2.49.0", 1), ("2.49.0", 2))
     ]
@@ -44,7 +44,7 @@ def test_a_long_log_that_is_cut_off_is_sampled_to_its_last_whole_line(tmp_path, 
     results = ({"episode_reward_mean": n, "training_iteration": n} for n in range(1000, 9000))
     log = "".join(json.dumps(result) + ending for result in results)
     (folder / "result.json").write_bytes(f'\ufeff{log}{{"episode_rew'.encode())
-    (row,) = rlckpt.list_trials(folder).trials
+    (row,) = rlckpt.inspect_trials(folder).trials
     assert (row.iterations, len(row.returns)) == (8999, 8)
     assert (row.returns[0], row.returns[-1]) == (1000, 8999)
     assert sorted(row.returns) == list(row.returns)
@@ -55,7 +55,7 @@ def test_a_secret_that_varies_is_masked(tmp_path):
     for number in range(3):
         params = {"env_config": {"api_key": f"hunter{number}"}}
         (trial_folder(experiment, number) / "params.json").write_text(json.dumps(params))
-    rows = rlckpt.list_trials(experiment).trials
+    rows = rlckpt.inspect_trials(experiment).trials
     assert [row.settings for row in rows] == [{"env_config.api_key": "***"}] * 3
 
 
@@ -63,7 +63,7 @@ def test_a_store_without_logs_is_listed_by_its_checkpoints(copy_of, tmp_path):
     copy_of("2.9.0/dqn", "store/first")
     copy_of("2.5.1/ppo-filter", "store/second")
     (copy_of("2.9.0/dqn", "store/third") / "algorithm_state.pkl").write_bytes(b"")
-    rows = rlckpt.list_trials(tmp_path / "store").trials
+    rows = rlckpt.inspect_trials(tmp_path / "store").trials
     assert [
         (row.trial, row.ray, row.iterations, row.settings.get("algorithm")) for row in rows
     ] == [

@@ -55,7 +55,7 @@ def inspect(
 
         if code or from_release:
             raise RlckptError("--code and --from are for one checkpoint", hint="add --pick latest")
-        trials = rlckpt.list_trials(path, to=to, python=python, source=source)
+        trials = rlckpt.inspect_trials(path, to=to, python=python, source=source)
         if json:
             print_json(trials)
         else:

@@ -15,7 +15,7 @@ from rlckpt.cli.output import count, heading, line, paragraph, printable
 from rlckpt.findings import ALTERING
 
 if TYPE_CHECKING:
-    from rlckpt.commands.list_trials import TrialsReport
+    from rlckpt.commands.inspect_trials import TrialsReport
     from rlckpt.upgrade.experiments.table import TrialRow
 
 _BARS = "▁▂▃▄▅▆▇█"

@@ -27,7 +27,7 @@ class TrialsReport:
         return any(finding.blocks for finding in self.findings or ())
 
 
-def list_trials(
+def inspect_trials(
     path: PathLike = ".",
     *,
     to: str | None = None,
