@@ -64,6 +64,14 @@ MIGRATION = Migration(
     .only(stack="new", kind="algorithm")
     .for_targets("2.33"),
     Transform(
+        "remote-weights",
+        runner_state.make_room_for_weights,
+        does="let two requests be in flight to each env runner",
+        why="from Ray 2.51 on, one may miss the restored weights and sample with untrained ones",
+    )
+    .only(stack="new", kind="algorithm")
+    .for_targets("2.51"),
+    Transform(
         "evaluation-connectors",
         runner_state.reach_remote_evaluation,
         does="let two requests be in flight to each evaluation runner",

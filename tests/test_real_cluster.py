@@ -26,6 +26,7 @@ SOURCES = {
     "2.40.0-new": ("ppo-filter-new", {}),
     "2.49.0-no-local-runner": ("ppo-filter-new", {"create_local_env_runner": False}),
 }
+CLIPPING_CONSTANTS = {400.0, float("inf")}
 # The callback that reports from inside Tune is written for both stacks.
 TO_NEW_STACK = {"stack": "new", "accept": ["callbacks"]}
 
@@ -55,8 +56,9 @@ def resumed(tmp_path):
 
 
 def has_weights_of(worker, whole):
-    """A worker may leave out the value function."""
-    return len(worker["weights"]) >= 6 and set(worker["weights"]) <= set(whole["weights"])
+    """The policy has six arrays. A worker's value function may be missing, or never trained."""
+    learned = set(whole["weights"]) - CLIPPING_CONSTANTS
+    return len(learned.intersection(worker["weights"])) >= 6
 
 
 def assert_goes_on(saved, loaded, trained):

@@ -141,6 +141,16 @@ def test_remote_evaluation_has_room_for_both_weights_and_filter(to, limit):
     assert (config[key], config.get(f"evaluation_config.{key}")) == (1, limit)
 
 
+@pytest.mark.parametrize(
+    ("fixture", "to", "limit"),
+    [("ppo-filter-new", "2.50", 1), ("ppo-filter-new", "2.51", 2), ("impala-new", "2.61", 1)],
+)
+def test_remote_runners_have_room_for_the_restored_weights(fixture, to, limit):
+    key = "max_requests_in_flight_per_env_runner"
+    checkpoint, _ = planned(f"2.40.0/{fixture}", to, REMOTE | {key: 1})
+    assert checkpoint.configs[0][key] == limit
+
+
 def test_the_filter_follows_the_local_runner_as_it_goes_and_comes(tmp_path):
     original, settings = FIXTURES / "2.61.0/ppo-filter-new", {"create_local_env_runner": False}
     remote = tmp_path / "remote"

@@ -28,6 +28,15 @@ def reach_evaluation(agent: Agent, step: Step) -> None:
         runners.give_connectors_to_evaluation(agent, config)
 
 
+def make_room_for_weights(agent: Agent, step: Step) -> None:
+    """`EnvRunnerGroup.sync_weights` skips a runner that is still busy with its first weights."""
+    # IMPALA and APPO pace their sampling by this limit, and send weights again and again.
+    if agent.setting("num_env_runners") and step.algorithm not in ("IMPALA", "APPO"):
+        for config in agent.complete_configs:
+            if config.get(_IN_FLIGHT) == 1:
+                config[_IN_FLIGHT] = 2
+
+
 def reach_remote_evaluation(agent: Agent, step: Step) -> None:
     """`Algorithm.evaluate` sends weights and then connectors. One call too many is dropped."""
     if not (agent.setting("evaluation_num_env_runners") and runners.has_connector_state(agent)):
