@@ -20,7 +20,7 @@ _STANDING = """\
 These follow the last release's edits, also where a checkpoint stays on its own.
 [Training on](resuming.md) tells what Ray would do without them."""
 
-_VERDICTS = {Refuse: "Blocker", Lose: "Loss", Advise: "Note"}
+_VERDICTS: dict[type, str] = {Refuse: "Blocker", Lose: "Loss", Advise: "Note"}
 _IN_CODE: dict[type, str] = {
     source.AddBase: "a subclass of `{cls}` with `{method}` gains the base `{base}`",
     source.CallSetting: "`{key}` gains the parameters that Ray passes",
