@@ -1,0 +1,98 @@
+"""The commands that the README and the guides show, run as they stand there."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from conftest import FIXTURES
+
+ROOT = FIXTURES.parent
+INSTALL = "python3 -m venv .venv && . .venv/bin/activate && pip install -q -e .\n"
+
+
+def blocks(page, language):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+
+
+def shell(script, folder, **variables):
+    """All that it prints. The first command that fails ends it, and the test."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    done = subprocess.run(
+        ["sh", "-ec", script],
+        cwd=folder,
+        env={**os.environ, "PATH": path, **variables},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=900,
+    )
+    assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    """A clone after the README's first commands. The tests' own installation stands for its first."""
+    clone = tmp_path_factory.mktemp("clone")
+    shutil.copytree(FIXTURES / "projects", clone / "fixtures/projects")
+    first = blocks("README.md", "sh")[0]
+    assert first.startswith(INSTALL)
+    shell(first.removeprefix(INSTALL), clone)
+    return clone
+
+
+def test_the_readme_takes_a_project_to_the_latest_ray(demo):
+    assert ".env_runners(num_env_runners=0" in (demo / "demo/train.py").read_text()
+    assert "1 ready" in shell("rlckpt check demo/migrated --to latest --source demo", demo)
+
+
+@pytest.mark.ray
+def test_the_readme_proves_it(demo):
+    command, *shown = blocks("README.md", "console")[0].splitlines()
+    printed = shell(command.removeprefix("$ "), demo).splitlines()
+    assert [line for line in shown if line != "..." and line not in printed] == [], printed
+
+
+def test_the_readme_runs_the_tests_as_ci_does():
+    readme = blocks("README.md", "sh")[1].strip().split(" && ")
+    ci = (ROOT / ".ci/run").read_text()
+    for long, short in {" --clear": "", "--quiet": "-q", "--editable": "-e"}.items():
+        ci = ci.replace(long, short)
+    assert readme[-1] == ".venv/bin/pytest"
+    assert set(readme) <= set(ci.splitlines())
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text(encoding="utf-8"))
+    assert {page.name for page in (ROOT / "docs").iterdir()} - set(listed) == set()
+
+
+def without_ray(page):
+    """The page's commands, but for those that run the checkpoint's code."""
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    commands = (line for line in lines if line.startswith("rlckpt "))
+    return "\n".join(line for line in commands if not re.search("verify|--trust", line))
+
+
+def test_upgrading_a_project(copy_of):
+    project = copy_of("projects/self-play")
+    # Before `port`, the dry run stops for the loss that the guide names.
+    script = without_ray("docs/upgrade.md").replace("--dry-run", "--dry-run || echo stopped")
+    printed = shell(script, project)
+    assert re.search(r"--accept unported-code.*\nstopped\n.*\nWrote ", printed, re.DOTALL)
+    assert "PPOConfig()" in printed.partition("\nWrote ")[2]
+
+
+@pytest.mark.ray
+@pytest.mark.matrix
+def test_upgrading_a_project_with_its_proof(copy_of):
+    project = copy_of("projects/self-play")
+    commit = "git init -q; git add .; git -c user.name=- -c user.email=- commit -qm before\n"
+    script = "".join(blocks("docs/upgrade.md", "sh")[1:]).replace("HEAD", "HEAD --trust")
+    assert "\nVerified: " in shell(commit + script, project)
