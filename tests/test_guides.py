@@ -38,7 +38,7 @@ def shell(script, folder, **variables):
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
-    """A clone after the README's first commands. The tests' own installation stands for its first."""
+    """A clone after the README's commands. The installation is that which runs the tests."""
     clone = tmp_path_factory.mktemp("clone")
     shutil.copytree(FIXTURES / "projects", clone / "fixtures/projects")
     first = blocks("README.md", "sh")[0]
