@@ -70,7 +70,7 @@ def test_renamed_policies_play_the_same_episodes(verifier, tmp_path):
     output = rlckpt.migrate(OLD, output=tmp_path / "out", rename_policies=SWAP).output
     played = verifier.verify(output, against=OLD, level="act", episodes=1).episodes
     assert (played.status, played.notes) == ("passed", [])
-    assert played.episodes[0].original is not None
+    assert played.played[0].original is not None
 
 
 @pytest.mark.ray
@@ -105,6 +105,7 @@ def test_an_edit_that_the_record_leaves_out_fails(subject, problem, verifier, tm
             "default_policy",
         ),
         (FIXTURES / "2.61.0/ppo-filter", "default_policy", "edits/2.5.1/a2c", "default_policy"),
+        (FIXTURES / "2.22.0/ppo-new", "default_policy", "2.32.0/ppo-module-new", "default_policy"),
         (FIXTURES / "2.22.0/ppo-new", "default_policy", "2.40.0/ppo-lstm-new", "default_policy"),
     ],
 )

@@ -116,6 +116,7 @@ class Declared:
         return {
             "fresh_critics": [loss.policy for loss in self.losses if loss.name == "critic"],
             "no_lone_pipelines": bool(self.notes & _NO_LONE_PIPELINES),
+            "fresh_optimizers": "fresh-optimizer" in self.notes or Loss("optimizer") in self.losses,
         }
 
 

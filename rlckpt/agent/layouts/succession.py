@@ -49,6 +49,8 @@ def count_steps_as_sampled(agent: Agent) -> None:
     for old, new in _STEP_KEYS.items():
         if old in agent.metrics and agent.runner.exists:
             agent.metrics.move(old, new)
+            if "is_leaf" in (total := agent.metrics.part(new)):  # from Ray 2.53 on
+                total.update(is_leaf=False, latest_merged=0.0)  # Runners' counts are merged in.
             agent.runner.state[SAMPLED] = agent.env_steps or 0
 
 

@@ -46,6 +46,9 @@ class Add(Rule):
             grafting.add_policy(agent, name, donor, policy, settings, spec)
         elif isinstance(policy, Module):
             yield from self._compare_connectors(agent, policy)
+            if not policy.optimizers:
+                why = "its checkpoint holds none"
+                yield note(f"{name} starts with a new optimizer", name="fresh-optimizer", why=why)
             grafting.add_module(agent, name, donor, policy, settings, spec)
         yield change(f"{'replace' if replaces else 'add'} {name} with {self.origin}")
         if not replaces:

@@ -92,12 +92,17 @@ class Lacking(NamedTuple):
 
     fresh_critics: list[str]  # By policy. An empty name stands for any.
     no_lone_pipelines: bool
+    fresh_optimizers: bool
 
     def excuse(self, route: str, key: str, held: snapshot.Snapshot) -> str | None:
         if self.no_lone_pipelines and (route, key) == (routes.PIPELINES, "error"):
             return f"{route} load only with the algorithm, as the migration records"
         if key.endswith("/current_kl_coeff") and key not in held:
             return "early releases did not store the KL coefficient, so it starts from the config's"
+        optimizer, is_setting, _ = key.partition("/groups/")
+        is_unsaved = is_setting and not any(name.startswith(f"{optimizer}/") for name in held)
+        if self.fresh_optimizers and is_unsaved:
+            return f"the files hold no {optimizer}, as the migration records, so Ray makes one"
         for owner in (re.escape(policy) or ".+" for policy in self.fresh_critics):
             of_a_critic = re.match(rf"(weights/{owner}/(target_)?|optimizer/{owner}_)qf", key)
             if of_a_critic and key not in held:
