@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from conftest import FIXTURES
 
+from rlckpt.cli.project import read_project
+
 ROOT = FIXTURES.parent
 INSTALL = "python3 -m venv .venv && . .venv/bin/activate && pip install -q -e .\n"
 
@@ -96,3 +98,31 @@ def test_upgrading_a_project_with_its_proof(copy_of):
     commit = "git init -q; git add .; git -c user.name=- -c user.email=- commit -qm before\n"
     script = "".join(blocks("docs/upgrade.md", "sh")[1:]).replace("HEAD", "HEAD --trust")
     assert "\nVerified: " in shell(commit + script, project)
+
+
+def test_deploying(copy_of):
+    folder = copy_of("2.5.1/ppo-filter").parent
+    shell(without_ray("docs/export.md"), folder)
+    written = {path.name for path in folder.iterdir() if path.is_file()}
+    assert written == {"policy.onnx", "served.py", "weights.safetensors"}
+
+
+def test_gating_a_mirror(copy_of, tmp_path):
+    copy_of("2.5.1/dqn", "models/first")
+    copy_of("2.40.0/dqn-new", "models/second")
+    assert shell(without_ray("docs/ci.md"), tmp_path).endswith("on Ray 2.61.0: 2 ready\n")
+
+
+def test_the_gates_settings_are_read(tmp_path):
+    (tmp_path / "pyproject.toml").write_text(*blocks("docs/ci.md", "toml"))
+    assert read_project(tmp_path).paths == [str(tmp_path / "models"), "s3://bucket/runs"]
+
+
+@pytest.mark.parametrize(
+    ("page", "snapshot"),
+    [("docs/ci.md", "check"), ("docs/commands.md", "inspect"), ("docs/commands.md", "diff")],
+)
+def test_an_example_shows_what_is_printed(page, snapshot):
+    printed = (ROOT / f"tests/snapshots/{snapshot}.txt").read_text(encoding="utf-8").splitlines()
+    (example,) = (each for each in blocks(page, "console") if each.startswith(printed[0]))
+    assert {line for line in example.splitlines() if line.strip() != "..."} - {*printed} == set()

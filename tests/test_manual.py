@@ -5,6 +5,9 @@ import re
 from pathlib import Path
 
 import pytest
+from typer.main import get_command
+
+from rlckpt.cli.app import _COMMANDS, _build
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("fixtures/*.md")])
@@ -50,3 +53,29 @@ def test_no_message_points_into_a_checkout():
     for path in ROOT.glob("rlckpt/printed/templates/*"):
         found += [path.name] * ("docs/" in path.read_text(encoding="utf-8"))
     assert found == []
+
+
+def options_of_commands():
+    commands = get_command(_build(_COMMANDS)).commands
+    commands |= commands["envs"].commands
+    return {
+        name: {flag for each in command.params for flag in each.opts if flag.startswith("-")}
+        for name, command in commands.items()
+    }
+
+
+def test_each_command_that_is_shown_takes_its_options():
+    options, unknown = options_of_commands(), []
+    for page in PAGES:
+        text = page.read_text(encoding="utf-8").replace("\\\n", "")
+        for name, rest in re.findall(rf"rlckpt (?:envs )?({'|'.join(options)}) ([^`#\n]*)", text):
+            given = set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", rest))
+            unknown += [(page.name, name, flag) for flag in given - options[name]]
+    assert unknown == []
+
+
+def test_each_option_is_in_the_manual():
+    text = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
+    named = set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", text))
+    long_forms = {"--output", "--verbose"}  # The manual writes -o and -v.
+    assert set().union(*options_of_commands().values()) - named - long_forms == set()
