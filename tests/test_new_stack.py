@@ -1,6 +1,9 @@
 """`--stack new`. Without Ray, a conversion is judged by exporting it again."""
 
+import base64
+import io
 import re
+import zlib
 
 import numpy as np
 import pytest
@@ -64,6 +67,33 @@ def test_an_ordinary_agent_converts_without_a_loss(fixture, tmp_path):
     report = convert(fixture, tmp_path)
     assert obstacles(report) == []
     assert_acts_as_saved(report.output, fixture, tmp_path)
+
+
+def test_a_space_may_hold_an_empty_box(tmp_path):
+    def add_empty_box(checkpoint):
+        np.save(file := io.BytesIO(), np.zeros(0, "<f4"))
+        bound = base64.b64encode(zlib.compress(file.getvalue())).decode()
+        space = checkpoint[POLICY_STATE]["policy_spec"]["observation_space"]["original_space"]
+        box = {"space": "box", "low": bound, "high": bound, "shape": (0,), "dtype": "<f4"}
+        space["space"]["spaces"]["cargo"] = box
+
+    report = convert(edited("2.5.1/ppo-dict", tmp_path / "old", add_empty_box), tmp_path)
+    assert obstacles(report) == []
+    plain = convert("2.5.1/ppo-dict", tmp_path / "old-plain")
+    ours, theirs = (Agent.open(each.output).policies[0] for each in (report, plain))
+    assert ours.weights.keys() == theirs.weights.keys()
+    assert all(ours.weights[name].flat() == each.flat() for name, each in theirs.weights.items())
+
+
+def test_a_replay_buffer_may_state_only_its_type(tmp_path):
+    def keep_the_type(checkpoint):
+        for config in Agent(checkpoint).holding("replay_buffer_config"):
+            config["replay_buffer_config"] = {"type": "MultiAgentPrioritizedReplayBuffer"}
+
+    report = convert(edited("2.40.0/dqn", tmp_path / "old", keep_the_type), tmp_path)
+    buffer = Checkpoint.open(report.output).config["replay_buffer_config"]
+    defaults = {"capacity": 10000, "alpha": 0.6, "beta": 0.4}
+    assert buffer == {"type": "PrioritizedEpisodeReplayBuffer", **defaults}
 
 
 def test_settings_and_counters_keep_their_effect(tmp_path):

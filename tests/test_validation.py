@@ -64,6 +64,8 @@ def test_a_file_that_holds_something_else_is_unreadable(copy_of, fixture, file, 
         ("2.61.0/ppo-filter", "algorithm_state.pkl", f"{POLICY}/policy_state.pkl"),
         ("2.61.0/ppo-filter-new", "algorithm_state.pkl", "learner_group/learner/state.pkl"),
         ("2.61.0/ppo-filter-new", CONSTRUCTOR, f"{MODULE}/{CONSTRUCTOR}"),
+        ("2.61.0/ppo-filter-new", CONSTRUCTOR, f"env_runner/{CONSTRUCTOR}"),
+        ("2.40.0/ppo-filter-new", CONSTRUCTOR, f"learner_group/{CONSTRUCTOR}"),
     ],
 )
 def test_two_files_that_were_swapped_are_unreadable(copy_of, fixture, one, other):
@@ -206,11 +208,35 @@ def test_a_part_from_a_later_ray_than_the_target_blocks(copy_of):
     )
 
 
-def test_setting_policies_is_refused_as_it_would_drop_none():
-    with pytest.raises(rlckpt.RlckptError, match="loads the stored policies"):
+@pytest.mark.parametrize("folder", ["env_runner", "learner_group", f"{PIPELINE}/MeanStdFilter"])
+def test_another_part_from_another_release_blocks_until_both_are_level(copy_of, tmp_path, folder):
+    root = league(copy_of, "2.61.0/ppo-filter-new", "2.40.0/ppo-filter-new", folder)
+    assert judged(root) == ("blocked", f"it is from Ray 2.61.0, but its {folder}/ is from Ray 2.40")
+    level = rlckpt.migrate(FIXTURES / "2.40.0/ppo-filter-new", to="2.61", output=tmp_path / "level")
+    shutil.rmtree(root / folder)
+    shutil.copytree(level.output / folder, root / folder)
+    assert judged(root) == ("ready", "")
+
+
+def test_a_piece_that_an_earlier_save_left_behind_is_no_matter(copy_of):
+    root = copy_of("2.61.0/ppo-filter-new")
+    shutil.copytree(
+        FIXTURES / "2.40.0/ppo-filter-new" / PIPELINE / "NumpyToTensor", root / PIPELINE / "Old"
+    )
+    assert judged(root) == ("ready", "")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"policies": ["guard"]}, "loads the stored policies"),
+        ({"policies.guard": None}, "loads the stored policies"),
+        ({"policies.third": [None, None, None, {}]}, "loads the stored policies"),
+        ({"policies_to_train": ["guard", "scuot"]}, "names 'scuot', which is no policy"),
+    ],
+)
+def test_a_setting_that_disagrees_with_the_stored_policies_is_refused(settings, message):
+    with pytest.raises(rlckpt.RlckptError, match=message):
         rlckpt.migrate(
-            FIXTURES / "2.5.1/ppo-multi-agent",
-            to="2.61",
-            settings={"policies": ["guard"]},
-            dry_run=True,
+            FIXTURES / "2.5.1/ppo-multi-agent", to="2.61", settings=settings, dry_run=True
         )

@@ -63,7 +63,9 @@ class _Detours:
             for each in obstacles or ():
                 if each.release in between:
                     del between[between.index(each.release) :]
-        return f"stay on Ray {source.minor}, where rlckpt export -o served.py gives its actions"
+        return (
+            f"stay on Ray {source.minor}, where rlckpt export PATH -o served.py gives its actions"
+        )
 
     def _in_the_way(self, to: str | None, stack: str | None) -> list[Finding] | None:
         """The blockers that only send the user on again. None if there is no such plan."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from rlckpt.agent.agent import Agent
-from rlckpt.agent.layouts.guests import take_guests
+from rlckpt.agent.layouts.guests import stray_part, take_guests
 from rlckpt.errors import RlckptError, UnsupportedError
 from rlckpt.findings import Finding, Kind
 from rlckpt.releases import Release, resolve
@@ -85,6 +85,13 @@ class Journey:
 
     def level_guests(self) -> None:
         """Bring parts from several releases to the newest of those, each from its own."""
+        if stray := stray_part(self.agent):
+            folder, release = stray
+            raise UnsupportedError(
+                f"{self.agent.root} is from Ray {self.agent.stated_release}, "
+                f"but its {folder} is from Ray {release}",
+                hint="migrate both checkpoints to one release, and then copy that folder",
+            )
         if not (guests := take_guests(self.agent)):
             return
         whole, sources = self.step, [identify(guest.agent.raw) for guest in guests]

@@ -14,7 +14,7 @@ _NUMBERED_FOLDERS_END = Version("2.7")
 _PREPROCESSOR_IS_OPTIONAL = Version("2.9")
 _CONNECTORS_ARE_FORCED = Version("2.39")
 _SINGLE_ACTION_IS_FILTERED = Version("2.57")
-_ACT_BY_SCRIPT = "rlckpt export -o served.py writes a script that gives its actions"
+_ACT_BY_SCRIPT = "rlckpt export PATH -o served.py writes a script that gives its actions"
 
 
 class MethodBehaviour:

@@ -116,11 +116,9 @@ def _judge(agent: Agent, config: Settings, key: str, value: Any) -> Iterator[Fin
     if not (parent is None or isinstance(parent, dict) or Entries(parent)):
         hint = f"--set {key.rpartition('.')[0]}=VALUE"
         raise RlckptError(f"there is no {key}: that setting is no dict", hint=hint)
-    if key == "policies":
-        ids = value if isinstance(value, list | tuple | set | dict) else ()
-        if set(map(str, ids)) != {policy.id for policy in agent.policies}:
-            hint = "use --keep-policy, --drop-policy or --add-policy"
-            raise RlckptError("Ray loads the stored policies, whatever `policies` says", hint)
+    if _changes_the_roster(agent, key, value):
+        hint = "use --keep-policy, --drop-policy or --add-policy"
+        raise RlckptError("Ray loads the stored policies, whatever `policies` says", hint)
     if key == "lr" and config.get("lr_schedule"):
         raise RlckptError("lr_schedule would override lr", hint="add --set lr_schedule=None")
     per_learner = (config.get(f"{each}train_batch_size_per_learner") for each in ("", "_"))
@@ -130,6 +128,30 @@ def _judge(agent: Agent, config: Settings, key: str, value: Any) -> Iterator[Fin
     if _DECIDES_THE_NETWORK.search(key) and old is not ABSENT and not same(old, value):
         why = "the stored weights were made for the old value"
         yield loss(f"with another {key}, the weights will not load", name=key, why=why, old=old)
+
+
+def _changes_the_roster(agent: Agent, key: str, value: Any) -> bool:
+    stored = {policy.id for policy in agent.policies}
+    match key.split("."):
+        case ["policies"]:
+            ids = value if isinstance(value, list | tuple | set | dict) else ()
+            return set(map(str, ids)) != stored
+        case ["policies", name]:
+            return value is None or name not in stored
+    return False
+
+
+def require_trainable(agent: Agent, settings: Mapping[str, Any]) -> None:
+    """Ray raises on an id that it does not know. Ask once all policies have come and gone."""
+    wanted = settings.get("policies_to_train")
+    if agent.kind != "algorithm" or not agent.config or not isinstance(wanted, list | tuple | set):
+        return
+    ids = {*map(str, agent.config.policy_ids), *(policy.id for policy in agent.policies)}
+    if unknown := sorted(set(map(str, wanted)) - ids):
+        raise RlckptError(
+            f"policies_to_train names {unknown[0]!r}, which is no policy of {agent.root}",
+            hint=f"its policies are {', '.join(sorted(ids))}",
+        )
 
 
 def _move_to_cpu(agent: Agent, step: Step) -> Iterator[Finding]:

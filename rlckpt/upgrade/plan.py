@@ -16,6 +16,7 @@ from rlckpt.store.storage import Location
 from rlckpt.upgrade.edits import Edits
 from rlckpt.upgrade.journey import Journey, has_blocker, require_onward
 from rlckpt.upgrade.methods import MethodBehaviour, changed_methods
+from rlckpt.upgrade.overrides import require_trainable
 from rlckpt.upgrade.port.binding import UsersProject
 from rlckpt.upgrade.source import Source, identify
 from rlckpt.upgrade.target import has_ray, resolve_target
@@ -85,6 +86,7 @@ def plan(checkpoint: Checkpoint | Agent, options: Options, source: Source | None
     findings = journey.findings
     if not journey.is_stuck:
         _require_still_whole(agent)
+        require_trainable(agent, options.settings)
         if agent.kind == "algorithm":
             findings += changed_methods(behaviour, MethodBehaviour(agent, target))
         findings += _idle_accepts(findings, options.accept)

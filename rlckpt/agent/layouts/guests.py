@@ -9,6 +9,8 @@ from rlckpt.agent.agent import Agent
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.agent.layouts.labels import LABEL
 from rlckpt.agent.layouts.policies import Module
+from rlckpt.agent.layouts.runners import has_local_runner
+from rlckpt.agent.pipeline import PIPELINES
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,26 @@ def take_guests(host: Agent) -> list[Guest]:
             )
             guests.append(Guest(host, folder, Agent(alone)))
     return guests
+
+
+def stray_part(host: Agent) -> tuple[str, str] | None:
+    """The folder and release of a part from another Ray that cannot be migrated by itself.
+
+    Only parts that Ray reads count: saving over an older checkpoint leaves others behind.
+    """
+    own = _minor(host.stated_release)
+    if not (own and host.config and host.learner_group.exists):
+        return None
+    parts = [host.learner_group, *host.learner_group.children]
+    if has_local_runner(host.config):
+        parts.append(host.runner)
+    for pipeline in map(host.pipeline, PIPELINES):
+        parts += [pipeline.component, *(each for each in pipeline.saved_pieces if each.state)]
+    for part in parts:
+        stated = _minor(host.raw.entries(part.folder + "metadata.json").get("ray_version"))
+        if stated not in (None, own):
+            return part.folder, str(stated)
+    return None
 
 
 def _minor(version: object) -> str | None:

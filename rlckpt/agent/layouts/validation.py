@@ -27,6 +27,12 @@ from rlckpt.formats.values import name_of
 from rlckpt.store.record import history_of
 
 _IN_COMPONENT = ("metrics_logger", "training_iteration")
+_CLASS_ENDINGS = {
+    "env_runner": "EnvRunner",
+    "learner_group": "LearnerGroup",
+    "learner_group/learner": "Learner",
+}
+_RAYS_PARTS = ("ray.rllib.algorithms.", "ray.rllib.core.", "ray.rllib.env.")
 _STATEFUL = ("MeanStdFilter", "FilterByModule")
 """The connectors known to have state. Ray saves no folder for one that has none."""
 
@@ -95,7 +101,8 @@ def _fault(agent: Agent, name: str, value: Any) -> str | None:
     stem, entries = base.partition(".")[0], Entries(value)
     is_dict = type(value) is dict or getattr(value, "path", "").startswith("collections.")
     if base == CONSTRUCTOR:
-        is_sound, wanted = "class" in entries and ARGUMENTS in entries, "a class and its arguments"
+        is_sound = "class" in entries and ARGUMENTS in entries and _suits(entries["class"], folder)
+        wanted = "that part's class and its arguments"
     elif stem == "algorithm_state":
         # A learner's state has metrics too.
         is_component = "optimizer" not in entries and not entries.keys().isdisjoint(_IN_COMPONENT)
@@ -118,6 +125,12 @@ def _fault(agent: Agent, name: str, value: Any) -> str | None:
         is_state = stem in ("state", "rllib_checkpoint") or SINGLE_FILE.fullmatch(name)
         is_sound, wanted = is_dict or not is_state, "a dict, as Ray saves there"
     return None if is_sound else wanted
+
+
+def _suits(stored: Any, folder: str) -> bool:
+    """Ray's own classes say by their names which part they are."""
+    name, ending = name_of(stored) or "", _CLASS_ENDINGS.get(folder, "")
+    return name.endswith(ending) or not name.startswith(_RAYS_PARTS)
 
 
 def _is_rays(agent: Agent, folder: str, package: str) -> bool:
