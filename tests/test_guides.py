@@ -107,6 +107,25 @@ def test_deploying(copy_of):
     assert written == {"policy.onnx", "served.py", "weights.safetensors"}
 
 
+def test_editing(copy_of, tmp_path):
+    for name in ("league", "runs/2023/checkpoint_000400"):
+        copy_of("edits/2.5.1/ppo-ladder", name)
+    copy_of("edits/2.5.1/a2c", "a2c_agent")
+    copy_of("2.5.1/dqn")
+    assert shell(without_ray("docs/editing.md"), tmp_path).count("\nWrote ") == 6
+
+
+def test_resuming_and_picking(tmp_path):
+    shutil.unpack_archive(FIXTURES / "experiments/2.5.1-grid.tar.xz", tmp_path / "ray_results")
+    examples = "".join(blocks("docs/experiments.md", "console")).splitlines()
+    commands = [line[2:] for line in examples if line.startswith("$ ")]
+    script = "\n".join([*commands, without_ray("docs/experiments.md")])
+    printed = shell(script, tmp_path, HOME=str(tmp_path)).replace(str(tmp_path), "/home/you")
+    shown = {line for line in examples if line != "..." and not line.startswith("$ ")}
+    assert shown - set(printed.splitlines()) == set()
+    assert (tmp_path / "best.onnx").exists()
+
+
 def test_gating_a_mirror(copy_of, tmp_path):
     copy_of("2.5.1/dqn", "models/first")
     copy_of("2.40.0/dqn-new", "models/second")
