@@ -178,3 +178,13 @@ def test_an_optimizers_role_is_not_taken_for_part_of_an_id():
     roster.relabel(agent, {"default_policy": "main"})
     found = optimizers.of_learner(agent.raw, {"main", "main_policy"})
     assert {name: len(each) for name, each in found.items()} == {"main": 4}
+
+
+def test_a_dotted_setting_reaches_into_an_object_and_leaves_the_rest_of_it():
+    checkpoint = Checkpoint.open(FIXTURES / "2.61.0/ppo-filter-new")
+    plan(checkpoint, Options("2.61", settings={"model_config.max_seq_len": 10}))
+    model = checkpoint.config["_model_config"]
+    assert model.path.endswith(".DefaultModelConfig")
+    assert (model.state["max_seq_len"], model.state["fcnet_hiddens"]) == (10, [8, 8])
+    planned = plan(checkpoint, Options("2.61", settings={"model_config.fcnet_hiddens": [4]}))
+    assert planned.blocked

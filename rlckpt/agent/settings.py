@@ -112,7 +112,7 @@ class Settings(MutableMapping[str, Any]):
         if "." in key:
             parent, _, name = key.rpartition(".")
             holder = self.get(parent)
-            return (holder if isinstance(holder, dict) else mapping(holder) or None), name
+            return (holder if type(holder) is dict else Entries(holder).stored or None), name
         if key in stored:
             return stored, key
         if MULTI_AGENT in stored and key in (nested := mapping(stored[MULTI_AGENT])):

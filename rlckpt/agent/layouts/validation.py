@@ -10,6 +10,7 @@ from typing import Any
 
 from rlckpt.agent.agent import Agent
 from rlckpt.agent.entries import Entries
+from rlckpt.agent.layouts.algorithm import SAMPLED
 from rlckpt.agent.layouts.components import ARGUMENTS, MODULES, RUNNER, Component
 from rlckpt.agent.layouts.labels import LABEL
 from rlckpt.agent.layouts.layout import CONSTRUCTOR, SINGLE_FILE
@@ -112,6 +113,8 @@ def _fault(agent: Agent, name: str, value: Any) -> str | None:
     elif stem == "module_state":
         is_stock = _is_rays(agent, folder, "algorithms")
         is_sound, wanted = any(arrays_in(value)) or (is_dict and not is_stock), "a module's weights"
+    elif name.startswith("learner_group/state."):
+        is_sound, wanted = is_dict and SAMPLED not in entries, "a learner group's state"
     elif name.startswith(f"{LEARNER_STATE}."):
         is_sound, wanted = "optimizer" in entries, "a learner's state"
     elif (
