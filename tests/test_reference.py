@@ -1,5 +1,7 @@
 """The generated pages say what the rules do today."""
 
+import re
+
 import pytest
 
 from rlckpt.findings import Kind
@@ -31,6 +33,15 @@ def test_the_page_is_current(name):
 )
 def test_what_functions_yield_is_found(kind, name):
     assert (kind, name) in yielded()
+
+
+def test_no_declared_verdict_is_in_a_list_that_the_page_leaves_out():
+    paths = [*ROOT.glob("rlckpt/**/*.py"), *ROOT.glob("migrations/**/*.py")]
+    text = "".join(path.read_text(encoding="utf-8") for path in paths)
+    names = set(re.findall(r'\b(?:Refuse|Lose)\(\s*"([^"]+)"', text))
+    assert {"hybrid-stack", "connector-state"} <= names
+    page = (ROOT / "docs/findings.md").read_text(encoding="utf-8")
+    assert {name for name in names if f"\n| `{name}` |" not in page} == set()
 
 
 def test_an_unexplained_name_and_a_stale_one_are_pointed_out(tmp_path, monkeypatch):

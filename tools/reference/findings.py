@@ -12,8 +12,8 @@ from typing import NamedTuple
 from rlckpt.findings import Kind
 from rlckpt.releases import Release, minors
 from rlckpt.rules import DropKey, Lose, Refuse, Rule
-from rlckpt.upgrade.closing import OPENING
-from rlckpt.upgrade.registry import migration_to, standing_rules
+from rlckpt.upgrade.closing import FIT_TO_TARGET, OPENING
+from rlckpt.upgrade.registry import mends, migration_to, standing_rules
 from tools.reference.markdown import page, scope, sentence, table, targets
 from tools.reference.yielded import ANY_SETTING, yielded
 
@@ -28,8 +28,8 @@ _OF_RELEASES = "Changing Ray"
 _INTRODUCTION = """\
 A **loss** is something that will not carry over. It stops a migration until you take its way
 forward, or give `--accept NAME`. A **blocker** cannot be accepted. The report's own hint is fitted
-to your checkpoint, and `--json` has each finding's `name`. Whatever is blocked,
-[`rlckpt export -o weights.safetensors`](export.md#safetensors) still takes out the weights."""
+to your checkpoint, and `--json` has each finding's `name`. An agent that is blocked can often
+still be [exported](export.md)."""
 
 
 class Entry(NamedTuple):
@@ -83,7 +83,7 @@ def _declared() -> Iterator[Entry]:
                 shared[entry, scope(rule.trigger)].append(release)
     for (entry, only), releases in shared.items():
         yield _placed(entry, _spans(releases), only)
-    for rule in [*OPENING, *standing_rules()]:
+    for rule in [*OPENING, *standing_rules(), *mends(), *FIT_TO_TARGET]:
         for entry in _entries(rule):
             yield _placed(entry, targets(rule.trigger), scope(rule.trigger))
 
