@@ -13,7 +13,7 @@ from rlckpt.rules import (
     Step,
     Transform,
 )
-from rlckpt.rules.source import MoveName, MoveResult, Removed, RenameMember
+from rlckpt.rules.source import DropArgument, MoveName, MoveResult, Removed, RenameMember
 
 from .transforms.loading_faults import ENV_RUNNERS_SKIPPED, RECURRENT_HYBRID_UNTRAINABLE
 
@@ -88,6 +88,7 @@ MIGRATION = Migration(
 
 
 SOURCE = [
+    DropArgument("RLlibCallback.__init__", "legacy_callbacks_dict", why="it takes none"),
     MoveName(
         "ray.rllib.evaluation.worker_set.WorkerSet",
         to="ray.rllib.env.env_runner_group.EnvRunnerGroup",

@@ -38,6 +38,9 @@ MIGRATION = Migration(
 
 
 SOURCE = [
+    ReplaceArgument(
+        "MetricsLogger.log_value", "reduce", None, "item_series", why="None now takes an average"
+    ),
     *(
         ReplaceArgument(
             f"MetricsLogger.{method}",

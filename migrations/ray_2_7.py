@@ -14,6 +14,7 @@ from rlckpt.rules.source import (
     MoveName,
     RenameArgument,
     RenameMember,
+    Review,
     WrapPath,
 )
 
@@ -63,6 +64,16 @@ MIGRATION = Migration(
 
 
 SOURCE = [
+    Review("Checkpoint._local_path", why="a checkpoint now has one path", hint="read its path"),
+    *(
+        WrapPath(
+            call,
+            ("path", "experiment_checkpoint_path"),
+            "os.path.abspath(os.path.expanduser({}))",
+            why="a relative path is now taken for a URI",
+        )
+        for call in ("Tuner.restore", "ExperimentAnalysis")
+    ),
     WrapPath(
         "Algorithm.save",
         ("checkpoint_dir",),

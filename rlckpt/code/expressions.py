@@ -265,6 +265,8 @@ class Evaluator:
             if isinstance(around, ast.ClassDef):
                 bases = NOTHING.union(*map(self.flow.of, around.bases))
                 return frozenset(self.flow.instances(bases))
+        if name in ("map", "filter"):
+            self.flow.invoke(call.argument(0), [self.flow.item(call.argument(1), None)])
         if name in _AN_ELEMENT:
             element = self.flow.item(call.argument(0), None)
             self.flow.invoke(call.keywords.get("key", ()), [element])

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 _SOURCE = re.compile(r'"source"\s*:\s*')
 _MAGIC = re.compile(r"^([ \t]*)((?:[\w, ]+= *)?[%!][A-Za-z%!./].*|\?.*|[\w.]+\?\??)$", re.MULTILINE)
+_WRITES_PYTHON = re.compile(r"%%(write)?file .*\.py\b")
 _TIMED = re.compile(r"%%?(time|timeit|capture|prun)\b")
 """The magics whose argument is Python."""
 
@@ -45,7 +46,7 @@ def _locate(document: str, source: object, position: int) -> tuple[int, int]:
 
 def as_python(cell: str) -> str:
     """The same length of text, with what only IPython understands blanked out."""
-    if cell.startswith("%%") and not _TIMED.match(cell):
+    if cell.startswith("%%") and not (_TIMED.match(cell) or _WRITES_PYTHON.match(cell)):
         return blank(cell)
 
     def masked(line: re.Match[str]) -> str:

@@ -172,6 +172,9 @@ class _Tracer(Evaluator):
                 local = alias.asname or alias.name.partition(".")[0]
                 module = self._module(alias.name if alias.asname else local, 0)
                 self.scope.bind(self.flow, local, frozenset([module]))
+                self.flow.seen[node] = self.flow.of(node) | {module}
+                if isinstance(module, Module):
+                    self.flow.include(module.path)
                 continue
             module = self._module(node.module or "", node.level)
             self.flow.seen[node] = frozenset([module])

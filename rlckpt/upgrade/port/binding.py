@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+import sys
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -99,6 +100,8 @@ class _Examination:
             else:
                 paths = list(filter(None, [finder.module(need.name)]))
             readable = [each for each in map(self._examined, paths) if each.file]
+            if not need.registered:
+                readable = [each for each in readable if each.mentions(need.name.split(".")[-1])]
             for each in readable:
                 names = each.registered_as(need.name) if need.registered else need.name.split(".")
                 yield from self._faults(each, set(names), imported=not need.registered)
@@ -160,7 +163,7 @@ class _Examination:
             summary = f"{code.name} reads {unset[0]}, which importing {file} does not set"
             hint = "set it at the top of the file, or pass it in the config"
             findings.append(blocker(summary, why=f"{why}, so it has to be imported", hint=hint))
-        elif not module.replace(".", "_").isidentifier():
+        elif not module.replace(".", "_").isidentifier() or module in sys.stdlib_module_names:
             findings.append(blocker(f"{file} cannot be imported", why=why, hint="rename the file"))
         else:
             findings += self._faults(found, {code.name}, imported=True)
@@ -172,6 +175,7 @@ class _Examination:
         paths = self.project.finder.defining(code.name)
         same = [path for path in paths if path.name == PureWindowsPath(code.file or "").name]
         chosen = same or (paths if self.project.source else [])
+        chosen = [path for path in chosen if len(path.parts) == min(len(p.parts) for p in chosen)]
         return self._examined(chosen[0]) if len(chosen) == 1 else None
 
     def _cannot_be_carried(self, code: StoredCode) -> bool:
@@ -192,7 +196,9 @@ class _Examination:
 
     def _not_examined(self, names: list[str]) -> Finding:
         hint = None if self.project.source else "name your project's folder with --source"
-        why = f"it was not found in {self.project.source or 'the current folder'}"
+        why = (
+            f"no one readable definition of it is in {self.project.source or 'the current folder'}"
+        )
         return note(f"not examined: {', '.join(names)}", name="not-examined", why=why, hint=hint)
 
     def _porting(self) -> str:

@@ -79,6 +79,8 @@ class _Call:
     def __init__(self, work: Work, file: SourceFile, node: ast.Call, callee: Callee) -> None:
         self.work, self.route, self.editor = work, work.route, work.editor(file)
         self.file, self.node, self.callee = file, node, callee
+        self._optional: set[ast.expr] = set()
+        """Wrapped paths that may be None."""
 
     def port(self) -> None:
         for release, gather in self.callee.rules(self.route, GatherKeywords):
@@ -89,6 +91,8 @@ class _Call:
                 self._keyword(keyword, keyword.arg)
         for release, wrap in self.callee.rules(self.route, WrapPath, self._has_old_name()):
             self._wrap(release, wrap)
+        for path in self._optional:
+            self.editor.wrap(path, f"{self.file.source(path)} and ", "")
         for release, extend in self.callee.rules(self.route, ExtendCall):
             self._extend(release, extend)
 
@@ -174,6 +178,13 @@ class _Call:
         )
         text = template.replace('"', self.file.quote(node)).format("\0", self=ast.unparse(owner))
         self.editor.wrap(node, *text.split("\0"))
+        is_loading = self.callee.method and not self.callee.method.startswith("save")
+        if (
+            isinstance(node, ast.Name | ast.Attribute)
+            and not is_loading
+            and not self.work.flow.of(node)
+        ):
+            self._optional.add(node)
         summary = f"the path becomes {text.replace(chr(0), '...')}"
         self._changed(node, summary, release, rule.why, breaks=False)
 
@@ -185,7 +196,11 @@ class _Call:
             return False
         if texts := [each.value for each in only(Text, values)]:
             return not all(re.match(r"[/\\]|\w:[/\\]|\w+://", each) for each in texts)
-        is_saving = (self.callee.method or "").startswith("save")
+        if node is argument(self.node, None, "storage_path"):
+            return False  # It may be a URI.
+        is_saving = (self.callee.method or "").startswith("save") or node is argument(
+            self.node, None, "local_dir"
+        )
         return (
             is_saving
             or not self.work.has_checkpoint_objects

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from rlckpt.code.file import SourceFile
+from rlckpt.code.flow import INCLUDED
 from rlckpt.code.values import (
     NOTHING,
     Access,
@@ -61,11 +62,19 @@ class Site:
 class Config:
     instance: Instance
     is_dict: bool = False
+    is_wrapped: bool = False
+    """Whether old defaults go in a new dict around it, since inside they could override."""
     sites: list[Site] = field(default_factory=list)
     calls: list[tuple[SourceFile, ast.Call]] = field(default_factory=list)
     """Of its builder methods."""
     preset: list[Site] = field(default_factory=list)
     """What the user's own config class has set by the time that it is made."""
+
+    def is_conditional(self, site: Site) -> bool:
+        origin = self.instance.origin
+        around = {*origin.file.ancestors(origin.node)} if origin else set()
+        apart = (each for each in site.file.ancestors(site.holder) if each not in around)
+        return any(isinstance(each, _BRANCHES) for each in apart)
 
     def is_certain(self, site: Site) -> bool:
         """Whether every run that makes the config also sets this."""
@@ -91,6 +100,8 @@ class Configs:
         """Settings that come from where they cannot be followed, and whether they are all."""
         self._absorbed: dict[tuple[Instance, str], set[Value]] = {}
         self._users_own = self._dicts_for_the_user()
+        dicts = only(Container, {value for values in self.flow.seen.values() for value in values})
+        self._operands = NOTHING.union(*(self.flow.get(each, INCLUDED) for each in dicts))
         for file, call in work.each(ast.Call):
             self._call(file, call)
         for file, node in work.each(ast.Attribute):
@@ -100,6 +111,7 @@ class Configs:
                 self._absorb(value.config, [value], value.prefix)
             elif isinstance(value, Instance) and CONFIG in value.cls.names:
                 self._absorb(value, [value], "")
+        self._mark_shared()
         for config in self.found.values():
             self._preset(config)
 
@@ -133,6 +145,8 @@ class Configs:
             if not algorithms and not self._is_users(trainables) and self._names_an_env(given):
                 algorithms = [None]
             self._whole(file, call, algorithms, given)
+        elif "run_experiments" in names:
+            self._experiments(file, call)
         elif "PolicySpec" in names:
             self._partial(None, self.flow.of(argument(call, 3, "config")))
         elif not self.flow.texts(functions):
@@ -163,9 +177,43 @@ class Configs:
             if objects := [each for each in only(Instance, made) if CONFIG in each.cls.names]:
                 self._absorb(objects[0], [value], "")
             elif isinstance(value, Container) and value.is_dict:
-                instance = self.objects.config(algorithm, Origin(value.node, value.file))
-                self._config(instance).is_dict = True
+                origin = Origin(value.node, value.file)
+                if is_operand := value in self._operands and given is not None:
+                    origin = Origin(given or call, file)
+                config = self._config(instance := self.objects.config(algorithm, origin))
+                is_merged = isinstance(value.node, ast.BinOp | ast.DictComp) or bool(
+                    getattr(value.node, "args", None)
+                )
+                config.is_dict, config.is_wrapped = True, is_operand or is_merged
+                self.unseen += [(value.file, each, False) for each in self._unknown_parts(value)]
                 self._absorb(instance, [value], "")
+
+    def _unknown_parts(self, merged: Container) -> list[ast.expr]:
+        parts = [*getattr(merged.node, "args", ())]
+        if isinstance(node := merged.node, ast.Dict):
+            parts += [value for key, value in zip(node.keys, node.values, strict=True) if not key]
+        return [each for each in parts if not self.flow.of(each)]
+
+    def _experiments(self, file: SourceFile, call: ast.Call) -> None:
+        for each in only(Container, self.flow.item(self.flow.of(argument(call, 0)), None)):
+            given = {min(access.names): access.value for access in self._accesses(each)}
+            if config := given.get("config"):
+                self._whole(
+                    file, call, self.objects.algorithms(self.flow.of(given.get("run"))), config
+                )
+
+    def _mark_shared(self) -> None:
+        """A function may look a key up both in a config and in a dict of the user's."""
+        absorbed = set[Value]().union(*self._absorbed.values())
+        others = [v for v in only(Container, self.flow.accesses) if v.is_dict and v not in absorbed]
+        shared = {access.key for value in others for access in self._accesses(value)}
+        for config in self.found.values():
+            config.sites = [
+                replace(site, is_shared=True)
+                if site.form == "item" and site.node in shared
+                else site
+                for site in config.sites
+            ]
 
     def _partial(self, algorithm: str | None, values: Values) -> None:
         if dicts := only(Container, values):

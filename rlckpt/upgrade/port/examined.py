@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dis
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -13,7 +14,7 @@ from typing import Any
 
 from rlckpt.code.file import SourceFile
 from rlckpt.code.project import Project
-from rlckpt.code.values import Function, Imported, only
+from rlckpt.code.values import Function, Imported, Module, only
 from rlckpt.releases import Release
 from rlckpt.rules import source as vocabulary
 from rlckpt.upgrade.port.objects import ALGORITHM, Instance, Member
@@ -24,7 +25,7 @@ from rlckpt.upgrade.port.work import SourceFinding
 Definition = ast.ClassDef | ast.FunctionDef
 
 _STARTING = {"train", "fit", "build", "build_algo", "from_checkpoint", "parse_args"}
-_STARTING_FUNCTIONS = {"ray.init", "ray.tune.run", "ray.tune.run_experiments"}
+_STARTING_FUNCTIONS = ("ray.init", "tune.run", "tune.run_experiments", "_script_experiment")
 
 
 class Examined:
@@ -47,18 +48,30 @@ class Examined:
         found.sort(key=lambda each: (self.is_importable(each), each.lineno))
         return found[-1] if found else None
 
+    def mentions(self, name: str) -> bool:
+        return bool(
+            self.file and (name == self.file.path.stem or re.search(rf"\b{name}\b", self.file.text))
+        )
+
     def is_importable(self, definition: Definition) -> bool:
         assert self.file
         around = list(self.file.ancestors(definition))
         return not any(isinstance(each, Definition) or _is_main_guard(each) for each in around)
 
     def unset_on_import(self, definition: Definition) -> list[str]:
-        """The globals that it reads, and that only the script's `__main__` part sets."""
+        """The globals that it or its helpers read, and that the script sets only when it is run."""
         assert self.file
-        bound: dict[bool, set[str]] = {True: set(), False: set()}
-        for statement in self.file.tree.body:
-            bound[_is_main_guard(statement)].update(_bound(statement))
-        return sorted((bound[True] - bound[False]) & {*_globals_read(_compiled(definition))})
+        tops = self.file.tree.body
+        used: list[ast.stmt] = [definition]
+        read: set[str] = set()
+        for each in used:
+            read.update(_globals(_compiled(each), "LOAD_GLOBAL"))
+            used += [top for top in tops if getattr(top, "name", None) in read and top not in used]
+        others = [top for top in tops if top not in used]
+        later = {name for top in others for name in _globals(_compiled(top), "STORE_GLOBAL")}
+        later.update(name for top in others if _is_main_guard(top) for name in _bound(top))
+        imported = (top for top in tops if isinstance(top, ast.Import | ast.ImportFrom))
+        return sorted(read & later - {name for top in imported for name in _bound(top)})
 
     def registered_as(self, name: str) -> set[str]:
         """The names in the calls that register something as `name`."""
@@ -73,7 +86,8 @@ class Examined:
         running: list[tuple[SourceFile, ast.stmt]] = [
             (file, node)
             for file, node in tops
-            if (imported or file is not self.file) and isinstance(node, ast.Import | ast.ImportFrom)
+            if (imported or file is not self.file)
+            and not isinstance(node, Definition | ast.If | ast.Try)
         ]
         wanted = set(names)
         while used := [
@@ -93,22 +107,30 @@ class Examined:
     @cached_property
     def starting_line(self) -> int | None:
         """Where importing the file would begin to train, or to read the command line."""
-        tops = self.file.tree.body if self.file else []
-        run = (
-            node for node in tops if not isinstance(node, Definition) and not _is_main_guard(node)
-        )
-        return next((call.lineno for node in run for call in self._starts(node, set())), None)
+        run = _run_on_import(self.file.tree) if self.file else []
+        return next((each.lineno for node in run for each in self._starts(node, set())), None)
 
-    def _starts(self, code: ast.AST, seen: set[ast.AST]) -> Iterator[ast.Call]:
+    def _starts(self, code: ast.AST, seen: set[ast.AST]) -> Iterator[ast.expr | ast.stmt]:
         flow = self._ported.flow
+        for node in ast.walk(code):
+            if isinstance(node, ast.Subscript) and ast.unparse(node.value) == "sys.argv":
+                yield node
+            elif isinstance(node, ast.Import | ast.ImportFrom):
+                files = [flow.files.get(each.path) for each in only(Module, flow.of(node))]
+                trees = {file.tree for file in files if file} - seen
+                seen |= trees
+                if any(any(self._starts(top, seen)) for t in trees for top in _run_on_import(t)):
+                    yield node
         for call in (each for each in ast.walk(code) if isinstance(each, ast.Call)):
             functions = flow.of(call.func)
             inner = {each.node for each in only(Function, functions)} - seen
             seen |= inner
             if (
                 any(each.name in _STARTING for each in only(Member, functions))
-                or getattr(call.func, "attr", "") == "parse_args"
-                or any(each.path in _STARTING_FUNCTIONS for each in only(Imported, functions))
+                or getattr(call.func, "attr", "") in ("parse_args", "parse_known_args")
+                or any(
+                    each.path.endswith(_STARTING_FUNCTIONS) for each in only(Imported, functions)
+                )
                 or any(ALGORITHM in each.cls.names for each in only(Instance, flow.of(call)))
                 or any(any(self._starts(node, seen)) for node in inner)
             ):
@@ -146,11 +168,11 @@ def _bound(statement: ast.stmt) -> Iterator[str]:
     return (step.argval for step in steps if step.opname == "STORE_NAME")
 
 
-def _globals_read(code: CodeType) -> Iterator[str]:
-    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
+def _globals(code: CodeType, operation: str) -> Iterator[str]:
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname == operation)
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            yield from _globals_read(inner)
+            yield from _globals(inner, operation)
 
 
 def _field(code: Any, name: str) -> Any:
@@ -173,8 +195,18 @@ def _words(values: Iterable[Any]) -> Iterator[str]:
             yield from _words([_field(value, each) for each in ("name", "names", "consts")])
 
 
+def _run_on_import(tree: ast.AST) -> Iterator[ast.stmt]:
+    for node in getattr(tree, "body", ()):
+        if _is_main_guard(node):
+            yield from node.orelse
+        elif not isinstance(node, Definition):
+            yield node
+
+
 def _is_main_guard(node: ast.AST) -> bool:
-    return isinstance(node, ast.If) and "__name__" in _names(ast.walk(node.test))
+    return isinstance(node, ast.If) and bool(
+        re.search(r"__name__ ==|== __name__", ast.unparse(node.test))
+    )
 
 
 def _names(nodes: Iterable[ast.AST]) -> set[str]:

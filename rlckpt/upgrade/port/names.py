@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -120,6 +121,7 @@ class _Names:
         if node in self.work.objects.default_dicts:
             self.replaced[root.id] += 1
             return
+        self._doubt_train(node, path)
         move = self._move(path) if node is not root or is_starred else None
         root_move = self._move(root_path)
         reached = ((root_move and root_move.to) or root_path) + path.removeprefix(root_path)
@@ -135,6 +137,16 @@ class _Names:
                 self._report(node, path, Move(new, cause.release, cause.why, cause.breaks))
             return
         self.kept[root.id] += 1
+
+    def _doubt_train(self, node: ast.expr, path: str) -> None:
+        for_tune = None if self.for_tune else self.route.moved(path, True)
+        if (
+            for_tune
+            and for_tune != self._move(path)
+            and re.search(r"Tuner|tune\.run", self.file.text)
+        ):
+            summary, hint = f"{path} may serve Train or Tune", f"for Tune, use {for_tune.to}"
+            self.work.say(Kind.NOTE, self.file, node, summary, for_tune.release, for_tune.why, hint)
 
     def _respell(self, node: ast.expr, old: str, new: str, reached: str, root: ast.Name) -> None:
         module, _, name = new.rpartition(".")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from rlckpt.code.file import SourceFile
-from rlckpt.code.flow import Flow
+from rlckpt.code.flow import INCLUDED, Flow
 from rlckpt.code.values import Call, Container, Imported, Value, Values, only
 from rlckpt.releases import Release, algorithm_name, known
 from rlckpt.rules.source import DefaultsAsDict
@@ -50,6 +50,8 @@ class SettingsDict:
 @dataclass(frozen=True)
 class Result:
     path: tuple[str, ...] = ()
+    is_tunes: bool = False
+    """Whether it is a trial's, which may hold what the user's own function reported."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,7 @@ class Several:
 TABLE, PATH = "a table of results", "a path that Ray gave"
 MODEL_OPTIONS = "the model config of an RLModule, as its config object held it"
 
+_TRIALS = Result(is_tunes=True)
 _RUNNER, _GROUP = "EnvRunner", "EnvRunnerGroup"
 _OR_ELSE = {_RUNNER: ["RolloutWorker"], "EpisodeV2": ["SingleAgentEpisode", "MultiAgentEpisode"]}
 """Which of these it is depends on the API stack."""
@@ -86,18 +89,18 @@ _GIVES: dict[str, dict[str, Value]] = {
     "ConnectorV2": {"single_agent_episode_iterator": "SingleAgentEpisode[]"},
     "Tuner": {"fit get_results": "ResultGrid", "restore": "Tuner"},
     "ResultGrid": {"get_best_result": "Result", "get_dataframe": TABLE},
-    "Result": {"metrics": Result(), "metrics_dataframe": TABLE, "checkpoint": "Checkpoint"},
+    "Result": {"metrics": _TRIALS, "metrics_dataframe": TABLE, "checkpoint": "Checkpoint"},
     "Checkpoint": {"path to_directory": PATH, "from_directory": "Checkpoint"},
     "ExperimentAnalysis": {
-        "best_result": Result(),
-        "results": Several(Result()),
+        "best_result": _TRIALS,
+        "results": Several(_TRIALS),
         "dataframe results_df best_dataframe best_result_df": TABLE,
         "trial_dataframes": Several(TABLE),
         "best_trial get_best_trial": "Trial",
         "trials": "Trial[]",
         "best_checkpoint get_best_checkpoint get_last_checkpoint": "Checkpoint",
     },
-    "Trial": {"last_result": Result()},
+    "Trial": {"last_result": _TRIALS},
 }
 # What Ray passes to an override, by the parameter's name.
 _PASSES: dict[str, Value] = {
@@ -185,7 +188,7 @@ class RayObjects:
         if not (cls and cls.before and self.route.before.has_member(cls.before, method)):
             return
         if name == "result" and method in _TAKE_A_RESULT:
-            yield Result()
+            yield Result() if method == "on_train_result" else _TRIALS
         elif name == "episode" and "RLlibCallback" in cls.names:
             yield from (*self._made("EpisodeV2"), *self.instance(Imported(_FIRST_EPISODE)))
         elif name in _PASSES:
@@ -213,7 +216,7 @@ class RayObjects:
     def item(self, owner: Value, key: str | None) -> Iterator[Value]:
         match owner:
             case Result(path) if len(path) < _DEEPEST_KEY:
-                yield Result((*path, key or "*"))
+                yield replace(owner, path=(*path, key or "*"))
             case Several(element):
                 yield element
             case _AlgorithmClass():
@@ -246,13 +249,15 @@ class RayObjects:
 
     def _function(self, path: str, call: Call) -> Iterator[Value]:
         name = path.rpartition(".")[2]
-        self.flow.invoke(call.keywords.get("stop", ()), [frozenset(), frozenset([Result()])])
+        self.flow.invoke(call.keywords.get("stop", ()), [frozenset(), frozenset([_TRIALS])])
         if name in _BY_NAME:
             yield from map(_AlgorithmClass, self.algorithms(call.argument(0)) or [None])
+        elif name == "flatten_dict" and Result() in call.argument(0):
+            yield TABLE
         elif path in _TRAINABLES:
             yield from call.argument(0, "trainable")
         elif name in _MERGERS:
-            yield from call.argument(0) | call.argument(1)
+            yield self._merged(call)
         elif path.startswith("ray.tune.") and name in ("run", "Tuner"):
             space = call.argument(len(call.arguments), "config", "param_space")
             self.flow.invoke(call.argument(0, "trainable", "run_or_experiment"), [space])
@@ -261,6 +266,11 @@ class RayObjects:
             yield self.named("ResultGrid")
         elif name == "add_rllib_example_script_args":
             yield self.named("ExampleParser")
+
+    def _merged(self, call: Call) -> Container:
+        merged = Container(call.node, call.file)
+        self.flow.put(merged, INCLUDED, call.argument(0) | call.argument(1))
+        return merged
 
     def _configure(self, config: Instance, name: str, origin: Origin) -> Iterator[Value]:
         if name in ("build", "build_algo"):
@@ -291,7 +301,7 @@ class RayObjects:
         elif name == "parse_args" and "ExampleParser" in owner.cls.names:
             yield self.named("ExampleArguments")
         elif name in _MERGERS:
-            yield from only(Container, call.argument(0) | call.argument(1))
+            yield self._merged(call)
         elif name.startswith(("foreach_worker", "foreach_env_runner")):
             self.flow.invoke(call.argument(0, "func"), [frozenset(self._made(_RUNNER))])
         yield from self._given(owner, name)

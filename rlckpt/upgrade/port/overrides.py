@@ -107,7 +107,7 @@ class _Subclass:
         before = next((each.before for each in old if each.before), None)
         callee = next((each for each in new_ones if each.after), None)
         self._check_decorators(method, name)
-        if callee and callee.after and (before or name != method.name):
+        if callee and callee.after and (before or name != method.name or not callee.paths[0]):
             self._fit(method, callee, callee.after, before)
         elif before and not self._exists(name):
             self._no_longer_called(method)

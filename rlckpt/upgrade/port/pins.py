@@ -16,7 +16,7 @@ from rlckpt.rules import ABSENT, DEPRECATED, KeepDefault, RenameKey, SetKey
 from rlckpt.rules.source import PinOptions, PinSetting, WrapSetting
 from rlckpt.upgrade.port.configs import Config, Site
 from rlckpt.upgrade.port.keys import Fate, Keys, is_literal, literal_of
-from rlckpt.upgrade.port.objects import MODEL_OPTIONS
+from rlckpt.upgrade.port.objects import MODEL_OPTIONS, Origin
 from rlckpt.upgrade.port.route import rules_of
 from rlckpt.upgrade.port.work import Work
 from rlckpt.upgrade.port.writer import SettingsWriter, builder_for
@@ -44,7 +44,7 @@ def stack_of(work: Work, config: Config) -> str:
     for site in config.sites:
         value = literal_of(site.value)
         for flag, names in spelt.items():
-            if site.key in names and isinstance(value, bool):
+            if site.key in names and isinstance(value, bool) and not config.is_conditional(site):
                 flags[flag] = value
         if site.key == "env_runner_cls" and site.value and "EnvRunner" in ast.unparse(site.value):
             flags[RUNNERS] = True
@@ -76,7 +76,11 @@ class Pins:
         self.config, self.keys, self.fates = config, keys, fates
 
     def pin(self) -> None:
-        if not (origin := self.config.instance.origin) or origin.node in self.writer.pinned:
+        if not (origin := self.config.instance.origin):
+            return
+        if origin.node in self.writer.pinned or not self.keys.algorithm:
+            self._doubt_algorithm(origin)
+        if origin.node in self.writer.pinned:
             return
         self.writer.pinned.add(origin.node)
         pins: dict[str, Fate] = {}
@@ -106,6 +110,17 @@ class Pins:
             self.work.say(
                 Kind.NOTE, origin.file, origin.node, summary, release, rule.why, rule.hint
             )
+
+    def _doubt_algorithm(self, origin: Origin) -> None:
+        """What only some algorithms need cannot be set where it may be any of several."""
+        for release, rule in self.route.rules(PinSetting):
+            if self.keys.stack in rule.stacks and self.keys.algorithm in (None, *rule.algorithms):
+                summary = f"if this is {' or '.join(rule.algorithms)}, it needs its old {rule.key}"
+                hint = "rlckpt inspect --code prints it from a checkpoint"
+                kind = Kind.BLOCKER if self.keys.algorithm else Kind.NOTE
+                self.work.say(
+                    kind, origin.file, origin.node, summary, release, rule.why, hint, False
+                )
 
     def _explores_first(self) -> bool:
         """Leaving the new stack brings back the default exploration only if none is set yet."""
@@ -213,7 +228,8 @@ class Pins:
     def _has_own_type(self, key: str) -> bool:
         """Ray merges a dict into its default only while their `type` is the same."""
         default = self.keys.default(self.route.source, f"{key}.type")
-        given = (site.value for site, fate in self.fates.items() if fate.key == f"{key}.type")
+        sites = (site for site, fate in self.fates.items() if fate.key == f"{key}.type")
+        given = (site.value for site in sites if not self.config.is_conditional(site))
         texts = [ast.unparse(value) for value in given if value]
         return bool(texts) and not any(str(default) in text for text in texts)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from fnmatch import fnmatchcase
+from functools import cached_property
 
 from rlckpt.code.file import SourceFile, Span
 from rlckpt.code.values import Access, Container, Imported, Text, Value, argument, only
@@ -35,6 +36,18 @@ class _Results:
             if ast.unparse(call.func).endswith(("report", "reporter"))
             for key in self._reported(call)
         }
+
+    @cached_property
+    def _tunes_rllib(self) -> bool:
+        return any(self._runs_rllib(call) for _, call in self.work.each(ast.Call))
+
+    def _runs_rllib(self, node: ast.AST) -> bool | None:
+        """None unless it starts Tune."""
+        if not isinstance(node, ast.Call) or not ast.unparse(node.func).endswith(
+            ("Tuner", "tune.run")
+        ):
+            return None
+        return bool(self.work.objects.algorithms(self.flow.of(argument(node, 0, "trainable"))))
 
     def port(self) -> None:
         owners: dict[Access, list[Value]] = {}
@@ -87,7 +100,18 @@ class _Results:
         if not changed:
             return
         name, steps, move = min(changed, key=str)
-        is_shared = any(self.flow.has(each, name) for each in dicts)
+        is_reported = name in self._own and any(each.is_tunes for each in results)
+        if is_reported and not self._tunes_rllib and all(each.is_tunes for each in results):
+            return
+        is_removed = getattr(getattr(access.node, "func", None), "attr", "") == "pop" or isinstance(
+            getattr(access.node, "ctx", None), ast.Del
+        )
+        # What was a copy of a section may now be the only one.
+        is_shared = (
+            is_reported
+            or (is_removed and len(steps or ()) == 1)
+            or any(self.flow.has(each, name) for each in dicts)
+        )
         is_plain = isinstance(key, ast.Constant) or ast.unparse(key).split(".")[-1].isupper()
         is_sure = len({each[:2] for each in found}) == 1 and is_plain and not is_shared
         if move and steps is not None and is_sure and self._rewrite(access, steps):
@@ -130,6 +154,12 @@ class _Results:
         names |= {e.path.split(".")[-1] for e in only(Imported, functions) if e.path[:4] == "ray."}
         if not names or not self.work.stacks_of(file) | self._analysing(names):
             return
+        for experiment in only(Container, self.flow.item(self.flow.of(argument(call, 0)), None)):
+            for access in (
+                self.flow.accesses[experiment].values() if "run_experiments" in names else ()
+            ):
+                if access.value and "stop" in access.names:
+                    self._named(access.file, access.value, listed=True)
         position = next((_POSITIONS[name] for name in names if name in _POSITIONS), None)
         for node in (argument(call, position), *(argument(call, None, each) for each in _NAMING)):
             if node:
@@ -164,7 +194,11 @@ class _Results:
             return None
         self.work.claimed.add(node)
         new, cause = "/".join(move.path or ()), (move.release, move.why)
-        if name in self._own or new == name:
+        runs = (self._runs_rllib(each) for each in file.ancestors(node))
+        is_rllibs = next((each for each in runs if each is not None), None)
+        if name in self._own and is_rllibs is None and self._tunes_rllib:
+            return self._by_hand(file, node, name, move)
+        if (name in self._own and not is_rllibs) or new == name:
             return None
         if not new:
             hint = "print a result to see what it holds"
@@ -182,8 +216,11 @@ class _Results:
         return self.work.say(Kind.CHANGE, file, node, f"{name} becomes {new}", *cause)
 
     def _format(self, file: SourceFile, node: ast.expr) -> None:
-        """`"{key}".format(**result)` and `"%(key)s" % result`."""
+        """`table.key`, `"{key}".format(**result)` and `"%(key)s" % result`."""
         match node:
+            case ast.Attribute(table, column) if TABLE in self.flow.of(table):
+                if (move := self._followed(file, (column,))) and move.release:
+                    self._by_hand(file, node, column, move)
             case ast.BinOp(ast.Constant(str(text)), ast.Mod(), given) | ast.Call(
                 ast.Attribute(ast.Constant(str(text)), "format"), [], [ast.keyword(None, given)]
             ):

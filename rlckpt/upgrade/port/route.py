@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
 from typing import Any, TypeVar
@@ -77,7 +77,7 @@ class Route:
         """None if it stays as it is."""
         home, written = self._source_home(path), path
         if home is None:
-            return self._moved_by_rule(path) or self._moved_inside(path)
+            return self._moved_by_rule(path) or self._moved_inside(path) or self._with_module(path)
         cause, gone = None, None
         for _, earlier in [] if self.after.home(path) else self._earlier_moves:
             written = _followed(earlier, written)
@@ -110,6 +110,13 @@ class Route:
             if "." in rule.path and (new := _followed(rule, path)) != path:
                 move, path = Move(new, release, rule.why, breaks=True), new
         return move
+
+    def _with_module(self, path: str) -> Move | None:
+        """A name that the facts lack goes where its module does."""
+        move = self.moved(_parent(path)) if self.before.is_module(_parent(path)) else None
+        if not move or not move.breaks:
+            return None
+        return replace(move, to=move.to and f"{move.to}.{_bare(path)}")
 
     def _moved_inside(self, path: str) -> Move | None:
         """Of Ray's private parts and utilities, the facts hold only the names."""

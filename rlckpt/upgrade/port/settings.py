@@ -16,7 +16,7 @@ from rlckpt.rules.source import CallSetting, Review, WrapSetting
 from rlckpt.upgrade.port.configs import MULTIAGENT, Config, Configs, Site
 from rlckpt.upgrade.port.keys import Fate, Keys, literal_of
 from rlckpt.upgrade.port.members import renamed_member
-from rlckpt.upgrade.port.objects import Origin, SettingsDict
+from rlckpt.upgrade.port.objects import Instance, Origin, SettingsDict
 from rlckpt.upgrade.port.overrides import fit_parameters
 from rlckpt.upgrade.port.pins import MODULE_SPEC, STACK_FLAGS, Pins, stack_of
 from rlckpt.upgrade.port.work import Work
@@ -89,6 +89,12 @@ class _Settings:
         }
         self._homes: dict[ast.AST, dict[Site, str]] = defaultdict(dict)
         """By call, the builder method that each argument now belongs to."""
+        origin = config.instance.origin
+        if (
+            origin
+            and len({each.algorithm for each in only(Instance, work.flow.of(origin.node))}) > 1
+        ):
+            keys = Keys(work.route, None, keys.stack)  # Only what all of them need is pinned.
         self.pins = Pins(work, writer, config, keys, self.fates)
 
     def port(self) -> None:

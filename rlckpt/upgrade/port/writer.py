@@ -52,6 +52,7 @@ class SettingsWriter:
         self._chained: dict[tuple[SourceFile, ast.expr], Tree] = defaultdict(dict)
         self._calls: dict[ast.Call, tuple[SourceFile, str]] = {}
         self._suffixes: dict[ast.expr, str] = {}
+        self._wrapped: set[ast.AST] = set()
         self.pinned: set[ast.AST] = set()
         self.mirrored: set[Site] = set()
 
@@ -86,8 +87,8 @@ class SettingsWriter:
             self.chain(config, keys, origin.file, self._link_for(config, keys, key), key, value)
             return
         node = origin.node
-        if isinstance(node, ast.BinOp) and isinstance(node.left, ast.Dict):
-            node = node.left
+        if config.is_wrapped:
+            self._wrapped.add(node)
         _nest(self._entries[origin.file, node], keys.spelling(key), value)
         self._leading.add((node, keys.spelling(key).partition(".")[0]))
 
@@ -216,15 +217,19 @@ class SettingsWriter:
 
     def _write_entries(self, file: SourceFile, holder: ast.AST, tree: Tree) -> None:
         editor = self.work.editor(file)
+        if holder in self._wrapped:
+            indent = file.indent(file.span(holder).start)
+            leading = {name: tree.pop(name) for name in [*tree] if (holder, name) in self._leading}
+            around: list[Parts] = [*self._pairs(file, leading, indent), ["**", file.span(holder)]]
+            editor.replace(holder, *editor.bracketed("{}", around, indent))
         first = next(iter(getattr(holder, "keywords", ())), None)
         if isinstance(holder, ast.Dict) and holder.keys:
             first = holder.keys[0] or holder.values[0]
         indent = file.indent(file.span(first or holder).start)
         if isinstance(holder, ast.Dict):
             entries = self._pairs(file, tree, indent)
-        elif not isinstance(holder, ast.Call):
-            entries = [*self._pairs(file, tree, indent), ["**", file.span(holder)]]
-            return editor.replace(holder, *editor.bracketed("{}", entries, indent))
+        elif not tree or not isinstance(holder, ast.Call):
+            return
         elif getattr(holder.func, "id", getattr(holder.func, "attr", "")) in _DICT_MAKERS:
             entries = self._keywords(file, tree, indent)
         else:
@@ -233,7 +238,6 @@ class SettingsWriter:
         for name, parts in zip(tree, entries, strict=True):
             before = first if (holder, name) in self._leading else None
             editor.items(holder).add(*parts, before=before)
-        return None
 
     def _commented(self, file: SourceFile, call: ast.AST, tree: Tree, indent: str) -> list[Parts]:
         pairs = zip(tree, self._keywords(file, tree, indent), strict=True)
