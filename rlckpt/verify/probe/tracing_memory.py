@@ -85,7 +85,8 @@ class Memory:
 
 
 def _joined(path: tuple[Any, ...]) -> str:
-    return "_".join(map(str, path))
+    """A carried model's state is named as on the old stack."""
+    return "_".join(map(str, path)).replace("state_out_", "")
 
 
 def _type_of(space: Any) -> Any:

@@ -54,6 +54,9 @@ def FilterByModule(env: Any = None, spaces: Any = None, device: Any = None) -> A
     class FilterByModule(MeanStdFilter):
         _filters: Any
 
+        def recompute_output_observation_space(self, observations: Any, actions: Any) -> Any:
+            return observations  # Ray's fails on an agent's Dict. The modules state their spaces.
+
         def __call__(self, *, batch: Any, episodes: Any, **others: Any) -> Any:
             if self._filters is None:
                 self._init_new_filters()
