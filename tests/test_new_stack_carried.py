@@ -211,3 +211,19 @@ def test_a_lone_policy_takes_its_filter_into_its_module(verifier, copy_of, tmp_p
     np.testing.assert_allclose(
         after["distribution_inputs"], before["distribution_inputs"], atol=1e-5
     )
+
+
+@pytest.mark.ray
+@pytest.mark.matrix
+def test_one_policys_filter_leaves_anothers_dict_alone(verifier, tmp_path):
+    (filtered,) = Agent.open(FIXTURES / "2.5.1/ppo-filter").policies
+    (normalizer,) = (each for each in filtered.connectors("agent") if "MeanStd" in each[0])
+
+    def add_filter(checkpoint):
+        (plain,) = (each for each in Agent(checkpoint).policies if each.id == "plain")
+        first, *others = plain.connectors("agent")
+        plain.set_connectors(agent=[first, normalizer, *others])
+
+    league = edited("models/2.5.1/ppo-league", tmp_path / "league", add_filter)
+    report = verifier.verify(converted(str(league), tmp_path))
+    assert [report[step].status for step in ("load", "train")] == ["passed", "passed"]

@@ -2,12 +2,16 @@
 
 import json
 
+import numpy as np
 import pytest
 from conftest import FIXTURES
 
 import rlckpt
+from rlckpt.commands.migrate import read_and_migrate
 from rlckpt.errors import RlckptError
 from rlckpt.upgrade.new_stack.matching import match
+from rlckpt.upgrade.new_stack.own_module import Outline, OwnModules
+from rlckpt.upgrade.plan import Options
 
 MASKED = FIXTURES / "models/2.5.1/ppo-masked"
 CODE = {"source": FIXTURES, "imports": [str(FIXTURES / "user_models.py")], "trust": True}
@@ -77,6 +81,21 @@ def test_it_acts_the_same_and_trains_on(module, original, policy, first_layer, t
     assert report.proof.complete and report.proof["act"].largest_difference < 1e-5
     weights = report.module_map[policy or "default_policy"]["weights"]
     assert weights[first_layer] == "inner._hidden_layers.0._model.0.weight"
+
+
+def test_another_class_or_map_is_another_migration(tmp_path):
+    def migrated(name, given):
+        weights = {"w": np.zeros(1, np.float32)}
+        outline = Outline(weights, [], {})
+        own = OwnModules({"": name}, given, lambda *_: outline, {"default_policy": []})
+        options = Options("2.61", stack="new", modules=own)
+        return read_and_migrate(MASKED, options, tmp_path / "new", False, False).outcome
+
+    assert migrated("mine:One", {}) == "migrated"
+    assert migrated("mine:One", {}) == "already migrated"
+    for other in (("mine:Two", {}), ("mine:One", {"default_policy": {"weights": {"w": None}}})):
+        with pytest.raises(RlckptError, match="holds something other than this migration"):
+            migrated(*other)
 
 
 @pytest.mark.ray

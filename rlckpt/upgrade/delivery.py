@@ -132,6 +132,7 @@ class Delivery:
             "target": self.planned.target.versions,
             "options": {"set": settings, "cpu": options.cpu, "replace": self._replaced}
             | ({"stack": options.stack} if options.stack else {})
+            | (options.modules.recorded if options.modules else {})
             | options.edits.recorded,
         }
 

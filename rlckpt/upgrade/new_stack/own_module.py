@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -52,6 +54,12 @@ class OwnModules:
     """For each policy of the original, the names of each optimizer's parameters."""
     map: dict[str, Any] = field(default_factory=dict)
     """What the conversion has made of each policy, in the form of `given`."""
+
+    @property
+    def recorded(self) -> dict[str, Any]:
+        """For the migration's record. The map may hold settings, so only its digest goes there."""
+        digest = hashlib.sha256(json.dumps(self.given, sort_keys=True).encode()).hexdigest()
+        return {"modules": dict(self.classes), "module_map": digest if self.given else None}
 
     def class_for(self, policy: str) -> str | None:
         return self.classes.get(policy) or self.classes.get("")
