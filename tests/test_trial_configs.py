@@ -16,13 +16,13 @@ from rlckpt.upgrade.plan import Options
 from rlckpt.upgrade.source import identify
 
 
-def carried(fixture, config=None):
+def carried(fixture, config=None, is_own=True, **options):
     """On Ray 2.61, for a trial that saved this checkpoint. With no config, the checkpoint's."""
-    folder, options = survey(FIXTURES / fixture)[0], Options("2.61")
+    folder, options = survey(FIXTURES / fixture)[0], Options("2.61", **options)
     agent = Agent.open(folder.path)
     source = identify(agent.raw)
     config = config or as_dict(agent.config, facts_of(source.nearest, source.algorithm))
-    donor = Donor.of(folder, source.nearest, options, is_own=True)
+    donor = Donor.of(folder, source.nearest, options, is_own)
     carrier = Carrier(folder.path, source, resolve("2.61"), options, True, donor)
     whole, findings = carrier.carry(config, "state")
     assert [each.summary for each in findings if each.blocks] == []
@@ -52,6 +52,17 @@ def test_what_only_weights_show_comes_from_a_checkpoint():
     policies = carried("networks/2.5.1/ppo-lstm-previous")["policies"]
     assert policies["default_policy"][2].path.endswith("Discrete")
     assert dig(carried("2.40.0/sac-new"), "_rl_module_spec", "catalog_class") is not None
+
+
+def test_only_a_trial_with_no_checkpoint_still_starts_from_pretrained_weights():
+    own, other = (carried("2.40.0/ppo-pretrained-new", is_own=each) for each in (True, False))
+    assert dig(own, "_rl_module_spec", "load_state_path") is None
+    assert "pretrained" in dig(other, "_rl_module_spec", "load_state_path")
+
+
+def test_a_resumed_trial_has_room_to_send_its_weights_to_remote_runners():
+    config = carried("2.40.0/ppo-filter-new", settings={"num_env_runners": 2})
+    assert config["max_requests_in_flight_per_env_runner"] == 2
 
 
 @pytest.mark.parametrize(

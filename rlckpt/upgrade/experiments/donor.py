@@ -42,7 +42,11 @@ class Donor:
         if RECORD in folder.files and not isinstance(backup, Remote) and backup.is_dir():
             path = backup  # An earlier run has migrated it in place, and not the experiment.
         try:
-            return cls(path, is_own, tuple(_by_weights(Agent(Checkpoint(path)), options)))
+            agent = Agent(Checkpoint(path))
+            # Its weights take the place of pretrained ones only for the trial that saved them.
+            for spec in () if is_own else agent.having("load_state_path", "settings"):
+                spec["load_state_path"] = None
+            return cls(path, is_own, tuple(_by_weights(agent, options)))
         except UNREADABLE:
             return None
 
