@@ -29,7 +29,9 @@ def own_sums(metrics: Any) -> dict[str, Any]:
 def _is_lifetime_sum(statistic: Any) -> bool:
     if hasattr(statistic, "stats_cls_identifier"):  # Ray 2.53 gave each kind a class.
         return bool(statistic.stats_cls_identifier == "lifetime_sum")
-    is_endless = statistic._window in (None, math.inf) and not statistic._clear_on_reduce
+    # Ray 2.20 called that flag `_reset_on_reduce`.
+    is_cleared = vars(statistic).get("_clear_on_reduce") or vars(statistic).get("_reset_on_reduce")
+    is_endless = statistic._window in (None, math.inf) and not is_cleared
     return statistic._reduce_method == "sum" and is_endless
 
 
