@@ -90,8 +90,8 @@ def _episode(name: str, player: Player) -> dict[str, Any]:
 def _play(player: Player, name: str, earlier: dict[str, Any] | None) -> dict[str, Any]:
     episode = earlier if earlier and "observations" in earlier else _episode(name, player)
     given = _answers_to(player, episode)
-    # With no network, it may draw from a generator of its own, which no seed of ours reaches.
-    if given.keys() == {"actions"} and given != _answers_to(player, episode):
+    # With no network, it may act at random. No seed makes two releases or stacks draw alike.
+    if given.keys() == {"actions"} and given != _answers_to(player, episode, seed=1):
         given = {}
     return {
         "observations": episode["observations"],
@@ -100,8 +100,10 @@ def _play(player: Player, name: str, earlier: dict[str, Any] | None) -> dict[str
     }
 
 
-def _answers_to(player: Player, episode: dict[str, Any]) -> dict[str, list[list[float]]]:
-    reseed(0)
+def _answers_to(
+    player: Player, episode: dict[str, Any], seed: int = 0
+) -> dict[str, list[list[float]]]:
+    reseed(seed)
     observations = [for_space(player.space, drawn) for drawn in episode["observations"]]
     given: dict[str, list[list[float]]] = {}
     for step in player.play(zip(observations, episode["rewards"])):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import random
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -40,7 +41,7 @@ def _play_with_connectors(policy: Any, turns: Turns) -> Steps:
     # `Algorithm.compute_single_action` would skip the filter in most releases.
     from ray.rllib.utils.typing import ActionConnectorDataType, AgentConnectorDataType
 
-    policy.action_space.seed(0)  # A random opponent draws from it.
+    policy.action_space.seed(random.getrandbits(31))  # A random opponent draws from it.
     # Connectors keep a history for each environment, and several agents may share this policy.
     incoming, env = policy.agent_connectors, f"rlckpt-{next(_episodes)}"
     incoming.in_eval()
@@ -66,7 +67,7 @@ def _play_without_connectors(
 
     blanks = _blank_step(policy)
     history: dict[str, list[Any]] = {column: [] for column in blanks}
-    policy.action_space.seed(0)  # A random opponent draws from it.
+    policy.action_space.seed(random.getrandbits(31))  # A random opponent draws from it.
     for step, (observation, reward) in enumerate(turns):
         if step:
             history["rewards"].append(np.float32(reward))
