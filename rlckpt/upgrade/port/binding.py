@@ -196,9 +196,7 @@ class _Examination:
 
     def _not_examined(self, names: list[str]) -> Finding:
         hint = None if self.project.source else "name your project's folder with --source"
-        why = (
-            f"no one readable definition of it is in {self.project.source or 'the current folder'}"
-        )
+        why = f"{self.project.source or 'the current folder'} has no single readable definition"
         return note(f"not examined: {', '.join(names)}", name="not-examined", why=why, hint=hint)
 
     def _porting(self) -> str:
