@@ -9,7 +9,6 @@ from collections.abc import Iterator
 
 from rlckpt.agent.agent import Agent
 from rlckpt.agent.layouts import msgpack_files
-from rlckpt.agent.layouts.learner_folder import SPECS
 from rlckpt.findings import Finding
 from rlckpt.rules import EditExperiment, Migration, Refuse, Step, Transform, default_of
 
@@ -23,9 +22,7 @@ def _make_loadable(agent: Agent, step: Step) -> Iterator[Finding]:
 
 
 def _forget_initial_weights(agent: Agent, step: Step) -> None:
-    for spec in agent.objects("RLModuleSpec", "MultiRLModuleSpec", *SPECS):
-        if spec.get("load_state_path"):
-            spec["load_state_path"] = None
+    agent.forget_initial_weights()
 
 
 MIGRATION = Migration(

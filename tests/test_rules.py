@@ -188,3 +188,11 @@ def test_a_dotted_setting_reaches_into_an_object_and_leaves_the_rest_of_it():
     assert (model.state["max_seq_len"], model.state["fcnet_hiddens"]) == (10, [8, 8])
     planned = plan(checkpoint, Options("2.61", settings={"model_config.fcnet_hiddens": [4]}))
     assert planned.blocked
+
+
+@pytest.mark.parametrize(
+    ("path", "blocks"), [("ray.data.iterator.DataIterator", False), ("ray.rllib.gone.Thing", True)]
+)
+def test_only_a_name_that_the_facts_cover_can_be_called_missing(checkpoint, path, blocks):
+    checkpoint.config["env_config"] = {"kind": Global.of(path)}
+    assert plan(checkpoint, Options("2.9")).blocked is blocks

@@ -173,6 +173,18 @@ class Agent(StoredAlgorithm):
             found += (each.part(key) for each in self.having(key, "arguments") if _is_spec(each))
         return [*{id(each.stored): each for each in found if each.exists}.values()]
 
+    def forget_initial_weights(self) -> None:
+        """Ray reads the weights that a spec names before any checkpoint's, which replace them."""
+        specs = (
+            "RLModuleSpec",
+            "MultiRLModuleSpec",
+            "SingleAgentRLModuleSpec",
+            "MultiAgentRLModuleSpec",
+        )
+        for spec in self.objects(*specs):
+            if spec.get("load_state_path"):
+                spec["load_state_path"] = None
+
     # Objects and names, wherever they stand
 
     def having(self, key: str, subject: str) -> list[Entries]:

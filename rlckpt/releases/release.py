@@ -13,6 +13,9 @@ from rlckpt.errors import RlckptError
 from rlckpt.releases import store
 from rlckpt.releases.algorithm import Algorithm, Algorithms
 
+_NOT_EXAMINED = ("ray.data.", "ray.serve.")
+"""Ray's other libraries, of which there are no facts."""
+
 
 @dataclass(frozen=True, order=True)
 class Release:
@@ -43,6 +46,11 @@ class Release:
     def has(self, module: str, name: str) -> bool:
         """Whether a pickle can name this part of Ray. `name` may be dotted, as `Class.method`."""
         return name in store.names("members" if "." in name else "names", module, self.version)
+
+    def lacks(self, module: str, name: str) -> bool:
+        """Whether it is a name of Ray's that is known to be missing."""
+        is_covered = module.startswith("ray.") and not f"{module}.".startswith(_NOT_EXAMINED)
+        return is_covered and not self.has(module, name)
 
     def modules_with(self, name: str) -> list[str]:
         return [module for module in store.read("names") if self.has(module, name)]

@@ -10,7 +10,6 @@ from rlckpt.agent.layouts import labels
 from rlckpt.agent.layouts.validation import lacks_own_connectors
 from rlckpt.agent.settings import DICT_SPELLINGS
 from rlckpt.findings import Finding
-from rlckpt.formats.graph import Global
 from rlckpt.formats.values import show
 from rlckpt.releases import known
 from rlckpt.rules import Lose, Migration, Step, Transform, blocker, note, tidy
@@ -65,10 +64,8 @@ def _learner_resources(agent: Agent, step: Step) -> Iterator[Finding]:
 
 
 def _names_remain(agent: Agent, step: Step) -> Iterator[Finding]:
-    def is_gone(name: Global) -> bool:
-        return name.module.startswith("ray.") and not step.after.has(name.module, name.name)
-
-    for path, files in agent.imports(is_gone).items():
+    gone = agent.imports(lambda name: step.after.lacks(name.module, name.name))
+    for path, files in gone.items():
         yield blocker(
             f"Ray {step.after.minor} has no {path}",
             *files,

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 from rlckpt.agent.agent import Agent
 from rlckpt.agent.settings import Settings
-from rlckpt.formats.graph import Global
 from rlckpt.formats.values import name_of, same
 from rlckpt.releases import Algorithm, Release, algorithm_name, known, minors
 from rlckpt.rules import DEPRECATED, facts_of
@@ -39,10 +38,7 @@ def infer_release(agent: Agent) -> tuple[Release, str]:
 
 
 def _missing_names(agent: Agent, release: Release) -> int:
-    def is_missing(name: Global) -> bool:
-        return name.module.startswith("ray.") and not release.has(name.module, name.name)
-
-    return len(agent.imports(is_missing))
+    return len(agent.imports(lambda name: release.lacks(name.module, name.name)))
 
 
 def _algorithm(agent: Agent) -> str:

@@ -11,7 +11,7 @@ from rlckpt.agent.agent import Agent
 from rlckpt.agent.settings import DICT_SPELLINGS
 from rlckpt.findings import Finding
 from rlckpt.releases import Release
-from rlckpt.rules import DEPRECATED, Rule, Step, run
+from rlckpt.rules import DEPRECATED, Rule, Step, Transform, run
 from rlckpt.upgrade.overrides import CPU, Set
 from rlckpt.upgrade.source import Source
 
@@ -62,6 +62,17 @@ def leave_cluster(agent: Agent, source: Source, target: Release) -> list[Finding
         needed["create_env_on_local_worker"] = True
     rules = [Set(key, value, checked=False) for key, value in needed.items()]
     return _apply(rules, agent, source)
+
+
+def leave_first_machine(agent: Agent, source: Source) -> list[Finding]:
+    """The original has only to answer, so it can do without files that stayed where it trained."""
+    forget = Transform(
+        "load_state_path",
+        lambda agent, step: agent.forget_initial_weights(),
+        does="unset load_state_path",
+        why="the checkpoint's weights replace those",
+    )
+    return _apply([forget], agent, source)
 
 
 def sees_a_gpu(interpreter: Path, framework: str) -> bool:

@@ -107,7 +107,7 @@ class Prober:
         """
         origin = identify(checkpoint, from_release)
         own = resolve_target(origin.platform, str(origin.platform.release), python)
-        with self.prepared(checkpoint, origin, own, source) as subject:
+        with self.prepared(checkpoint, origin, own, source, is_original=True) as subject:
             self.progress(f"the original: {checkpoint.root.name} under Ray {own.release}")
             return {**subject.ask(job, is_reference=True, **request), "release": own.release}
 
@@ -123,6 +123,7 @@ class Prober:
         source: Source,
         target: Platform,
         earlier_code: PathLike | None = None,
+        is_original: bool = False,
     ) -> Iterator[Subject]:
         agent = Agent(checkpoint)
         require_whole(agent)
@@ -131,7 +132,7 @@ class Prober:
         if code.source_path:
             folders = Finder(code.root).import_folders(need.name for need in named_code(agent))
             code = replace(code, source_path=(*code.source_path, *map(str, folders)))
-        with prepare(agent, source, target, probe, code, self.timeout) as subject:
+        with prepare(agent, source, target, probe, code, self.timeout, is_original) as subject:
             yield subject
 
     def code(self, earlier: PathLike | None = None) -> ProjectCode:

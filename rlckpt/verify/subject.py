@@ -69,13 +69,21 @@ class Subject:
 
 @contextmanager
 def prepare(
-    agent: Agent, source: Source, target: Platform, probe: Probe, code: ProjectCode, timeout: float
+    agent: Agent,
+    source: Source,
+    target: Platform,
+    probe: Probe,
+    code: ProjectCode,
+    timeout: float,
+    is_original: bool,
 ) -> Iterator[Subject]:
     """The checkpoint where it lies, or else a scratch copy that one process can run."""
     with tempfile.TemporaryDirectory(dir=probe.scratch, ignore_cleanup_errors=True) as scratch:
         subject = Subject(agent, source, target, probe, code, timeout, Path(scratch))
         off_the_gpu = local.leave_gpus(agent, source)
         edits = off_the_gpu + local.leave_cluster(agent, source, target.release)
+        if is_original:
+            edits += local.leave_first_machine(agent, source)
         subject.uses_gpu = bool(off_the_gpu)
         if done := "; ".join(dict.fromkeys(edit.summary for edit in edits)):
             subject.notes.append(f"verified in one process, on a scratch copy: {done}")

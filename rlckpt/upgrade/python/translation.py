@@ -92,8 +92,7 @@ class _Translation:
             return "it is built from the old Ray's policy template"
         # Its globals and defaults may hold anything, such as a config that no rule knows as one.
         for node in walk(code.node):
-            is_rays = isinstance(node, Global) and node.module.startswith("ray.")
-            if is_rays and not self.step.target.release.has(node.module, node.name):
+            if isinstance(node, Global) and self.step.target.release.lacks(node.module, node.name):
                 return f"it holds {node.path}, which is gone"
         return None
 
