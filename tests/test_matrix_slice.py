@@ -8,10 +8,9 @@ from pathlib import Path
 import pytest
 from conftest import FIXTURES
 from matrix.cells import Cell, Platform
-from matrix.proof import USER_CODE, differences_from_stored, prove, stored_answers
+from matrix.proof import differences_from_stored, prove, stored_answers
 
 import rlckpt
-from rlckpt.commands.verify import Verifier
 from rlckpt.releases import resolve
 from rlckpt.verify import probe
 from rlckpt.verify.environments import ensure
@@ -20,12 +19,6 @@ pytestmark = pytest.mark.ray
 
 FOUNDING_CASE = FIXTURES / "2.5.1" / "sac-custom-model"
 FROM_2_5 = sorted(path.name for path in (FIXTURES / "2.5.1").iterdir() if path.is_dir())
-
-
-@pytest.fixture(scope="module")
-def verifier():
-    with Verifier(imports=[USER_CODE], trust=True, timeout=120) as shared:
-        yield shared
 
 
 def in_stock_ray_2_9(checkpoint, folder):

@@ -16,7 +16,6 @@ from rlckpt import RlckptError
 from rlckpt.agent.agent import Agent
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.agent.entries import Entries
-from rlckpt.commands.verify import Verifier
 from rlckpt.formats.arrays import as_array, scalar
 from rlckpt.formats.graph import Global, dig
 from rlckpt.networks.weights import to_numpy
@@ -224,12 +223,6 @@ def test_a_league_keeps_the_roles_that_its_worker_was_last_given(tmp_path):
 def test_the_target_must_have_the_stack(tmp_path):
     with pytest.raises(RlckptError, match=r"needs Ray 2\.40 or later"):
         convert("2.5.1/dqn", tmp_path, to="2.9")
-
-
-@pytest.fixture(scope="module")
-def verifier():
-    with Verifier(imports=[str(FIXTURES / "user_code.py")], trust=True, timeout=120) as shared:
-        yield shared
 
 
 @pytest.mark.ray

@@ -8,7 +8,6 @@ import pytest
 from conftest import FIXTURES
 
 import rlckpt
-from rlckpt.commands.verify import Verifier
 
 pytestmark = [pytest.mark.ray, pytest.mark.matrix]
 
@@ -39,12 +38,6 @@ def trained(tmp_path_factory):
         return out / ray / recipe
 
     return train
-
-
-@pytest.fixture(scope="module")
-def verifier():
-    with Verifier(imports=[str(FIXTURES / "user_code.py")], trust=True) as running:
-        yield running
 
 
 @pytest.mark.parametrize(("recipe", "ray", "python", "to", "to_python"), CROSSINGS)

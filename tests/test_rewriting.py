@@ -2,10 +2,8 @@
 
 import pytest
 from conftest import FIXTURES
-from matrix.proof import USER_CODE
 
 from rlckpt.agent.checkpoint import Checkpoint
-from rlckpt.commands.verify import Verifier
 from rlckpt.formats.graph import Pickle
 from rlckpt.store.staging import write_files
 from rlckpt.verify.probe.acting_compare import compare
@@ -17,12 +15,6 @@ NAMES = sorted(
     file.relative_to(FIXTURES).as_posix().removesuffix(".answers.json")
     for file in FIXTURES.glob("*/*.answers.json")
 )
-
-
-@pytest.fixture(scope="module")
-def verifier():
-    with Verifier(imports=[USER_CODE], trust=True, timeout=120) as shared:
-        yield shared
 
 
 @pytest.mark.ray
