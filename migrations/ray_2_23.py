@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rlckpt.agent.agent import Agent
 from rlckpt.rules import Migration, RenameKey, Step, Transform
-from rlckpt.rules.source import MoveResult
+from rlckpt.rules.source import AddFlags, MoveResult
 
 from .transforms.loading_faults import (
     ENV_RUNNERS_SKIPPED,
@@ -67,6 +67,7 @@ MIGRATION = Migration(
 
 
 SOURCE = [
+    AddFlags(("--env",)),
     MoveResult("sampler_results", to="env_runners"),
     MoveResult("env_runner_results", to="env_runners"),
     MoveResult("evaluation_results", to="evaluation"),

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from rlckpt.agent.agent import Agent
 from rlckpt.findings import Finding
 from rlckpt.rules import AddKeys, KeepDefault, Migration, Refuse, Step, Transform
-from rlckpt.rules.source import RenameMember
+from rlckpt.rules.source import AddFlags, RenameMember
 
 from .transforms import counters
 from .transforms.loading_faults import (
@@ -47,5 +47,6 @@ MIGRATION = Migration(
 
 
 SOURCE = [
+    AddFlags(("--as-release-test",)),
     RenameMember("MetricsLogger.log_n_dicts", to="merge_and_log_n_dicts"),
 ]

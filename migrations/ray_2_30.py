@@ -1,6 +1,7 @@
 """Ray 2.30: nothing changes in what is stored."""
 
 from rlckpt.rules import KeepDefault, Migration
+from rlckpt.rules.source import AddFlags
 
 from .transforms.gone import EXAMPLES_GONE
 from .transforms.loading_faults import (
@@ -16,3 +17,16 @@ MIGRATION = Migration(
     EXAMPLES_GONE,
     RECURRENT_HYBRID_UNTRAINABLE,
 )
+
+
+SOURCE = [
+    AddFlags(
+        (
+            "--evaluation-duration",
+            "--evaluation-duration-unit",
+            "--evaluation-interval",
+            "--evaluation-num-env-runners",
+            "--evaluation-parallel-to-training",
+        )
+    ),
+]

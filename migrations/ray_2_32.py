@@ -1,7 +1,7 @@
 """Ray 2.32: learners update their own schedules and target networks."""
 
 from rlckpt.rules import DropKey, Migration
-from rlckpt.rules.source import Removed, Review
+from rlckpt.rules.source import Removed, WrapSetting
 
 from .transforms.gone import EXAMPLES_GONE
 from .transforms.loading_faults import (
@@ -23,11 +23,26 @@ MIGRATION = Migration(
 )
 
 
+WITH_ALGORITHM = """\
+def with_algorithm(evaluate):
+    # Ray's old API stack passes nothing, so the algorithm is taken from the caller.
+    # What `evaluate` returns is reported under evaluation/env_runners.
+    def call():
+        import inspect
+
+        algorithm = inspect.currentframe().f_back.f_locals["self"]
+        held = vars(algorithm)
+        group = held.get("eval_env_runner_group", held.get("evaluation_workers"))
+        return evaluate(algorithm, group)
+
+    return evaluate and call
+"""
+
 SOURCE = [
-    Review(
+    WrapSetting(
         "custom_evaluation_function",
+        helper=WITH_ALGORITHM,
         why="the old API stack now calls it with no arguments",
-        hint="call your function from a callback's on_train_result",
         stacks=("old",),
     ),
     Removed(("Algorithm.evaluation_metrics",), 'keep result["evaluation"] yourself'),

@@ -1,7 +1,7 @@
 """Ray 2.34: config dicts use today's names, and offline data comes through Ray Data."""
 
 from rlckpt.rules import AddKeys, Harmless, KeepDefault, Migration, RenameKey
-from rlckpt.rules.source import MoveName, Removed, RenameArgument, RenameMember
+from rlckpt.rules.source import AddFlags, Caution, MoveName, Removed, RenameArgument, RenameMember
 
 from .transforms.hybrid import EXPLORATION_STAYS
 from .transforms.loading_faults import LEARNER_SKIPPED, RECURRENT_HYBRID_UNTRAINABLE
@@ -38,6 +38,16 @@ MIGRATION = Migration(
 
 
 SOURCE = [
+    *(
+        Caution(
+            f"gym*.spaces.{space}",
+            why="it may come with numpy 2, under which Ray flattens nothing but arrays for a Box",
+            hint="in an observation, give each Box within it an array, and not a list or a number",
+            stacks=("old",),
+        )
+        for space in ("Tuple", "Dict")
+    ),
+    AddFlags(("--log-level", "--output")),
     RenameMember("Algorithm.workers", to="env_runner_group"),
     RenameMember("Algorithm.evaluation_workers", to="eval_env_runner_group"),
     RenameMember("EnvRunnerGroup.local_worker()", to="local_env_runner"),

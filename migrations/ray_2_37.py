@@ -2,7 +2,7 @@
 
 from rlckpt.formats.values import name_of
 from rlckpt.rules import ConvertKey, Harmless, Migration
-from rlckpt.rules.source import AddBase
+from rlckpt.rules.source import AddBase, AddFlags
 
 from .transforms.loading_faults import LEARNER_SKIPPED, RECURRENT_HYBRID_UNTRAINABLE
 
@@ -24,6 +24,7 @@ MIGRATION = Migration(
 
 
 SOURCE = [
+    AddFlags(("--num-envs-per-env-runner",)),
     AddBase(
         "RLModule",
         "compute_values",

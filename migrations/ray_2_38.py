@@ -27,6 +27,7 @@ from rlckpt.rules import (
     default_of,
 )
 from rlckpt.rules.source import (
+    AddFlags,
     MoveSetting,
     PinOptions,
     PinSetting,
@@ -210,6 +211,7 @@ MIGRATION = Migration(
 _KEYWORDS = "modules are now built from keywords, and keep them as attributes"
 
 SOURCE = [
+    AddFlags(("--max-concurrent-trials",)),
     PinOptions("_model_config", why="a module no longer finds the defaults of model there"),
     Review(
         "hybrid-stack",

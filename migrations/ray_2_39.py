@@ -18,7 +18,7 @@ from rlckpt.rules import (
     change,
     loss,
 )
-from rlckpt.rules.source import MoveName, Removed, Review
+from rlckpt.rules.source import Caution, LengthenTuples, MoveName, Removed, Review, ServeSetting
 
 from .transforms import model_config, pipelines
 from .transforms.connectors import FORCE_CONNECTORS
@@ -91,7 +91,59 @@ MIGRATION = Migration(
 )
 
 
+OBSERVING_WORKER = """\
+def observing_worker():
+    # Ray's own worker no longer calls observation_fn.
+    from ray.rllib.evaluation.rollout_worker import RolloutWorker
+
+    class ObservingWorker(RolloutWorker):
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+            if self.async_env is not None and self.config.observation_fn:
+                self.async_env.poll = self.observing(self.async_env.poll)
+                self.async_env.try_reset = self.observing(self.async_env.try_reset)
+
+        def observing(self, method):
+            def call(*args, **kwargs):
+                by_env, *rest = method(*args, **kwargs)
+                if isinstance(by_env, dict):
+                    by_env = {env: self.observe(obs) for env, obs in by_env.items()}
+                return (by_env, *rest)
+
+            return call
+
+        def observe(self, obs):
+            if not obs or not isinstance(obs, dict):
+                return obs
+            return self.config.observation_fn(
+                agent_obs=obs,
+                worker=self,
+                base_env=self.async_env,
+                policies=self.policy_map,
+                episode=None,
+            )
+
+    return ObservingWorker
+"""
+
 SOURCE = [
+    ServeSetting(
+        "observation_fn",
+        by="env_runner_cls",
+        helper=OBSERVING_WORKER,
+        off="enable_connectors",
+        lacks="episode",
+        why="connectors are always on, and they never call it",
+    ),
+    LengthenTuples(
+        ("original_batches", "other_agent_batches"),
+        why="connectors are always on, and they put the policy's ID first",
+    ),
+    Caution(
+        "ray.rllib.utils.images.*",
+        why="it no longer falls back on scikit-image",
+        hint="install opencv-python-headless",
+    ),
     Review(
         "observation_fn",
         why="connectors are always on, and they never call it",

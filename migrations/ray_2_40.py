@@ -19,7 +19,7 @@ from rlckpt.rules import (
     change,
     default_of,
 )
-from rlckpt.rules.source import MoveResult
+from rlckpt.rules.source import AddFlags, MoveResult
 
 from .transforms import counters, pipelines
 
@@ -97,12 +97,15 @@ MIGRATION = Migration(
 )
 
 SOURCE = [
-    MoveResult(
-        key, to=f"{place}/{key}", why="each component now keeps its own count", stacks=("new",)
-    )
-    for key, place in {
-        "num_episodes_lifetime": "env_runners",
-        "num_agent_steps_sampled_lifetime": "env_runners",
-        "num_env_steps_trained_lifetime": "learners/__all_modules__",
-    }.items()
+    AddFlags(("--num-learners", "--num-gpus-per-learner")),
+    *(
+        MoveResult(
+            key, to=f"{place}/{key}", why="each component now keeps its own count", stacks=("new",)
+        )
+        for key, place in {
+            "num_episodes_lifetime": "env_runners",
+            "num_agent_steps_sampled_lifetime": "env_runners",
+            "num_env_steps_trained_lifetime": "learners/__all_modules__",
+        }.items()
+    ),
 ]

@@ -1,7 +1,7 @@
 """Ray 2.42: a connector of its own gives recurrent modules their time axis."""
 
 from rlckpt.rules import Harmless, Migration, Transform
-from rlckpt.rules.source import RenameMember
+from rlckpt.rules.source import AddFlags, RenameMember
 
 from .transforms import pipelines
 
@@ -25,5 +25,6 @@ MIGRATION = Migration(
 
 
 SOURCE = [
+    AddFlags(("--num-aggregator-actors-per-learner",)),
     RenameMember("Algorithm.restore_workers", to="restore_env_runners"),
 ]

@@ -16,7 +16,7 @@ from rlckpt.rules import (
     Transform,
     blocker,
 )
-from rlckpt.rules.source import MoveName, WrapSetting
+from rlckpt.rules.source import AddFlags, MoveName, WrapSetting
 
 from .transforms import buffer_type, counters, pipelines, tune_state
 from .transforms.rl_modules import has_refused_learner, images
@@ -122,6 +122,7 @@ def searchable_buffer(buffer):
 """
 
 SOURCE = [
+    AddFlags(("--num-cpus-per-learner",)),
     *(
         MoveName(
             f"ray.{package}.{name}",

@@ -9,6 +9,7 @@ from rlckpt.rules import (
     Migration,
     Transform,
 )
+from rlckpt.rules.source import AddFlags
 
 from .transforms import counters
 
@@ -41,3 +42,8 @@ MIGRATION = Migration(
         why="its placeholders are hashed with SHA-256",
     ),
 )
+
+
+SOURCE = [
+    AddFlags(("--tune-max-report-freq",)),
+]

@@ -10,6 +10,7 @@ import rlckpt
 
 PROJECTS = Path(__file__).parents[1] / "fixtures/projects"
 TO = {"to": "2.61", "python": "3.11"}
+BROKEN = "\n    import ray.rllib.core.rl_module.marl_module\n"
 
 
 @pytest.fixture
@@ -72,9 +73,7 @@ def test_unported_code_fails_the_gate_and_the_hint_mends_it(project, cli):
 def test_code_that_the_agent_does_not_use_is_no_fault(project):
     folder = project("custom-connector")
     with (folder / "pieces.py").open("a") as file:
-        file.write(
-            "def unused(algo: 'Algorithm'):\n    from ray.rllib.algorithms.pg import PG\n    PG()\n"
-        )
+        file.write(f"def unused():{BROKEN}")
     assert stopping(findings(folder, source=folder)) == []
 
 
@@ -119,3 +118,68 @@ def test_a_class_that_needs_the_scripts_arguments_is_not_bound(project):
     assert stopping(findings(folder, source=folder))[0] == (
         "AddSquares reads power, which importing train.py does not set"
     )
+
+
+@pytest.mark.parametrize("name", ["custom-module", "custom-connector", "self-play"])
+def test_ported_code_in_the_current_folder_passes(project, monkeypatch, name):
+    monkeypatch.chdir(folder := project(name))
+    assert stopping(findings(folder)) == []
+
+
+OTHER = """\
+from ray.rllib.algorithms.callbacks import DefaultCallbacks
+import ray.rllib.core.rl_module.marl_module  # It once had a HidePosition.
+class CountRunners(DefaultCallbacks):
+    def on_algorithm_init(self, *, algorithm, **kwargs):
+        print(algorithm.evaluation_workers)
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "file"), [("preprocessor", "train.py"), ("custom-connector", "pieces.py")]
+)
+def test_another_projects_file_of_the_same_name_is_not_examined(
+    project, tmp_path, monkeypatch, name, file
+):
+    folder = project(name)
+    (tmp_path / file).write_text(OTHER)
+    monkeypatch.chdir(tmp_path)
+    found = findings(folder)
+    assert [each.summary for each in found if each.name == "unported-code"] == []
+    assert "not-examined" in [each.name for each in found]
+
+
+def test_a_function_named_like_a_method_that_is_called_is_no_fault(project, monkeypatch):
+    monkeypatch.chdir(folder := project("custom-connector"))
+    with (folder / "pieces.py").open("a") as file:
+        file.write(f"def get_observations():{BROKEN}")
+    assert stopping(findings(folder)) == []
+
+
+def test_a_helper_in_another_file_is_examined(project, monkeypatch):
+    monkeypatch.chdir(folder := project("custom-connector"))
+    (folder / "aid.py").write_text(f"def aid():{BROKEN}")
+    text = (folder / "pieces.py").read_text()
+    (folder / "pieces.py").write_text(
+        f"import aid\n{text}\n    def more(self):\n        aid.aid()\n"
+    )
+    assert [each.split()[0] for each in stopping(findings(folder))] == ["aid.py:2:"]
+
+
+def test_an_old_script_beside_a_ported_one_is_no_fault(copy_of, tmp_path, monkeypatch):
+    agent = copy_of("2.5.1/sac-custom-model", "checkpoint")
+    monkeypatch.chdir(tmp_path)
+    script = (
+        "from ray.rllib.models import ModelCatalog\n"
+        "def Gated():{}\n"
+        "ModelCatalog.register_custom_model('gated', Gated)\n"
+    )
+
+    def unported():
+        found = findings(agent.parent)
+        return [each.summary.split()[0] for each in found if each.name == "unported-code"]
+
+    (tmp_path / "old.py").write_text(script.format("\n    import ray.rllib.algorithms.pg"))
+    assert unported() == ["old.py:3:"]
+    (tmp_path / "ported.py").write_text(script.format(" ..."))
+    assert unported() == []

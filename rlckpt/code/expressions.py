@@ -145,6 +145,7 @@ class Evaluator:
                 owners = self.evaluate(owner)
                 self.flow.store(owners, self._access(owners, target, key, source), values)
             case ast.Tuple(elts=targets) | ast.List(elts=targets):
+                self.flow.seen[target] = values
                 for index, inner in enumerate(targets):
                     self.assign(inner, self.flow.item(values, f"<{index}>"), None)
 

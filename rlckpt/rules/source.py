@@ -147,7 +147,37 @@ class WrapSetting(NamedTuple):
     key: str
     helper: str
     why: str
-    algorithms: tuple[str, ...]
+    algorithms: tuple[str, ...] = ()
+    stacks: tuple[str, ...] = ()
+
+
+class ServeSetting(NamedTuple):
+    """Ray ignores the function in `key`, which what `helper` makes for the setting `by` calls.
+
+    That is for a script which had `off` turned off, and whose function does without `lacks`.
+    """
+
+    key: str
+    by: str
+    helper: str
+    off: str
+    lacks: str
+    why: str
+
+
+class LengthenTuples(NamedTuple):
+    """The pairs of policy and batch in these parameters of an override have a first element."""
+
+    parameters: tuple[str, ...]
+    why: str
+
+
+class Caution(NamedTuple):
+    """Code that uses a name like `pattern` may fail, depending on what only a run shows."""
+
+    pattern: str
+    why: str
+    hint: str
     stacks: tuple[str, ...] = ()
 
 
@@ -184,6 +214,13 @@ class FlipFlag(NamedTuple):
     flag: str
     to: str
     why: str
+
+
+class AddFlags(NamedTuple):
+    """The parser of Ray's examples declares these itself."""
+
+    flags: tuple[str, ...]
+    why: str = "the examples' parser now declares it too"
 
 
 class Removed(NamedTuple):

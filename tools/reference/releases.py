@@ -23,12 +23,15 @@ These follow the last release's edits, also where a checkpoint stays on its own.
 _VERDICTS: dict[type, str] = {Refuse: "Blocker", Lose: "Loss", Advise: "Note"}
 _IN_CODE: dict[type, str] = {
     source.AddBase: "a subclass of `{cls}` with `{method}` gains the base `{base}`",
+    source.AddFlags: "your own {flags} prevails",
     source.CallSetting: "`{key}` gains the parameters that Ray passes",
+    source.Caution: "**Note:** `{pattern}`",
     source.DefaultsAsDict: "`{pattern}` becomes a config object's dict",
     source.DropArgument: "`{call}` loses the argument `{name}`",
     source.ExtendCall: "take `.{attribute}` of what `{call}` returns",
     source.FlipFlag: "the flag `{flag}` gives way to `{to}`",
     source.GatherKeywords: "the keywords of `{call}` become one dict",
+    source.LengthenTuples: "unpack the last two elements in {parameters}",
     source.MoveName: "`{path}` becomes `{to}`",
     source.MoveResult: "the result `{path}` becomes `{to}`",
     source.MoveSetting: "the setting `{key}` becomes `{to}`",
@@ -40,6 +43,7 @@ _IN_CODE: dict[type, str] = {
     source.RenameMember: "`{member}` becomes `{to}`",
     source.ReplaceArgument: "in `{call}`, `{name}={old!r}` becomes `{name}={new!r}`",
     source.Review: "**For you:** `{subject}`",
+    source.ServeSetting: "set `{by}` to a small class that calls `{key}`",
     source.SpreadParameter: "the `{name}` of `{cls}` becomes keywords",
     source.WrapPath: "rewrite the path that is given to `{call}`",
     source.WrapSetting: "pass `{key}` through a small function",
@@ -80,7 +84,8 @@ def _in_code(rule: Any) -> tuple[str, str, str]:
     if type(rule) not in _IN_CODE:
         raise LookupError(f"tools/reference/releases.py has no words for {type(rule).__name__}")
     fields = rule._asdict()
-    fields["patterns"] = ", ".join(f"`{each}`" for each in fields.get("patterns", ()))
+    for listed in ("patterns", "flags", "parameters"):
+        fields[listed] = ", ".join(f"`{each}`" for each in fields.get(listed, ()))
     is_gone = isinstance(rule, source.MoveResult) and rule.to is None
     words = "**For you:** the result `{path}` is gone" if is_gone else _IN_CODE[type(rule)]
     reasons = filter(None, [fields.get("why", "removed"), fields.get("hint")])

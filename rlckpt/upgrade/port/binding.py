@@ -96,16 +96,17 @@ class _Examination:
         for need in needed if needed and self._is_behind else ():
             finder = self.project.finder
             if need.registered:
-                paths = finder.registering(need.name)[:1]
+                paths = finder.registering(need.name)
             else:
                 paths = list(filter(None, [finder.module(need.name)]))
-            readable = [each for each in map(self._examined, paths) if each.file]
-            if not need.registered:
-                readable = [each for each in readable if each.mentions(need.name.split(".")[-1])]
-            for each in readable:
+            faults = []
+            for each in map(self._examined, paths):
                 names = each.registered_as(need.name) if need.registered else need.name.split(".")
-                yield from self._faults(each, set(names), imported=not need.registered)
-            if not readable:
+                if names and (need.registered or each.provides(need.name.split(".")[-1])):
+                    faults.append([*self._faults(each, set(names), imported=not need.registered)])
+            # Of several scripts that register one name, any may be the one that loads the agent.
+            yield from min(faults, key=len, default=())
+            if not faults:
                 missing.append(need.name)
         if missing:
             yield self._not_examined(missing)
@@ -136,6 +137,9 @@ class _Examination:
         """None unless it needs a name in its place, and can have one."""
         found = self._defining(code)
         definition = found and found.definition(code.name)
+        if found and definition and not self.project.source:
+            # The current folder may be another project's, with a script of the same name.
+            definition = definition if found.resembles(definition, _code_objects(code)) else None
         if not (found and found.file and definition):
             findings += [self._not_examined([code.name])] * self._is_behind
             return None

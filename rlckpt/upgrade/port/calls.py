@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from rlckpt.code.file import SourceFile, Span
-from rlckpt.code.values import Function, Imported, Text, argument, only
+from rlckpt.code.values import Function, Imported, argument, only
 from rlckpt.findings import Kind
 from rlckpt.releases import Release
 from rlckpt.releases.interface import Interface, Signature
@@ -24,13 +24,12 @@ from rlckpt.rules.source import (
 )
 from rlckpt.upgrade.port.keys import literal_of
 from rlckpt.upgrade.port.members import renamed_member
-from rlckpt.upgrade.port.objects import PATH, Instance, Member
+from rlckpt.upgrade.port.objects import Instance, Member
+from rlckpt.upgrade.port.paths import UNLESS_URI, Form, Paths
 from rlckpt.upgrade.port.route import Route
 from rlckpt.upgrade.port.work import Work
 
 _Rule = TypeVar("_Rule")
-_ABSOLUTE = r"abspath|realpath|resolve\(|absolute\(|mkdtemp|__file__|getcwd|cwd\(|home\(|://"
-_FROM_THE_USER = r"\bargs\.|argv|os\.path|environ|Path\(|^str\(|^f?['\"]"
 
 
 @dataclass(frozen=True)
@@ -155,14 +154,23 @@ class _Call:
         positional = self.callee.before.positional if self.callee.before else ()
         position = next((i for i, name in enumerate(positional) if name in rule.names), None)
         node = argument(self.node, position if positional else 0, *rule.names)
+        # These have never taken anything but a local folder.
+        is_local = self.callee.method == "save" or node is argument(self.node, None, "local_dir")
         for each in _alternatives(node):
-            is_done = rule.unless and re.search(rule.unless, self.file.source(each))
-            if (
-                literal_of(each) is not None
-                and not is_done
-                and (rule.unless or self._is_local(each))
-            ):
+            form = Paths(self.work.flow, self.file).form(each)
+            if rule.unless:
+                is_done = re.search(rule.unless, self.file.source(each))
+                if literal_of(each) is not None and not is_done:
+                    self._wrap_path(each, release, rule)
+            elif form is Form.RELATIVE or (is_local and form is not Form.SETTLED):
                 self._wrap_path(each, release, rule)
+            elif form is Form.TEXT:
+                self.editor.wrap(each, self.work.helper(self.file, each, UNLESS_URI), ")")
+                self._changed(each, "a local path becomes absolute", release, rule.why, False)
+            elif form is Form.UNKNOWN:
+                summary = "this may be a relative path"
+                hint = f"if it is one, pass {rule.template.format('PATH')}"
+                self.work.say(Kind.NOTE, self.file, each, summary, release, rule.why, hint)
 
     def _wrap_path(self, node: ast.expr, release: Release, rule: WrapPath) -> None:
         owner = getattr(self.node.func, "value", self.node.func)
@@ -188,38 +196,15 @@ class _Call:
         summary = f"the path becomes {text.replace(chr(0), '...')}"
         self._changed(node, summary, release, rule.why, breaks=False)
 
-    def _is_local(self, node: ast.expr) -> bool:
-        """Whether it is a path that may be relative, and not a URI or an object of Ray's."""
-        flow, source = self.work.flow, self._with_definitions(node)
-        values = flow.of(node)
-        if re.search(_ABSOLUTE, source) or PATH in values or only(Instance, values):
-            return False
-        if texts := [each.value for each in only(Text, values)]:
-            return not all(re.match(r"[/\\]|\w:[/\\]|\w+://", each) for each in texts)
-        if node is argument(self.node, None, "storage_path"):
-            return False  # It may be a URI.
-        is_saving = (self.callee.method or "").startswith("save") or node is argument(
-            self.node, None, "local_dir"
-        )
-        return (
-            is_saving
-            or not self.work.has_checkpoint_objects
-            or bool(re.search(_FROM_THE_USER, source, re.MULTILINE))
-        )
-
-    def _with_definitions(self, node: ast.expr) -> str:
-        """Its text, and that of what the file assigns to the names in it."""
-        names = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
-        assigned = [
-            each.value
-            for each in self.file.nodes
-            if isinstance(each, ast.Assign) and getattr(each.targets[0], "id", None) in names
-        ]
-        return "\n".join(map(ast.unparse, [node, *assigned]))
-
     def _extend(self, release: Release, rule: ExtendCall) -> None:
         parent = self.file.parents[self.node]
-        is_done = getattr(parent, "attr", None) == rule.attribute.split(".")[0]
+        held = {ast.unparse(each) for each in (self.node, *getattr(parent, "targets", ()))}
+        is_done = any(
+            each.attr == rule.attribute.split(".")[0] and ast.unparse(each.value) in held
+            for each in self.file.nodes
+            if isinstance(each, ast.Attribute)
+            and (each is parent or isinstance(parent, ast.Assign))
+        )
         is_shown = isinstance(parent, ast.Expr)
         if not is_done and not is_shown:
             self.editor.wrap(self.node, "", f".{rule.attribute}")

@@ -131,6 +131,8 @@ class Configs:
         for each in only(Member, functions):
             if CONFIG in each.owner.cls.names:
                 self._method(file, call, each.owner, each.name)
+            elif each.name == "fit" and "Tuner" in each.owner.cls.names:
+                self.runs.append((file, call, each.owner.algorithm))
             elif each.name in ("default_resource_request", "add_policy"):
                 given = argument(call, 0 if each.name != "add_policy" else None, "config")
                 self._partial(each.owner.algorithm, self.flow.of(given))

@@ -6,17 +6,17 @@ import ast
 import dis
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from rlckpt.code.file import SourceFile
 from rlckpt.code.project import Project
-from rlckpt.code.values import Function, Imported, Module, only
+from rlckpt.code.values import Class, Function, Imported, Module, only
 from rlckpt.releases import Release
 from rlckpt.rules import source as vocabulary
+from rlckpt.upgrade.port.finder import module_name
 from rlckpt.upgrade.port.objects import ALGORITHM, Instance, Member
 from rlckpt.upgrade.port.route import Route
 from rlckpt.upgrade.port.run import port_files
@@ -24,6 +24,7 @@ from rlckpt.upgrade.port.work import SourceFinding
 
 Definition = ast.ClassDef | ast.FunctionDef
 
+_DEFINED, _NOT_SURELY_RUN = Class | Function, Definition | ast.If | ast.Try
 _STARTING = {"train", "fit", "build", "build_algo", "from_checkpoint", "parse_args"}
 _STARTING_FUNCTIONS = ("ray.init", "tune.run", "tune.run_experiments", "_script_experiment")
 
@@ -48,10 +49,14 @@ class Examined:
         found.sort(key=lambda each: (self.is_importable(each), each.lineno))
         return found[-1] if found else None
 
-    def mentions(self, name: str) -> bool:
-        return bool(
-            self.file and (name == self.file.path.stem or re.search(rf"\b{name}\b", self.file.text))
-        )
+    def provides(self, name: str) -> bool:
+        """Whether it is the module of that name, or gives the name a value."""
+        if not self.file:
+            return False
+        bound = (name for top in self.file.tree.body for name in _bound(top))
+        is_starred = any(getattr(each, "name", "") == "*" for each in self.file.nodes)
+        is_module = name == module_name(self.file.path).rpartition(".")[2]
+        return is_module or is_starred or name in bound or bool(self.definition(name))
 
     def is_importable(self, definition: Definition) -> bool:
         assert self.file
@@ -79,24 +84,20 @@ class Examined:
         given = (list(ast.walk(call)) for call in calls if "register" in ast.unparse(call.func))
         return _names(n for nodes in given if name in map(_constant, nodes) for n in nodes)
 
-    def faults(self, names: Iterable[str], imported: bool) -> list[SourceFinding]:
+    def faults(self, names: Collection[str], imported: bool) -> list[SourceFinding]:
         """What breaks in those definitions and all that they use, or on importing the file."""
-        files = list(self._ported.flow.files.values())
-        tops = [(file, node) for file in files for node in file.tree.body]
-        running: list[tuple[SourceFile, ast.stmt]] = [
-            (file, node)
-            for file, node in tops
-            if (imported or file is not self.file)
-            and not isinstance(node, Definition | ast.If | ast.Try)
-        ]
-        wanted = set(names)
-        while used := [
-            (file, node)
-            for file, node in tops
-            if getattr(node, "name", None) in wanted and (file, node) not in running
-        ]:
-            running += used
-            wanted |= _names(each for _, node in used for each in ast.walk(node))
+        flow = self._ported.flow
+        tops = [(file, node) for file in flow.files.values() for node in file.tree.body]
+        named = [(file, node) for file, node in tops if getattr(node, "name", None) in names]
+        running = [each for each in named if each[0] is self.file] or named
+        run_on_import = [each for each in tops if not isinstance(each[1], _NOT_SURELY_RUN)]
+        running += run_on_import * imported
+        for file, node in running:
+            values = (value for each in ast.walk(node) for value in flow.of(each))
+            used = {getattr(each, "node", None) for each in values if isinstance(each, _DEFINED)}
+            needed = [each for each in tops if each[1] in used]
+            needed += (each for each in run_on_import if each[0] is file is not self.file)
+            running += [each for each in needed if each not in running]
         lines = {(str(file.path), line) for file, node in running for line in _lines(node)}
         unread = {str(path) for path in self._ported.flow.project.unreadable}
         found = (each for each in self._ported.findings if each.breaks and each.file not in unread)
@@ -135,6 +136,11 @@ class Examined:
                 or any(any(self._starts(node, seen)) for node in inner)
             ):
                 yield call
+
+    def resembles(self, definition: Definition, stored: list[Any]) -> bool:
+        """Whether it has at least half of the names and texts of the stored code objects."""
+        then = set(_words(stored))
+        return 2 * len(then.intersection(_words([_compiled(definition)]))) >= len(then)
 
     def has_been_ported(self, definition: Definition, stored: list[Any]) -> bool:
         """Whether it differs from the stored code objects in something that Ray changed."""

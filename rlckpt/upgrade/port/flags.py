@@ -1,16 +1,17 @@
-"""Scripts that take their arguments from the parser of Ray's examples."""
+"""Scripts that take their arguments from a parser, such as that of Ray's examples."""
 
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
 
 from rlckpt.code.file import SourceFile
-from rlckpt.code.values import only
+from rlckpt.code.values import Imported, argument, only
 from rlckpt.findings import Kind
-from rlckpt.releases import Release
-from rlckpt.rules.source import FlipFlag
+from rlckpt.releases import Release, algorithm_name, known
+from rlckpt.rules.source import AddFlags, FlipFlag
 from rlckpt.upgrade.port.keys import literal_of
-from rlckpt.upgrade.port.objects import Instance
+from rlckpt.upgrade.port.objects import BY_NAME, Instance
 from rlckpt.upgrade.port.pins import MODULES
 from rlckpt.upgrade.port.work import Work
 
@@ -19,6 +20,11 @@ def port_example_flags(work: Work) -> None:
     def is_of(owner: ast.expr, name: str) -> bool:
         return any(name in each.cls.names for each in only(Instance, work.flow.of(owner)))
 
+    for file, declaration, flags in _declarations(work):
+        if is_of(getattr(declaration.func, "value", declaration), "ExampleParser"):
+            for release, added in work.route.rules(AddFlags):
+                for flag in flags.intersection(added.flags):
+                    _let_prevail(work, file, declaration, flag, release, added.why)
     for release, rule in work.route.rules(FlipFlag):
         for file, keyword in work.each(ast.keyword):
             call = file.parents[keyword]
@@ -45,6 +51,53 @@ def port_example_flags(work: Work) -> None:
             for file, node in work.each(ast.Attribute)
             if node.attr == rule.to and is_of(node.value, "ExampleArguments")
         )
+
+
+def option_defaults(work: Work) -> Iterator[tuple[SourceFile, ast.Call, str]]:
+    """Calls that take an algorithm's name from an option, each with that option's default."""
+    algorithms = {name for release in known() for name in release.algorithms}
+    defaults = {
+        (file, flag.lstrip("-").replace("-", "_")): algorithm_name(default)
+        for file, call, flags in _declarations(work)
+        for default in work.flow.texts(work.flow.of(argument(call, None, "default")))
+        for flag in flags
+    }
+    for file, call in work.each(ast.Call):
+        default = defaults.get((file, getattr(argument(call, 0), "attr", "")))
+        if default in algorithms and _ray_names(work, call) & {*BY_NAME, "Tuner", "run"}:
+            yield file, call, default
+
+
+def _ray_names(work: Work, call: ast.Call) -> set[str]:
+    paths = (each.path for each in only(Imported, work.flow.of(call.func)))
+    return {path.rpartition(".")[2] for path in paths if path.startswith("ray.")}
+
+
+def _declarations(work: Work) -> Iterator[tuple[SourceFile, ast.Call, frozenset[str]]]:
+    for file, call in work.each(ast.Call):
+        if getattr(call.func, "attr", "") == "add_argument":
+            yield file, call, work.flow.texts(frozenset().union(*map(work.flow.of, call.args)))
+
+
+def _let_prevail(
+    work: Work, file: SourceFile, declaration: ast.Call, flag: str, release: Release, why: str
+) -> None:
+    """argparse refuses a second declaration, unless the parser is made to take the later one."""
+    calls = (call for place, call in work.each(ast.Call) if place is file)
+    makers = [call for call in calls if "add_rllib_example_script_args" in _ray_names(work, call)]
+    if any("conflict_handler" in file.source(each) for each in makers):
+        return
+    if len(makers) != 1 or argument(makers[0], 0, "parser"):
+        hint = "call set_defaults in place of this"
+        work.say(Kind.BLOCKER, file, declaration, f"{flag} is taken", release, why, hint)
+        return
+    if makers[0] not in work.claimed:
+        work.claimed.add(makers[0])
+        module = work.imports(file).name_for("argparse", makers[0])
+        handler = work.editor(file).literal("resolve", makers[0])
+        parser = f"parser={module}.ArgumentParser(conflict_handler={handler})"
+        work.editor(file).items(makers[0]).add(parser)
+    work.say(Kind.CHANGE, file, declaration, f"let this {flag} prevail", release, why)
 
 
 def _is_required(file: SourceFile, node: ast.Attribute) -> bool:

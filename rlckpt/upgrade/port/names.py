@@ -60,7 +60,7 @@ class _Names:
 
     def port(self) -> None:
         moves = {each: self._move(each.path.removesuffix(".*")) for each in self.bindings}
-        renamed = {each.path: self._repoint(each, moves[each]) for each in self.bindings}
+        renamed = {(b.local, b.path): self._repoint(b, moves[b]) for b in self.bindings}
         for node in self.file.nodes:
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
                 if path := self._path(node):
@@ -112,12 +112,12 @@ class _Names:
         is_quoted = any(isinstance(n, ast.Constant) and n.value == local for n in self.file.nodes)
         return is_quoted or local in self.borrowed or self.file.path.stem == "__init__"
 
-    def _use(self, root: ast.Name, root_path: str, renamed: dict[str, str]) -> None:
+    def _use(self, root: ast.Name, root_path: str, renamed: dict[tuple[str, str], str]) -> None:
         node, path = max(self._chain(root, root_path), key=lambda each: len(each[1]))
         own = [each for each in self.bindings if (each.alias.asname or each.alias.name) == root.id]
         is_starred = any(root_path == each[:-1] + root.id for each in self._stars) and not own
-        if own and renamed.get(root_path, root.id) != root.id:
-            self.editor.rename(root, renamed[root_path])
+        if own and (local := renamed.get((root.id, root_path), root.id)) != root.id:
+            self.editor.rename(root, local)
         if node in self.work.objects.default_dicts:
             self.replaced[root.id] += 1
             return

@@ -61,6 +61,13 @@ class Several:
     element: Value
 
 
+@dataclass(frozen=True)
+class AgentBatch:
+    """The tuple that ends in an agent's policy and its batch."""
+
+    parameter: str
+
+
 TABLE, PATH = "a table of results", "a path that Ray gave"
 MODEL_OPTIONS = "the model config of an RLModule, as its config object held it"
 
@@ -115,13 +122,15 @@ _PASSES: dict[str, Value] = {
     "rl_module": "RLModule",
     "evaluation_metrics": Result((EVALUATED,)),
     "trial": "Trial",
+    "original_batches": Several(AgentBatch("original_batches")),
+    "other_agent_batches": Several(AgentBatch("other_agent_batches")),
     "episodes": "SingleAgentEpisode[]",
 }
 _TAKE_A_RESULT = {"on_train_result", "on_trial_result", "log_trial_result", "on_result", "__call__"}
 _HOLD_A_CONFIG = {ALGORITHM, _RUNNER, "Policy", "Learner"}
 _TRAINABLES = {"ray.tune.with_resources", "ray.tune.with_parameters"}
 _MERGERS = {"merge_dicts", "deep_update", "merge_trainer_configs", "merge_algorithm_configs"}
-_BY_NAME = {"get_trainable_cls", "get_algorithm_class", "get_trainer_class", "get_agent_class"}
+BY_NAME = {"get_trainable_cls", "get_algorithm_class", "get_trainer_class", "get_agent_class"}
 _DEEPEST_KEY = 6
 
 
@@ -244,13 +253,16 @@ class RayObjects:
             case Imported(path) if path.startswith("ray."):
                 made = only(Instance, self.instance(function))
                 made = [replace(m, origin=origin) if CONFIG in m.cls.names else m for m in made]
+                if path.endswith(".Tuner"):
+                    run = self.algorithms(call.argument(0, "trainable"))
+                    made = [replace(m, algorithm=each) for m in made for each in run or [None]]
                 return [*made, *self._function(path, call)]
         return ()
 
     def _function(self, path: str, call: Call) -> Iterator[Value]:
         name = path.rpartition(".")[2]
         self.flow.invoke(call.keywords.get("stop", ()), [frozenset(), frozenset([_TRIALS])])
-        if name in _BY_NAME:
+        if name in BY_NAME:
             yield from map(_AlgorithmClass, self.algorithms(call.argument(0)) or [None])
         elif name == "flatten_dict" and Result() in call.argument(0):
             yield TABLE

@@ -140,7 +140,8 @@ class _Subclass:
         self, method: ast.FunctionDef, callee: Callee, after: Signature, before: Signature | None
     ) -> None:
         """With no `before`, the method was not Ray's own, and its parameters stand for that."""
-        own = parameters(method.args)
+        stars = method.args.vararg, method.args.kwarg
+        own = {each: given for each, given in parameters(method.args).items() if each not in stars}
         names = " ".join(each.arg for each in list(own)[1:])
         before = before or Signature.parse(f"({names})")
         renames = {}

@@ -243,7 +243,7 @@ class Pins:
         text = self.work.editor(origin.file).literal(fate.value)
         for _, rule in self.route.rules(WrapSetting):
             if rule.key == fate.key and self.keys.applies(rule):
-                text = f"{self.writer.helper(origin.file, origin.node, rule)}{text})"
+                text = f"{self.work.helper(origin.file, origin.node, rule.helper)}{text})"
         return [text]
 
     def _is_from_dict(self, node: ast.expr) -> bool:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from rlckpt.code.file import SourceFile
 from rlckpt.code.values import Class, Imported, only
 from rlckpt.findings import Kind
 from rlckpt.rules import ABSENT
-from rlckpt.rules.source import OldEnvironments
+from rlckpt.rules.source import Caution, OldEnvironments
 from rlckpt.upgrade.port.configs import Config
 from rlckpt.upgrade.port.keys import Keys, literal_of
 from rlckpt.upgrade.port.objects import ALGORITHM, Instance, Member
@@ -66,6 +67,27 @@ def review_environments(work: Work) -> None:
             if work.flow.of(call.func) == {Imported(f"{rule.package}.make")}:
                 summary = f"this environment follows {rule.package}'s old API"
                 work.say(Kind.BLOCKER, file, call, summary, release, rule.why, rule.hint)
+
+
+def review_names(work: Work) -> None:
+    route, said = work.route, set[tuple[SourceFile, Caution]]()
+    for file, call in work.each(ast.Call):
+        for used in only(Imported, work.flow.of(call.func)):
+            for release, rule in route.rules(Caution):
+                applies = not rule.stacks or work.stacks_of(file) & {*rule.stacks}
+                if applies and fnmatchcase(used.path, rule.pattern) and (file, rule) not in said:
+                    said.add((file, rule))
+                    summary = f"{used.path} needs a look"
+                    work.say(Kind.NOTE, file, call, summary, release, rule.why, rule.hint)
+    for file, node in work.each(ast.ImportFrom):
+        module = node.module or ""
+        moves = (route.moved(f"{module}.{each.name}") for each in node.names)
+        is_example = route.hops and module.startswith("ray.rllib.examples.")
+        if is_example and any(not move or move.to for move in moves):
+            summary = "this example of Ray's may have changed"
+            why = "Ray rewrites its examples freely, down to an environment's spaces"
+            hint = f"to keep it as it was, copy it from Ray {route.source} into your project"
+            work.say(Kind.NOTE, file, node, summary, None, why, hint)
 
 
 def _returns_four(cls: ast.ClassDef) -> bool:

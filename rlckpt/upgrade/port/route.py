@@ -101,7 +101,9 @@ class Route:
         new_path = self._spelling(path, written, home)
         if new_path == path or cause is None:
             return None
-        return Move(new_path, *cause, breaks=not self.after.home(path))
+        # A module may still import for itself a name that it never offered.
+        may_linger = not self.before.home(path) and self.after.is_module(_parent(path))
+        return Move(new_path, *cause, breaks=not self.after.home(path) and not may_linger)
 
     def _moved_by_rule(self, path: str) -> Move | None:
         """Of other libraries, and of Ray's private parts, the facts do not say where names go."""

@@ -12,6 +12,7 @@ from rlckpt.code.project import Project
 from rlckpt.code.tracer import trace
 from rlckpt.findings import Kind
 from rlckpt.upgrade.port import reviews
+from rlckpt.upgrade.port.batches import port_agent_batches
 from rlckpt.upgrade.port.calls import port_calls
 from rlckpt.upgrade.port.flags import port_example_flags
 from rlckpt.upgrade.port.members import port_members
@@ -48,7 +49,9 @@ def port_files(
     configs = port_settings(work)
     for step in (port_results, port_overrides, port_members, port_calls, port_names):
         step(work)
+    port_agent_batches(work)
     reviews.review_environments(work)
+    reviews.review_names(work)
     if new_stack:
         reviews.review_for_new_stack(work, configs)
     changed, findings = {}, list(work.findings)

@@ -12,8 +12,9 @@ from rlckpt.formats.values import same
 from rlckpt.releases import Release, known
 from rlckpt.releases.interface import Signature
 from rlckpt.rules import ABSENT
-from rlckpt.rules.source import CallSetting, Review, WrapSetting
+from rlckpt.rules.source import CallSetting, Review, ServeSetting, WrapSetting
 from rlckpt.upgrade.port.configs import MULTIAGENT, Config, Configs, Site
+from rlckpt.upgrade.port.flags import option_defaults
 from rlckpt.upgrade.port.keys import Fate, Keys, literal_of
 from rlckpt.upgrade.port.members import renamed_member
 from rlckpt.upgrade.port.objects import Instance, Origin, SettingsDict
@@ -40,6 +41,8 @@ def port_settings(work: Work) -> list[tuple[Config, Keys]]:
     writer.finish()
     for file, call, algorithm in found.runs:
         _is_gone(work, algorithm, Origin(call, file))
+    for file, node, default in option_defaults(work):
+        _is_gone(work, default, Origin(node, file))
     for each in found.unseen:
         _unseen(work, *each)
     return keyed
@@ -75,8 +78,9 @@ def _unseen(work: Work, file: SourceFile, node: ast.expr, is_whole: bool) -> Non
         if flips:
             hint = f"set {' and '.join(STACK_FLAGS)} to False in it; {hint}"
         summary = "this config comes from where it cannot be followed, so it is not ported"
+        why = "settings and their defaults have changed"
         kind = Kind.BLOCKER if flips else Kind.NOTE
-        work.say(kind, file, node, summary, None, "settings and their defaults have changed", hint)
+        work.say(kind, file, node, summary, None, why, hint, breaks=False)
 
 
 class _Settings:
@@ -136,7 +140,8 @@ class _Settings:
             return self._multiagent(site)
         if site.is_shared and fate.release:
             hint = "give Ray a dict of its own, and port again"
-            return self._by_hand(site, fate, f"{site.key} may be Ray's setting, or your own", hint)
+            summary = f"{site.key} may be Ray's setting, or your own"
+            return say(Kind.BLOCKER, site.file, site.node, summary, *_cause(fate), hint, False)
         if fate.dropped:
             return self._drop(site, fate)
         self._value(site, fate)
@@ -279,19 +284,40 @@ class _Settings:
             summary = f"{site.name} becomes {text}"
             work.say(Kind.CHANGE, site.file, site.node, summary, *_cause(fate))
         for release, wrap in self.route.rules(WrapSetting):
-            if wrap.key == fate.key and self.keys.applies(wrap):
+            if wrap.key == fate.key and self.keys.applies(wrap) and fate.value is not None:
                 self.writer.wrap(site, wrap, release)
         for release, called in self.route.rules(CallSetting):
             for function in only(Function, work.flow.of(site.value)) * (called.key == fate.key):
                 fit_parameters(
                     work, function, Signature.parse(called.signature), release, called.why
                 )
+        rules = self.route.rules(ServeSetting)
+        if any(rule.key == fate.key and self._serve(site, each, rule) for each, rule in rules):
+            return
         for release, review in self.route.rules(Review):
             if review.subject == fate.key and self.keys.applies(review) and fate.value:
                 summary = f"{site.key} needs a look"
                 work.say(
                     Kind.BLOCKER, site.file, site.node, summary, release, review.why, review.hint
                 )
+
+    def _serve(self, site: Site, release: Release, rule: ServeSetting) -> bool:
+        """Whether the function in that setting is called on the target as it was before."""
+        work, name = self.work, rule.helper.removeprefix("def ").partition("(")[0]
+        if others := [s.value for s, f in self.fates.items() if f.key == rule.by and s.value]:
+            return all(ast.unparse(each) == f"{name}()" for each in others)
+        given = [literal_of(s.value) for s in self.fates if s.key == rule.off and s.value]
+        was_on = given[-1] if given else self.keys.default(self.route.source, rule.off) is True
+        functions = only(Function, work.flow.of(site.value))
+        read = (n for each in functions for n in ast.walk(each.node))
+        words = {getattr(each, "id", None) or getattr(each, "value", None) for each in read}
+        if was_on or not functions or rule.lacks in words or self.keys.final_stack != "old":
+            return False
+        made = [work.helper(site.file, site.node, rule.helper), ")"]
+        self.writer.put(self.config, self.keys, site, rule.by, made)
+        summary = f"set {rule.by} to {name}(), which calls {site.name}"
+        work.say(Kind.CHANGE, site.file, site.node, summary, release, rule.why)
+        return True
 
     def _multiagent(self, site: Site) -> None:
         """A dict may still hold one, but what `to_dict` gives no longer does."""

@@ -5,17 +5,16 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import TypeVar
 
 from rlckpt.code.editor import Editor
 from rlckpt.code.file import SourceFile
 from rlckpt.code.flow import Flow
 from rlckpt.code.imports import Imports
-from rlckpt.code.values import only
 from rlckpt.findings import Kind
 from rlckpt.releases import Release
-from rlckpt.upgrade.port.objects import Instance, RayObjects
+from rlckpt.upgrade.port.objects import RayObjects
 from rlckpt.upgrade.port.route import Route
 
 _Node = TypeVar("_Node", bound=ast.AST)
@@ -59,11 +58,10 @@ class Work:
         for file in self.flow.files.values():
             yield from ((file, node) for node in file.nodes if isinstance(node, kind))
 
-    @cached_property
-    def has_checkpoint_objects(self) -> bool:
-        """If not, whatever is given for a checkpoint is a path."""
-        instances = (each for held in self.flow.seen.values() for each in only(Instance, held))
-        return any(each.cls.names & {"Checkpoint", "ExperimentAnalysis"} for each in instances)
+    def helper(self, file: SourceFile, node: ast.AST, source: str) -> str:
+        """The start of a call to the function in `source`, which the file is given."""
+        self.imports(file).define(source, node)
+        return source.removeprefix("def ").partition("(")[0] + "("
 
     def stacks_of(self, file: SourceFile) -> set[str]:
         if self._stack:

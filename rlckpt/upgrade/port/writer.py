@@ -155,16 +155,11 @@ class SettingsWriter:
 
     def wrap(self, site: Site, rule: WrapSetting, release: Release) -> None:
         assert site.value
-        call = self.helper(site.file, site.value, rule)
+        call = self.work.helper(site.file, site.value, rule.helper)
         if not site.file.source(site.value).startswith(call):
             self.work.editor(site.file).wrap(site.value, call, ")")
             summary = f"pass {site.key} through {call})"
             self.work.say(Kind.CHANGE, site.file, site.node, summary, release, rule.why)
-
-    def helper(self, file: SourceFile, node: ast.AST, rule: WrapSetting) -> str:
-        """The start of a call to the rule's function, which the file is given."""
-        self.work.imports(file).define(rule.helper, node)
-        return rule.helper.removeprefix("def ").partition("(")[0] + "("
 
     def regroup(
         self, file: SourceFile, call: ast.Call, method: str, homes: dict[Site, str]
