@@ -24,8 +24,8 @@ def renames(route: Route, cls: RayClass, name: str) -> list[tuple[Release, Renam
     return [
         (release, rule)
         for release, rule in route.rules(RenameMember, earlier_too=lingers)
-        if fnmatch.filter(cls.names, rule.member.split(".")[0])
-        and rule.member.split(".")[1].removesuffix("()") == name
+        if rule.member.split(".")[1].removesuffix("()") == name
+        and fnmatch.filter(cls.names, rule.member.split(".")[0])
     ]
 
 
