@@ -1,7 +1,7 @@
 """Which games keep Ray's Atari wrappers. The expectations are what Ray 2.2 and 2.3 do with Pong."""
 
 import pytest
-from test_releases_2_0_to_2_5 import POLICY, everywhere, migrated, obstacles, opened
+from test_releases_2_0_to_2_5 import POLICY, UNFILTERED, everywhere, migrated, obstacles, opened
 
 from rlckpt.agent.stock_environments import is_atari
 
@@ -13,7 +13,8 @@ def game(env, **options):
 
 
 def connectors(fixture, settings):
-    state = migrated(fixture, settings, to="2.40")[POLICY]
+    # With a filter none are stored: Ray then builds them from the config.
+    state = migrated(fixture, settings | UNFILTERED, to="2.40")[POLICY]
     return dict(state["connector_configs"]["agent"][1])
 
 

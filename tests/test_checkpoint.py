@@ -187,6 +187,10 @@ def test_a_module_may_have_no_weights_but_may_not_be_missing(copy_of):
     root = copy_of("2.40.0/ppo-multi-agent-new")
     guard = root / "learner_group/learner/rl_module/guard"
     (guard / "module_state.pkl").write_bytes(pickle.dumps({}))
+    recipe = guard / "class_and_ctor_args.pkl"  # Ray's own modules all have weights.
+    recipe.write_bytes(
+        recipe.read_bytes().replace(b"ray.rllib.algorithms", b"our.rllib.algorithms")
+    )
     assert rlckpt.inspect(root).missing == []
     shutil.rmtree(guard)
     assert rlckpt.inspect(root).missing == ["learner_group/learner/rl_module/guard/"]

@@ -5,6 +5,7 @@ import subprocess
 import pytest
 from conftest import FIXTURES
 
+from rlckpt.agent.agent import Agent
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.formats.code_objects import is_code
 from rlckpt.formats.graph import walk
@@ -62,7 +63,7 @@ def test_stock_classes_become_the_targets_and_the_users_own_policy_blocks(tmp_pa
     checkpoint["extra.pkl"] = read_pickle(saved.read_bytes()).value
     step = Step(old, new, Platform(old, version), Platform(new, version), None)
 
-    (blocker,) = [each for each in run(python.steps({}), checkpoint, step) if each.blocks]
+    (blocker,) = [each for each in run(python.steps({}), Agent(checkpoint), step) if each.blocks]
 
     assert "DQNTorchPolicy" in blocker.summary
     assert "--replace DQNTorchPolicy=" in blocker.hint

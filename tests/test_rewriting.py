@@ -2,6 +2,7 @@
 
 import pytest
 from conftest import FIXTURES
+from raw import nodes_in
 
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.formats.graph import Pickle
@@ -23,12 +24,13 @@ NAMES = sorted(
 )
 def test_its_own_ray_loads_it_rewritten(name, verifier, tmp_path):
     checkpoint = Checkpoint.open(FIXTURES / name)
-    for index in checkpoint.indexes.values():
-        for node in index.nodes:
-            if isinstance(node, Pickle):
-                node.source = None  # or it would just be copied
+    for node in nodes_in(checkpoint):
+        if isinstance(node, Pickle):
+            node.source = None  # or it would just be copied
     write_files(checkpoint, tmp_path)
-    pickles = [file for file, each in checkpoint.parsed.items() if type(each.graph) is Pickle]
+    pickles = [
+        file for file, each in checkpoint.parsed.items() if type(each.document.graph) is Pickle
+    ]
     if not pickles:
         pytest.skip("it is all msgpack")
     assert any(

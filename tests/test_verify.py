@@ -9,6 +9,7 @@ from raw import files
 from test_object_store import put, s3  # noqa: F401 (a fixture)
 
 import rlckpt
+from rlckpt.agent.agent import Agent
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.cli.verify import print_proof
 from rlckpt.formats.arrays import as_array, make_array
@@ -50,16 +51,14 @@ def nudged(stored):
 
 
 def change_one_weight(checkpoint):
-    weights = mapping(checkpoint.get(MODULE) or checkpoint[POLICY]["weights"])
+    weights = mapping(checkpoint[MODULE] if MODULE in checkpoint else checkpoint[POLICY]["weights"])
     name = next(name for name in weights if name.endswith("weight"))
     weights[name] = nudged(weights[name])
 
 
 def reset_filter(checkpoint):
-    for index in checkpoint.indexes.values():
-        for node in index.nodes:
-            if type(node) is dict and "num_pushes" in node:
-                node["num_pushes"] = 0
+    for statistics in Agent(checkpoint).having("num_pushes", "filter"):
+        statistics["num_pushes"] = 0
 
 
 def drop_optimizer_state(checkpoint):
@@ -347,6 +346,7 @@ def test_an_original_is_drawn_anew_once_it_changes(verifier, copy_of):
     assert verifier.examine(original)["state"] != before["state"]
 
 
+@pytest.mark.matrix
 def test_accepted_critics_are_named_in_the_verdict_and_hide_nothing_else(
     verifier, copy_of, tmp_path, capsys
 ):
@@ -354,7 +354,8 @@ def test_accepted_critics_are_named_in_the_verdict_and_hide_nothing_else(
         for config in checkpoint.configs:
             config["q_model_config.fcnet_activation"] = "tanh"
 
-    original = planted(copy_of("networks/2.5.1/sac"), give_critics_other_layers, "original")
+    # Only under TensorFlow are they lost: a torch model is carried whole.
+    original = planted(copy_of("2.0.0/sac-tf-graph"), give_critics_other_layers, "original")
     output = rlckpt.migrate(original, to="2.61", stack="new", accept=["critic"]).output
     report = verifier.verify(output, against=original)
     assert report.complete, report.steps
@@ -374,7 +375,7 @@ def test_accepted_critics_are_named_in_the_verdict_and_hide_nothing_else(
 def for_inference(checkpoint):
     """As `algo.get_module().save_to_path()` writes it in Ray 2.40: with a head of no use."""
     checkpoint["class_and_ctor_args.pkl"]["ctor_args_and_kwargs"][1]["inference_only"] = True
-    weights = mapping(checkpoint.get("module_state.pt") or checkpoint["module_state.pkl"])
+    weights = mapping(checkpoint[checkpoint.state_file("module_state")])
     for name in [name for name in weights if "critic_encoder" in name]:
         del weights[name]
 
