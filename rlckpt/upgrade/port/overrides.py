@@ -9,7 +9,7 @@ from rlckpt.code.file import SourceFile, Span
 from rlckpt.code.items import parameters
 from rlckpt.code.values import Class, Function, Imported, only
 from rlckpt.findings import Kind
-from rlckpt.releases import Release
+from rlckpt.releases import Release, resolve
 from rlckpt.releases.interface import Interface, Signature
 from rlckpt.rules.source import AddBase, RenameArgument, RenameMember, SpreadParameter
 from rlckpt.upgrade.port.calls import Callee
@@ -55,6 +55,16 @@ def fit_parameters(
     if added:
         summary = f"{getattr(node, 'name', 'the lambda')} takes {', '.join(added)}"
         work.say(Kind.CHANGE, file, node, summary, release, why)
+
+
+def _defines(interface: Interface, path: str, method: str) -> bool:
+    """The interface leaves out private methods, which a release's names have."""
+    release = resolve(str(interface.version))
+    classes = (each.rpartition(".") for each in interface.lineage(path))
+    is_private = method.startswith("_") and any(
+        release.has(module, f"{name}.{method}") for module, _, name in classes
+    )
+    return is_private or interface.has_member(path, method)
 
 
 class _Subclass:
@@ -126,13 +136,13 @@ class _Subclass:
 
     def _check_override(self, decorator: ast.expr, base: Instance, old: str, new: str) -> None:
         before, after = base.cls.before or "", base.cls.after
-        had = self.route.before.has_member(before, old)
-        if after and had and not self.route.after.has_member(after, new):
+        had = _defines(self.route.before, before, old)
+        if after and had and not _defines(self.route.after, after, new):
             span = self.file.span(decorator)
             lines = Span(self.file.line_start(span.start), self.file.next_line(span.end))
             if "#" not in self.file.source(lines):
                 self.editor.replace(lines)
-                release = self.route.last_change(base.cls.paths, lambda i, p: i.has_member(p, old))
+                release = self.route.last_change(base.cls.paths, lambda i, p: _defines(i, p, old))
                 why = "that class no longer has the method"
                 self.work.say(Kind.CHANGE, self.file, decorator, "drop @override", release, why)
 

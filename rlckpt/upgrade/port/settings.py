@@ -23,6 +23,8 @@ from rlckpt.upgrade.port.pins import MODULE_SPEC, STACK_FLAGS, Pins, stack_of
 from rlckpt.upgrade.port.work import Work
 from rlckpt.upgrade.port.writer import SettingsWriter, builder_for
 
+_MODEL_CONFIG = ("model_config", "_model_config")
+
 
 def port_settings(work: Work) -> list[tuple[Config, Keys]]:
     found = Configs(work)
@@ -179,7 +181,8 @@ class _Settings:
     def _may_be_read_by_user(self, site: Site) -> bool:
         """The user's own module may look up the old key of its model config."""
         has_module = any(fate.key == MODULE_SPEC for fate in self.fates.values())
-        return has_module and bool(site.prefix) and site.form == "entry"
+        is_read = has_module or (site.prefix.startswith(_MODEL_CONFIG) and self.work.has_own_module)
+        return is_read and bool(site.prefix) and site.form == "entry"
 
     def _copy(self, site: Site, fate: Fate, new: str) -> None:
         if site.value and not any(s.name == new and s.holder is site.holder for s in self.fates):

@@ -5,16 +5,17 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import TypeVar
 
 from rlckpt.code.editor import Editor
 from rlckpt.code.file import SourceFile
 from rlckpt.code.flow import Flow
 from rlckpt.code.imports import Imports
+from rlckpt.code.values import Class, only
 from rlckpt.findings import Kind
 from rlckpt.releases import Release
-from rlckpt.upgrade.port.objects import RayObjects
+from rlckpt.upgrade.port.objects import Instance, RayObjects
 from rlckpt.upgrade.port.route import Route
 
 _Node = TypeVar("_Node", bound=ast.AST)
@@ -57,6 +58,14 @@ class Work:
     def each(self, kind: type[_Node]) -> Iterator[tuple[SourceFile, _Node]]:
         for file in self.flow.files.values():
             yield from ((file, node) for node in file.nodes if isinstance(node, kind))
+
+    @cached_property
+    def has_own_module(self) -> bool:
+        """Or a catalog. Either may read its model config, whichever way it is put to use."""
+        classes = (Class(node, file) for file, node in self.each(ast.ClassDef))
+        bases = (self.flow.instances(self.flow.foreign_bases(each)) for each in classes)
+        names = (base.cls.names for each in bases for base in only(Instance, each))
+        return any(each & {"RLModule", "Catalog"} for each in names)
 
     def helper(self, file: SourceFile, node: ast.AST, source: str) -> str:
         """The start of a call to the function in `source`, which the file is given."""
