@@ -18,7 +18,15 @@ from rlckpt.rules import (
     change,
     loss,
 )
-from rlckpt.rules.source import Caution, LengthenTuples, MoveName, Removed, Review, ServeSetting
+from rlckpt.rules.source import (
+    Caution,
+    LengthenTuples,
+    MoveName,
+    NoResult,
+    Removed,
+    Review,
+    ServeSetting,
+)
 
 from .transforms import model_config, pipelines
 from .transforms.connectors import FORCE_CONNECTORS
@@ -138,6 +146,12 @@ SOURCE = [
     LengthenTuples(
         ("original_batches", "other_agent_batches"),
         why="connectors are always on, and they put the policy's ID first",
+    ),
+    NoResult(
+        "Algorithm",
+        "training_step",
+        why="Ray now reduces the metrics itself, and raises on a result",
+        hint="log through self.metrics, and return nothing",
     ),
     Caution(
         "ray.rllib.utils.images.*",

@@ -97,6 +97,15 @@ class SpreadParameter(NamedTuple):
     why: str
 
 
+class NoResult(NamedTuple):
+    """On the new stack, a subclass of `cls` may no longer return anything from `method`."""
+
+    cls: str
+    method: str
+    why: str
+    hint: str
+
+
 class AddBase(NamedTuple):
     """A subclass of `cls` that defines `method` must derive from `base` too."""
 

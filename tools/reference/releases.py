@@ -35,6 +35,7 @@ _IN_CODE: dict[type, str] = {
     source.MoveName: "`{path}` becomes `{to}`",
     source.MoveResult: "the result `{path}` becomes `{to}`",
     source.MoveSetting: "the setting `{key}` becomes `{to}`",
+    source.NoResult: "**For you:** a result that `{cls}.{method}` returns",
     source.OldEnvironments: "**For you:** environments for `{package}`",
     source.PinOptions: "write into `{key}` the defaults that your module reads",
     source.PinSetting: "spell out `{key}`",

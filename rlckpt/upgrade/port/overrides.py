@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from rlckpt.code.file import SourceFile, Span
 from rlckpt.code.items import parameters
@@ -11,7 +11,7 @@ from rlckpt.code.values import Class, Function, Imported, only
 from rlckpt.findings import Kind
 from rlckpt.releases import Release, resolve
 from rlckpt.releases.interface import Interface, Signature
-from rlckpt.rules.source import AddBase, RenameArgument, RenameMember, SpreadParameter
+from rlckpt.rules.source import AddBase, NoResult, RenameArgument, RenameMember, SpreadParameter
 from rlckpt.upgrade.port.calls import Callee
 from rlckpt.upgrade.port.members import renamed_member
 from rlckpt.upgrade.port.objects import Instance
@@ -117,6 +117,7 @@ class _Subclass:
         before = next((each.before for each in old if each.before), None)
         callee = next((each for each in new_ones if each.after), None)
         self._check_decorators(method, name)
+        self._check_result(method)
         if callee and callee.after and (before or name != method.name or not callee.paths[0]):
             self._fit(method, callee, callee.after, before)
         elif before and not self._exists(name):
@@ -125,6 +126,28 @@ class _Subclass:
     def _exists(self, name: str) -> bool:
         paths = [each.cls.after for each in self.owners]
         return None in paths or any(self.route.after.has_member(p or "", name) for p in paths)
+
+    def _check_result(self, method: ast.FunctionDef) -> None:
+        values = (each.value for each in self._returns(method))
+        result = next((each for each in values if each and ast.unparse(each) != "None"), None)
+        defers = any(getattr(each, "attr", None) == method.name for each in ast.walk(method))
+        if result is None or defers or "new" not in self.work.stacks_of(self.file):
+            return
+        for release, rule in self.route.rules(NoResult):
+            if rule.cls in self.names and rule.method == method.name:
+                summary = f"{method.name} may no longer return a result"
+                self.work.say(
+                    Kind.BLOCKER, self.file, method, summary, release, rule.why, rule.hint
+                )
+
+    def _returns(self, method: ast.FunctionDef) -> Iterator[ast.Return]:
+        """Without those of the functions in it."""
+        for node in ast.walk(method):
+            above = (
+                each for each in self.file.ancestors(node) if isinstance(each, ast.FunctionDef)
+            )
+            if isinstance(node, ast.Return) and next(above) is method:
+                yield node
 
     def _check_decorators(self, method: ast.FunctionDef, name: str) -> None:
         """`@override(Base)` raises unless the base has such a method."""

@@ -15,6 +15,8 @@ _PARTIAL = (routes.POLICY, routes.MODULE, routes.PIPELINES)
 _TARGET = re.compile(r"target|old_")
 _CRITIC = re.compile(r"critic|vf|qf|target|old_")
 _PLAN_COUNTER = re.compile(r"counter/(?!iteration$)[^/]+")
+_FROM_THE_CONFIG = ".log_std_clip_param_const"
+"""From 2.38 on, Ray's heads keep this setting among their weights, also inside a user's module."""
 _IN_STEP = "acting weights/the weights that its environment runner acts with"
 
 
@@ -44,6 +46,7 @@ def mismatches(route: str, stored: Stored, held: Snapshot, loaded: Any) -> dict[
         for name, (before, after) in pairs.items()
         if _covers(route, name, stored) and not same(before, after)
         if not (before == ABSENT and is_unsaved_optimizer(name, held))
+        if not (before == ABSENT and name.endswith(_FROM_THE_CONFIG))
         if not (name.startswith(optional) and ABSENT in (before, after if is_alone else None))
     }
     if route not in _PARTIAL and not acts_with_trained_weights(loaded):
