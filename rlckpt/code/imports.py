@@ -9,6 +9,10 @@ from rlckpt.code.editor import Editor
 from rlckpt.code.file import Span
 
 
+def helper_name(source: str) -> str:
+    return source.removeprefix("def ").partition("(")[0]
+
+
 @dataclass(eq=False)
 class Binding:
     """One imported name. Setting `path` or `local` rewrites its import."""
@@ -80,8 +84,7 @@ class Imports:
     def define(self, helper: str, node: ast.AST) -> None:
         """Put a function's source above the statement at the top that holds `node`."""
         top = [node, *self.file.ancestors(node)][-2]
-        name = helper.removeprefix("def ").partition("(")[0]
-        if self.is_free(name, "") and isinstance(top, ast.stmt):
+        if self.is_free(helper_name(helper), "") and isinstance(top, ast.stmt):
             self._helpers[helper] = min(top, self._helpers.get(helper, top), key=self.file.span)
 
     def finish(self) -> None:

@@ -91,10 +91,6 @@ class StoredTrial:
         return bool(self.fields["status"] == "TERMINATED")
 
     @property
-    def has_failed(self) -> bool:
-        return bool(self.fields["status"] == "ERROR")
-
-    @property
     def last_result(self) -> Result:
         return Result(mapping(self.progress.get("last_result", self.fields.get("_last_result"))))
 

@@ -20,8 +20,7 @@ from rlckpt.upgrade.port.work import Work
 
 def port_overrides(work: Work) -> None:
     for file, node in work.each(ast.ClassDef):
-        bases = work.flow.foreign_bases(Class(node, file))
-        if owners := only(Instance, work.flow.instances(bases)):
+        if owners := work.ray_bases(file, node):
             _Subclass(work, file, node, owners).port()
 
 
@@ -128,17 +127,21 @@ class _Subclass:
         return None in paths or any(self.route.after.has_member(p or "", name) for p in paths)
 
     def _check_result(self, method: ast.FunctionDef) -> None:
-        values = (each.value for each in self._returns(method))
-        result = next((each for each in values if each and ast.unparse(each) != "None"), None)
-        defers = any(getattr(each, "attr", None) == method.name for each in ast.walk(method))
-        if result is None or defers or "new" not in self.work.stacks_of(self.file):
+        if "new" not in self.work.stacks_of(self.file):
             return
         for release, rule in self.route.rules(NoResult):
-            if rule.cls in self.names and rule.method == method.name:
+            if rule.cls in self.names and rule.method == method.name and self._has_result(method):
                 summary = f"{method.name} may no longer return a result"
                 self.work.say(
                     Kind.BLOCKER, self.file, method, summary, release, rule.why, rule.hint
                 )
+
+    def _has_result(self, method: ast.FunctionDef) -> bool:
+        """One that calls its base's method may only be handing on what that returns."""
+        if any(getattr(each, "attr", None) == method.name for each in ast.walk(method)):
+            return False
+        values = (each.value for each in self._returns(method))
+        return any(each and ast.unparse(each) != "None" for each in values)
 
     def _returns(self, method: ast.FunctionDef) -> Iterator[ast.Return]:
         """Without those of the functions in it."""

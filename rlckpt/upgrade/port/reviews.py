@@ -15,7 +15,7 @@ from rlckpt.rules import ABSENT
 from rlckpt.rules.source import Caution, OldEnvironments
 from rlckpt.upgrade.port.configs import Config
 from rlckpt.upgrade.port.keys import Keys, literal_of
-from rlckpt.upgrade.port.objects import ALGORITHM, Instance, Member
+from rlckpt.upgrade.port.objects import ALGORITHM, Member
 from rlckpt.upgrade.port.route import Route
 from rlckpt.upgrade.port.work import SourceFinding, Work
 
@@ -132,7 +132,7 @@ def review_for_new_stack(work: Work, configs: list[tuple[Config, Keys]]) -> None
             if site.key in _NEEDS and site.value and literal_of(site.value):
                 need(site.file, site.node, site.key, _NEEDS[site.key])
     for file, cls in work.each(ast.ClassDef):
-        bases = only(Instance, work.flow.instances(work.flow.foreign_bases(Class(cls, file))))
+        bases = work.ray_bases(file, cls)
         for name in sorted(_NEEDS.keys() & {name for each in bases for name in each.cls.names})[:1]:
             need(file, cls, name, _NEEDS[name])
         for method in cls.body * bool(bases):

@@ -6,6 +6,7 @@ import ast
 from collections import defaultdict
 
 from rlckpt.code.file import SourceFile
+from rlckpt.code.imports import helper_name
 from rlckpt.code.values import Function, only
 from rlckpt.findings import Kind
 from rlckpt.formats.values import same
@@ -306,7 +307,7 @@ class _Settings:
 
     def _serve(self, site: Site, release: Release, rule: ServeSetting) -> bool:
         """Whether the function in that setting is called on the target as it was before."""
-        work, name = self.work, rule.helper.removeprefix("def ").partition("(")[0]
+        work, name = self.work, helper_name(rule.helper)
         if others := [s.value for s, f in self.fates.items() if f.key == rule.by and s.value]:
             return all(ast.unparse(each) == f"{name}()" for each in others)
         given = [literal_of(s.value) for s in self.fates if s.key == rule.off and s.value]

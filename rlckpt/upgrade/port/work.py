@@ -11,7 +11,7 @@ from typing import TypeVar
 from rlckpt.code.editor import Editor
 from rlckpt.code.file import SourceFile
 from rlckpt.code.flow import Flow
-from rlckpt.code.imports import Imports
+from rlckpt.code.imports import Imports, helper_name
 from rlckpt.code.values import Class, only
 from rlckpt.findings import Kind
 from rlckpt.releases import Release
@@ -59,18 +59,20 @@ class Work:
         for file in self.flow.files.values():
             yield from ((file, node) for node in file.nodes if isinstance(node, kind))
 
+    def ray_bases(self, file: SourceFile, node: ast.ClassDef) -> list[Instance]:
+        """The classes of Ray's that a class of the user's derives from."""
+        return only(Instance, self.flow.instances(self.flow.foreign_bases(Class(node, file))))
+
     @cached_property
     def has_own_module(self) -> bool:
         """Or a catalog. Either may read its model config, whichever way it is put to use."""
-        classes = (Class(node, file) for file, node in self.each(ast.ClassDef))
-        bases = (self.flow.instances(self.flow.foreign_bases(each)) for each in classes)
-        names = (base.cls.names for each in bases for base in only(Instance, each))
-        return any(each & {"RLModule", "Catalog"} for each in names)
+        bases = (base for each in self.each(ast.ClassDef) for base in self.ray_bases(*each))
+        return any(base.cls.names & {"RLModule", "Catalog"} for base in bases)
 
     def helper(self, file: SourceFile, node: ast.AST, source: str) -> str:
         """The start of a call to the function in `source`, which the file is given."""
         self.imports(file).define(source, node)
-        return source.removeprefix("def ").partition("(")[0] + "("
+        return f"{helper_name(source)}("
 
     def stacks_of(self, file: SourceFile) -> set[str]:
         if self._stack:
