@@ -29,6 +29,8 @@ EDITS = FIXTURES / "edits"
 OLD, NEW = EDITS / "2.61.0/ppo-rivals", EDITS / "2.61.0/ppo-rivals-new"
 LADDER, LADDER_NEW = EDITS / "2.5.1/ppo-ladder", EDITS / "2.40.0/ppo-ladder-new"
 REPLAY, TEAM = EDITS / "2.5.1/dqn-rivals", FIXTURES / "2.5.1/ppo-multi-agent"
+FILTERED = FIXTURES / "networks/2.5.1/ppo-multi-agent-filter"
+TO_NEW_STACK = {"to": "2.61", "stack": "new"}
 MAPPING = "policy_mapping_fn"
 CHAMPIONS = {MAPPING: "user_league:all_champions"}
 
@@ -200,6 +202,35 @@ def test_a_filter_by_module_follows_its_policy(edited):
     }
 
 
+def test_an_added_policy_brings_its_filter_by_module(edited):
+    def filters(agent):
+        return {name: show(each) for name, each in agent.pipelines[-2].state_of(piece).items()}
+
+    piece, added = "FilterByModule", {"rival_1": f"{TEAM}:guard", "x": f"{FILTERED}:scout"}
+    agent = edited(OLD, add_policies=added, **TO_NEW_STACK)
+    assert sorted(filters(agent)) == ["champion", "rival_2", "x"]
+    assert filters(agent)["x"] == filters(edited(FILTERED, "donor", **TO_NEW_STACK))["scout"]
+    assert {tuple(sorted(each["shapes"])) for each in agent.having("shapes", "")} == {
+        ("champion", "rival_2", "x")
+    }
+    assert [*obstacles(TEAM, add_policies={"guard": FILTERED}, **TO_NEW_STACK)] == ["connectors"]
+
+
+def test_an_added_lstm_gets_a_plain_size_for_its_previous_action(edited, tmp_path):
+    def fed_back(agent):
+        for config in agent.complete_configs:
+            config.part("model")["lstm_use_prev_action"] = True
+
+    donor = rewritten(FIXTURES / "2.5.1/ppo-lstm", tmp_path / "donor", fed_back)
+    agent = edited(FIXTURES / "2.61.0/ppo-filter", add_policies={"default_policy": donor})
+    assert type(agent.setting("policies")["default_policy"][2].state["n"]) is int
+
+
+def test_a_donors_replay_buffer_is_no_loss():
+    added = {"default_policy": FIXTURES / "2.0.0/dqn-replay"}
+    assert obstacles(FIXTURES / "2.40.0/dqn-new", to="2.61", add_policies=added) == {}
+
+
 def test_a_dropped_policys_code_blocks_nothing(edited, tmp_path):
     def with_a_class_of_the_script(agent):
         tuned = Agent.open(FIXTURES / "2.5.1/ppo-tune").algorithm_class
@@ -294,6 +325,7 @@ def test_a_single_agent_stays_one():
     assert [*obstacles(FIXTURES / "2.61.0/ppo-filter", **renamed)] == ["single-agent"]
     alone = {"keep_policies": ["champion"], "rename_policies": {"champion": "default_policy"}}
     assert [*obstacles(NEW, **alone)] == ["single-agent"]
+    assert [*obstacles(OLD, **alone, **TO_NEW_STACK)] == ["single-agent"]
 
 
 @pytest.mark.parametrize(
@@ -302,6 +334,8 @@ def test_a_single_agent_stays_one():
         ("runs/a:main", ("runs/a", "main")),
         ("s3://bucket/a", ("s3://bucket/a", None)),
         ("s3://bucket/a:main", ("s3://bucket/a", "main")),
+        ("s3://b/a?endpoint_override=store:9000", ("s3://b/a?endpoint_override=store:9000", None)),
+        ("s3://b/a?endpoint_override=store:90:7", ("s3://b/a?endpoint_override=store:90", "7")),
         (r"C:\runs\a", (r"C:\runs\a", None)),
         (r"C:\runs\a:main", (r"C:\runs\a", "main")),
         ("runs/12:30/a", ("runs/12:30/a", None)),

@@ -188,6 +188,15 @@ def test_no_report_or_error_repeats_the_secret_of_an_address(s3, cli, tmp_path):
     assert "hunter" not in repr(location(bucket))
 
 
+def test_no_report_or_record_repeats_the_secret_of_a_donors_address(s3, tmp_path):
+    put(s3, host := FIXTURES / "2.5.1/ppo-multi-agent", "donor")
+    added = {"x": "s3://KEY:hunter/2@store/donor:guard"}
+    report = rlckpt.migrate(host, to="2.9", output=tmp_path / "out", add_policies=added)
+    record = (tmp_path / "out/rlckpt_migration.json").read_text()
+    assert '"from": "s3://store/donor:guard"' in record
+    assert "hunter" not in record + repr(report)
+
+
 def test_googles_addresses_become_the_options_of_gcsfs():
     place = location("gs://anonymous@store/a?endpoint_override=127.0.0.1:9&scheme=http")
     assert place.access.options("gs") == {"endpoint_url": "http://127.0.0.1:9", "token": "anon"}

@@ -106,7 +106,8 @@ class Pipeline:
         return self.component.children
 
     def state_of(self, piece: str) -> Entries:
-        return self.component.child(piece).state or self.component.state.part(piece)
+        own, held = self.component.child(piece).state, self.component.state.part(piece)
+        return own if own or not held.exists else held
 
     def record_arguments(self, name: str, piece: Piece) -> None:
         """In the piece's own folder, if it has one."""

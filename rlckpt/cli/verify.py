@@ -36,6 +36,10 @@ def verify(
     from_release: options.From = None,
     source: options.Source = None,
     against_source: options.AgainstSource = None,
+    donors: Annotated[
+        list[str] | None,
+        Option("--donor", metavar="PATH", help="Where an added policy's checkpoint is now."),
+    ] = None,
     imports: options.Imports = None,
     config: Annotated[
         str | None,
@@ -77,6 +81,7 @@ def verify(
             config=config,
             from_release=from_release,
             episodes=episodes,
+            donors=donors or (),
             timeout=timeout,
             **callbacks,
         )
@@ -178,6 +183,9 @@ def _score(score: Score) -> str:
 def _verdict(report: VerifyReport) -> tuple[str, str]:
     losses = ", ".join(report.losses)
     verified = "Verified with help" if report.needs else "Verified"
+    if report.complete and (added := ", ".join(report["act"].uncompared)):
+        accepted = f", and the losses that you accepted: {losses}" if losses else ""
+        return f"{verified}, except for what was added as {added}{accepted}.", "bold yellow"
     if report.complete and losses:
         return f"{verified}, except for the losses that you accepted: {losses}.", "bold yellow"
     if report.complete:

@@ -23,7 +23,7 @@ from rlckpt.store import staging, swap
 from rlckpt.store.archives import Packed
 from rlckpt.store.links import Move
 from rlckpt.store.record import history_of
-from rlckpt.store.storage import Location
+from rlckpt.store.storage import Location, Remote, location
 from rlckpt.store.watch import Watch
 from rlckpt.upgrade.delivery import Delivery, Outcome, default_output
 from rlckpt.upgrade.detours import with_tried_hints
@@ -201,4 +201,5 @@ def prove(
         against_python=request.against_python,
         against_source=request.against_source,
         from_release=request.from_release,
+        donors=[each for each in request.edits.donors if isinstance(location(each), Remote)],
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from rlckpt.store.storage import PathLike
@@ -26,6 +26,7 @@ def verify(
     config: str | None = None,
     from_release: str | None = None,
     episodes: int = 0,
+    donors: Sequence[PathLike] = (),
     trust: Trust = False,
     timeout: float = DEFAULT_TIMEOUT,
     progress: Callable[[str], None] = lambda message: None,
@@ -48,4 +49,5 @@ def verify(
             config=config,
             from_release=from_release,
             episodes=episodes,
+            donors=donors,
         )

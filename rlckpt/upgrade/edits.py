@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,10 +13,12 @@ from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.agent.layouts.single_file import UNFIT_FOR_A_FOLDER
 from rlckpt.errors import RlckptError
 from rlckpt.store import staging
+from rlckpt.store.storage import shown
 
 PARTS = ("replay-buffer", "optimizer")
 SUCCESSOR = "PPO"
 PREDECESSORS = ("A2C", "A3C", "PG", "BC", "MARWIL")
+_ENDS_IN_A_PORT = re.compile(r"://.*[?&]endpoint_override=(\w+://)?[^:&]+:\d+$")
 
 
 @dataclass(frozen=True)
@@ -52,13 +55,14 @@ class Edits:
         """Whether the result no longer fits the config that it was trained with."""
         return bool(self.keep or self.drop or self.rename or self.add or self.algorithm)
 
+    @property
+    def donors(self) -> list[str]:
+        return [donor_of(given)[0] for given in self.add.values()]
+
     @cached_property
     def recorded(self) -> dict[str, Any]:
         """For the record's options. A donor's digest tells a rerun from another edit."""
-        added = {
-            name: {"from": given, "digest": staging.digest(Checkpoint.open(donor_of(given)[0]))}
-            for name, given in self.add.items()
-        }
+        added = {name: _recorded_donor(given) for name, given in self.add.items()}
         options = {
             "keep_policy": sorted({*self.keep}),
             "drop_policy": sorted({*self.drop}),
@@ -70,8 +74,14 @@ class Edits:
         return {name: value for name, value in options.items() if value}
 
 
+def _recorded_donor(given: str) -> dict[str, str]:
+    path, policy = donor_of(given)
+    origin = ":".join(filter(None, [shown(path), policy]))
+    return {"from": origin, "digest": staging.digest(Checkpoint.open(path))}
+
+
 def donor_of(given: str) -> tuple[str, str | None]:
     """The parts of `CHECKPOINT[:POLICY]`. A URL, a drive or a folder may have a colon too."""
     path, _, policy = given.rpartition(":")
     is_whole = not path or not policy or UNFIT_FOR_A_FOLDER.search(policy) or os.path.exists(given)
-    return (given, None) if is_whole else (path, policy)
+    return (given, None) if is_whole or _ENDS_IN_A_PORT.search(given) else (path, policy)

@@ -30,6 +30,12 @@ _PARTS = {
     "recurrent-training": "training",
     "unplayed-agents": "training",
 }
+# What goes with a loss that is tied to one policy, which was added with other surroundings.
+_SURROUNDINGS = {
+    "connectors": ("filter", "actions", "distribution_inputs", "values", "q_values"),
+    "normalize_actions": ("actions",),
+    "clip_actions": ("actions",),
+}
 # Notes of these names say that Ray did not store how to build a connector pipeline on its own.
 _NO_LONE_PIPELINES = {"pipeline-pieces", "connector-options"}
 # Ray works out `total_train_batch_size` from these. Only the user may mean to change it.
@@ -97,6 +103,7 @@ class Declared:
     def gives_up(self, part: str, policy: str | None = None) -> bool:
         """Whether an accepted loss is of this part, and not of some other policy's alone."""
         owners = {loss.policy for loss in self.losses if _PARTS.get(loss.name) == part}
+        owners |= {of for name, of in self.losses if of and part in _SURROUNDINGS.get(name, ())}
         return bool(owners) if policy is None else not owners.isdisjoint({"", policy})
 
     def changes_setting(self, path: str, renamed: Mapping[str, str]) -> bool:

@@ -30,12 +30,18 @@ class Edited:
     @classmethod
     def by(cls, migration: Mapping[str, Any]) -> Edited:
         edited = cls(stripped=migration.get("options", {}).get("strip", []))
-        for finding in migration.get("findings", ()):
-            if finding.get("name") == "shared-policy" and finding.get("kind") != "note":
-                edited.names[DEFAULT_POLICY] = _SHARED_POLICY
-            for edit in finding.get("edits", ()):
-                edited._note(edit["subject"], edit["old"], edit["new"])
+        findings = migration.get("findings", ())
+        for edit in (edit for finding in findings for edit in finding.get("edits", ())):
+            edited._note(edit["subject"], edit["old"], edit["new"])
+        if any(f.get("name") == "shared-policy" and f.get("kind") != "note" for f in findings):
+            edited._share()
         return edited
+
+    def _share(self) -> None:
+        """A conversion renames the one policy that is left, whatever its id was at first."""
+        kept = {old: new and _SHARED_POLICY for old, new in self.names.items()}
+        self.names = {DEFAULT_POLICY: _SHARED_POLICY, **kept}
+        self.heirs = dict.fromkeys(self.heirs, _SHARED_POLICY)
 
     def _note(self, subject: str, old: str | None, new: str) -> None:
         if subject == POLICIES and old is None:
@@ -115,7 +121,7 @@ class Edited:
         return settings
 
 
-def added_by(edits: list[Edited]) -> set[str]:
+def _added_by(edits: list[Edited]) -> set[str]:
     """By the ids that they have in the end."""
     added: set[str] = set()
     for each in edits:
@@ -125,7 +131,7 @@ def added_by(edits: list[Edited]) -> set[str]:
 
 def comparable(original: Examination, migrated: Examination, edits: list[Edited]) -> Examination:
     """The migrated agent without what the original cannot judge: added policies, a new mapping."""
-    seen = Edited(added=added_by(edits)).applied_to(migrated)
+    seen = Edited(added=_added_by(edits)).applied_to(migrated)
     if any(each.has_new_mapping for each in edits):
         # It may choose any policy that there is, for each agent that the former one knew.
         ids, asked = migrated["answers"]["policies"].keys(), migrated["answers"]["agents"]

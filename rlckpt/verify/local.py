@@ -60,6 +60,8 @@ def leave_cluster(agent: Agent, source: Source, target: Release) -> list[Finding
     must_be_told_to_sample = target.minor in ("2.2", "2.3") and source.algorithm in _ASYNCHRONOUS
     if must_be_told_to_sample and "num_rollout_workers" in needed:
         needed["create_env_on_local_worker"] = True
+    if source.algorithm == "A3C":  # It refuses to sample in a thread without remote workers.
+        needed["sample_async"] = False
     rules = [Set(key, value, checked=False) for key, value in needed.items()]
     return _apply(rules, agent, source)
 

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.errors import RlckptError
 from rlckpt.store.storage import Location, PathLike
+from rlckpt.upgrade.source import identify
 from rlckpt.verify.child import Reply
 from rlckpt.verify.episodes import PLAY
 from rlckpt.verify.likeness import Examination
-from rlckpt.verify.prober import Prober
+from rlckpt.verify.prober import Prober, is_answers
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,14 @@ class Original:
     def examine(self) -> Examination:
         with _advising_against_python():
             return self.prober.examine(self.path, self.from_release, self.python, self.source)
+
+    def sibling(self, checkpoint: Checkpoint) -> Original:
+        """Another one. The original's Python and code serve it too, if it is of that release."""
+        if not is_answers(self.path):
+            own = identify(Checkpoint.open(self.path), self.from_release).platform.release
+            if own.minor == identify(checkpoint).platform.release.minor:
+                return replace(self, path=checkpoint.root)
+        return Original(self.prober, checkpoint.root, None, None, None)
 
     def play(self, episodes: int, onnx: list[str] | None = None) -> Reply:
         """With `onnx`, an interpreter and a file, that file plays in the place of its policy."""

@@ -31,6 +31,8 @@ class StepResult:
     """Ray's own, if it raised."""
     largest_difference: float | None = None
     """Between the two agents' answers; only `act` has it."""
+    uncompared: list[str] = field(default_factory=list)
+    """The added policies whose donors `act` could not ask."""
 
 
 @dataclass(frozen=True)

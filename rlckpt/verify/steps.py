@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from rlckpt.upgrade.registry import renames
 from rlckpt.verify import local
 from rlckpt.verify.child import Reply
 from rlckpt.verify.declared import Declared, Migration
-from rlckpt.verify.edited import Edited, added_by, comparable
+from rlckpt.verify.donors import Addition, Donor, additions, including, with_donors
+from rlckpt.verify.edited import Edited, comparable
 from rlckpt.verify.likeness import Examination, judge, unexamined
 from rlckpt.verify.probe.differences import some
 from rlckpt.verify.report import Level, StepResult
@@ -26,6 +27,7 @@ class Steps:
     history: list[Migration]
     builder: str | None
     """The user's `module:function` to restore into."""
+    donors: list[Donor] = field(default_factory=list)
     raised_in: Level | None = None
     """The step in which Ray raised. The later ones would only tell of the same error."""
 
@@ -40,6 +42,10 @@ class Steps:
     @property
     def edits(self) -> list[Edited]:
         return [*map(Edited.by, self._later_migrations)]
+
+    @property
+    def added(self) -> list[Addition]:
+        return additions(self._later_migrations)
 
     @property
     def _later_migrations(self) -> list[Migration]:
@@ -67,19 +73,21 @@ class Steps:
         if "answers" not in original:
             return unexamined(original)
         self.subject.notes += original.get("stand_ins", [])
-        migrated = self._ask("examine")
+        questions = with_donors(original["answers"], self.donors)
+        migrated = self.subject.ask("examine", questions=questions)
         if "answers" not in migrated:
             return step_result("act", migrated)
-        migrated = comparable(original, migrated, self.edits)
+        result = self._judge(original, comparable(original, migrated, self.edits))
+        return including(result, self.donors, migrated)
+
+    def _judge(self, original: Examination, migrated: Examination) -> StepResult:
         if "state" not in original:
             return judge(original, migrated, Declared())
         renamed = renames(original["release"], self.subject.target.release)
         result = judge(original, migrated, self.since_the_original, renamed)
-        added = sorted(added_by(self.edits))
-        notes = [f"policy {name} was added, so the original does not judge it" for name in added]
         if result.status == "passed" and not original["answers"]["policies"]:
-            result = replace(result, summary="no policy is left of it; same counters and settings")
-        return replace(result, notes=[*result.notes, *notes])
+            return replace(result, summary="no policy is left of it; same counters and settings")
+        return result
 
     def train(self) -> StepResult:
         reply = self._ask("train")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from rlckpt.agent.checkpoint import Checkpoint
@@ -14,6 +15,7 @@ from rlckpt.store.storage import PathLike, location
 from rlckpt.upgrade.source import Source, identify
 from rlckpt.upgrade.target import resolve_target
 from rlckpt.verify import exported
+from rlckpt.verify.donors import find_donors
 from rlckpt.verify.episodes import PLAY, side_by_side
 from rlckpt.verify.original import Original
 from rlckpt.verify.prober import DEFAULT_TIMEOUT, Prober, Trust, is_answers
@@ -40,6 +42,7 @@ class Verifier(Prober):
         config: str | None = None,
         from_release: str | None = None,
         episodes: int = 0,
+        donors: Sequence[PathLike] = (),
     ) -> VerifyReport:
         """`from_release` names the release that wrote the original, or else `path` itself."""
         if level not in LEVELS:
@@ -50,6 +53,10 @@ class Verifier(Prober):
             raise RlckptError(f"{episodes} episodes cannot be played", hint="--episodes 10")
         if against_source is not None and against is None:
             raise RlckptError("--against-source is for the original", hint="add --against ORIGINAL")
+        if donors and against is None:
+            raise RlckptError(
+                "--donor is compared along with the original", "add --against ORIGINAL"
+            )
         if experiment := experiment_at(path):
             from rlckpt.verify.experiment import verify_experiment
 
@@ -76,6 +83,8 @@ class Verifier(Prober):
             # The two releases start up side by side.
             examined = original.examine() if original and reaches(level, "act") else None
             steps = Steps(subject, examined, [*history_of(checkpoint)], builder)
+            if original and examined:
+                steps.donors = find_donors(steps.added, donors, original)
             results = [self._step(steps, name, level) for name in LEVELS]
             played = self._episodes(steps, original, episodes) if episodes else None
         losses = [loss.name for loss in steps.since_the_original.losses]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 from rlckpt.agent.agent import Agent
 from rlckpt.agent.layouts import grafting, roster
@@ -14,13 +15,18 @@ from rlckpt.findings import Finding
 from rlckpt.formats.by_value import view
 from rlckpt.formats.graph import copied, walk
 from rlckpt.formats.values import name_of, same, show
+from rlckpt.networks.new_stack import CAST, PREVIOUS_COLUMNS
 from rlckpt.rules import Rule, Step, Transform, blocker, change, loss, note
+from rlckpt.upgrade.editing import by_module
 from rlckpt.upgrade.editing.belongings import SCALING, own_settings, spec_of
 from rlckpt.upgrade.editing.mapping import REPLACE
 from rlckpt.upgrade.editing.policies import is_trained
 from rlckpt.upgrade.editing.spaces import described, fits
+from rlckpt.upgrade.python.translation import CONVERTED_CODE
 
 _FILTER = "MeanStdFilter"
+_HARMLESS = (CAST, PREVIOUS_COLUMNS)
+"""To a module that did not ask for them."""
 _SEPARATE = {"_disable_preprocessor_api": "add --stack new, which has no such setting"}
 _WITH_CONNECTORS = "migrate --to 2.39 or later, where each policy has connectors of its own"
 
@@ -49,6 +55,7 @@ class Add(Rule):
             if not policy.optimizers:
                 why = "its checkpoint holds none"
                 yield note(f"{name} starts with a new optimizer", name="fresh-optimizer", why=why)
+            by_module.carry(agent, name, donor, policy.id)
             grafting.add_module(agent, name, donor, policy, settings, spec)
         yield change(f"{'replace' if replaces else 'add'} {name} with {self.origin}")
         if not replaces:
@@ -95,9 +102,11 @@ class Add(Rule):
 
     def _compare_connectors(self, agent: Agent, module: Module) -> Iterator[Finding]:
         """On the new stack they are the algorithm's, and stay behind but for a lone filter."""
-        donor, name = self.donor, self.policy_id
+        donor, name, place = self.donor, self.policy_id, roster.folder_of(self.policy_id)
         ours, theirs = (each.pipeline(PIPELINES[0]).state_of(_FILTER) for each in (agent, donor))
-        alike = _own_connectors(agent) == _own_connectors(donor)
+        needed = _own_connectors(donor)
+        alike = needed == [c for c in _own_connectors(agent) if c in needed or c not in _HARMLESS]
+        alike &= by_module.has_tables_for(agent, donor, module.id)
         if alike and ours.keys() == theirs.keys() and roster.ids(agent) == [name]:
             for state in filter(None, (each.state_of(_FILTER) for each in agent.pipelines)):
                 state.replace(copied(theirs.stored))
@@ -105,6 +114,7 @@ class Add(Rule):
         elif not (alike and same(ours.stored, theirs.stored)):
             yield loss(
                 f"{name} gets this algorithm's connectors and filter, not those it learned with",
+                place,
                 name="connectors",
                 why="on the new API stack, they belong to the algorithm and its agents",
             )
@@ -112,7 +122,7 @@ class Add(Rule):
         for key in SCALING if donor.config and any(each.kind == "Box" for each in leaves) else ():
             if donor.setting(key) != agent.setting(key):
                 summary = f"{name} learned with {key}={donor.setting(key)}, and acts without"
-                yield loss(summary, name=key, why="all modules share this setting")
+                yield loss(summary, place, name=key, why="all modules share this setting")
         if module.arguments.get("inference_only"):
             yield note(f"{name} was saved for inference only, so it cannot train")
 
@@ -139,14 +149,17 @@ def _forget_surroundings(donor: Agent, step: Step) -> None:
     if isinstance(policy, WorkerPolicy):
         parts += [policy.connectors("agent"), policy.connectors("action")]
     needed = set(map(id, walk(*parts)))
+
+    def if_needed(node: Any) -> Any:
+        code = view(node)
+        return None if code and code.module != CONVERTED_CODE and id(node) not in needed else node
+
     for file in donor.raw.indexed:
-        file.substitute(
-            "code", lambda node: None if view(node) and id(node) not in needed else node
-        )
+        file.substitute("code", if_needed)
 
 
 def _own_connectors(agent: Agent) -> list[str]:
-    """The pieces that Ray does not add by itself."""
+    """The pieces that Ray does not add by itself, and that treat all modules alike."""
     found = []
     for kind in PIPELINES:
         pipeline, defaults = agent.pipeline(kind), kind.paths([], is_multi_agent=True)
@@ -154,7 +167,7 @@ def _own_connectors(agent: Agent) -> list[str]:
         classes = listed or [piece.stored_class for piece in pipeline.saved_pieces]
         names = (name_of(each) or "" for each in classes)
         found += [name for name in names if name not in defaults and "AddTimeDim" not in name]
-    return found
+    return [name for name in found if name not in by_module.PIECES]
 
 
 FORGET_SURROUNDINGS = Transform(

@@ -10,10 +10,12 @@ from rlckpt.agent.agent import Agent
 from rlckpt.agent.layouts import roster
 from rlckpt.agent.layouts.parts import is_msgpack
 from rlckpt.agent.layouts.validation import require_whole
+from rlckpt.agent.settings import DEFAULT_POLICY
 from rlckpt.errors import RlckptError, UnsupportedError
 from rlckpt.findings import Finding, Kind
 from rlckpt.releases import resolve
 from rlckpt.rules import Rule, Step, Transform, note
+from rlckpt.store.storage import shown
 from rlckpt.upgrade import closing, libraries
 from rlckpt.upgrade.editing import adding, algorithm
 from rlckpt.upgrade.editing.belongings import STATE_SPACES
@@ -32,7 +34,8 @@ if TYPE_CHECKING:
 _FOLDERS = "2.1"
 """The first release whose checkpoints hold their config, and a folder for each policy."""
 _DEFAULT_MODULES = "2.41"
-_LEFT_WITH_THE_DONOR = ("offline-data", "algorithm_class", "learner_class")
+_REWORKED_WEIGHTS = ("dueling-atoms", "swish-slope", "tf-target-network")
+_LEFT_WITH_THE_DONOR = ("offline-data", "algorithm_class", "learner_class", "replay-buffer")
 
 
 class _Reshaping(Journey):
@@ -101,7 +104,8 @@ class EditedJourney(_Reshaping):
         super().open()
 
         def judge(agent: Agent, step: Step) -> Iterator[Finding]:
-            return judge_kind(agent, before, sorted({*roster.ids(agent), *edits.add}))
+            after = sorted({*roster.ids(agent), *edits.add})
+            return judge_kind(agent, before, after, converts=bool(self.options.stack))
 
         self.run([Transform("single-agent", judge, does="judge the policies' number", why="")])
 
@@ -124,7 +128,12 @@ class EditedJourney(_Reshaping):
         if options.edits.reshapes:
             self.run([STATE_SPACES] if self.selection.heirs or options.replace else ())
             self.run([mappings.follow, *(donor.joining() for donor in donors)])
-            self.run([*(self.asked() if donors else ()), libraries.NUMPY])
+            count = len(self.findings)
+            self.run([*self.asked(), libraries.LSTM_INPUT] if donors else ())
+            self.findings[count:] = [
+                f for f in self.findings[count:] if f.edits
+            ]  # The rest is said.
+            self.run([libraries.NUMPY])
         self.run([algorithm.ENVIRONMENT] if options.edits.algorithm else ())
 
     def close(self) -> None:
@@ -139,6 +148,8 @@ class EditedJourney(_Reshaping):
         self.require_one_stack()
         if agent.stack == "new":
             self.require_target(NEW_STACK_FORM, "the modules' specs differ before that")
+        if name == DEFAULT_POLICY and any(each.name == "shared-policy" for each in self.findings):
+            (name,) = roster.ids(agent)  # The conversion has given that policy another id.
         donor = _Donor(name, given, self)
         donor.open()
         donor.cross_to_target()
@@ -156,7 +167,7 @@ class _Donor(_Reshaping):
             if any(map(is_msgpack, each.policies)):
                 hint = "use the pickled checkpoint that it was made from"
                 raise UnsupportedError(f"{each.root} is in msgpack, which holds no classes", hint)
-        source, whole = identify(agent.raw), host.step
+        source, whole, path = identify(agent.raw), host.step, shown(path)
         require_onward(agent.root, source, whole.target)
         self._name, self._policy = name, _chosen(agent, wanted, name, path)
         self._origin = f"{self._policy} of {path}" if agent.kind == "algorithm" else path
@@ -190,7 +201,7 @@ class _Donor(_Reshaping):
             in_folder = (self._policy in place.split("/") for place in each.places)
             is_its_own = self.agent.kind != "algorithm" or not each.places or any(in_folder)
             is_its_own |= each.name.startswith("optimizer")
-            matters = each.name == closing.CALLS or (
+            matters = each.name in (closing.CALLS, *_REWORKED_WEIGHTS) or (
                 each.kind is Kind.LOSS and each.name not in _LEFT_WITH_THE_DONOR
             )
             if each.kind is Kind.BLOCKER or (matters and is_its_own):

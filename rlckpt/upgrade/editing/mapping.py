@@ -11,6 +11,7 @@ from rlckpt.agent.layouts.configs import EVALUATION
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import Call, Global
 from rlckpt.formats.values import same
+from rlckpt.releases import resolve
 from rlckpt.rules import Step, Transform, change, loss, tidy
 from rlckpt.upgrade.editing.choices import may_choose
 from rlckpt.upgrade.editing.policies import Selection, some
@@ -29,6 +30,7 @@ _TRAINED = """
 def trains_as_before(policy_id, *args, **kwargs):
     return is_trained(former_ids.get(policy_id, policy_id), *args, **kwargs)"""
 _MODULE = "edited_code"
+_ALWAYS_WITH_WORKER = "2.3"
 
 
 class Mappings:
@@ -80,7 +82,8 @@ class Mappings:
                 continue
             chosen.update(named := may_choose(stored, [*heirs, *renamed], step.target.python))
             if table := {old: later[old] for old in named if old in later}:
-                given = {"agent_to_module_mapping_fn": stored, "later_ids": table}
+                inner = _for_either_stack(stored, agent, step)
+                given = {"agent_to_module_mapping_fn": inner, "later_ids": table}
                 holder[key] = function_from(_MAPPING, _MODULE, step.target, **given)
         if chosen & renamed.keys():
             yield change("have the mapping give the policies' new ids")
@@ -111,6 +114,17 @@ def _holding_code(
         if "later_ids" not in holder
         and (isinstance(holder[key], Call | Global) or (unset_too and holder[key] is None))
     ]
+
+
+def _for_either_stack(stored: Any, agent: Agent, step: Step) -> Any:
+    """Inside a wrapper, a conversion would not see that a function by name takes a `worker`."""
+    if not isinstance(stored, Global) or step.target.release < resolve(_ALWAYS_WITH_WORKER):
+        return stored
+    if agent.stack == "new" and not stored.name.endswith("DEFAULT_POLICY_MAPPING_FN"):
+        return stored
+    return Call(
+        Global("functools", "partial"), (stored,), state=(stored, (), {"worker": None}, None)
+    )
 
 
 def _orphans(agent: Agent, dropped: Collection[str], heir: str | None) -> Finding:

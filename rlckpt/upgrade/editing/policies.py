@@ -11,13 +11,12 @@ from rlckpt.agent.settings import DEFAULT_POLICY
 from rlckpt.agent.stock_environments import is_stock_environment
 from rlckpt.errors import RlckptError
 from rlckpt.findings import Finding
-from rlckpt.networks.new_stack import MODULE_FILTER
 from rlckpt.rules import Step, Transform, blocker, change, loss, note
+from rlckpt.upgrade.editing import by_module
 from rlckpt.upgrade.editing.belongings import own_settings, spec_of
 from rlckpt.upgrade.editing.spaces import fits
 from rlckpt.upgrade.edits import Edits
 from rlckpt.upgrade.python.ray_code import trained_ids
-from rlckpt.upgrade.python.translation import CONVERTED_CODE
 
 _MOST_NAMED = 5
 
@@ -87,17 +86,8 @@ def relabel(agent: Agent, names: roster.Names) -> None:
     for holder, key in roster.trained_places(agent):
         if (listed := trained_ids(holder[key])) is not None:
             holder[key] = listed
-    everyone = {*roster.ids(agent)}
+    by_module.relabel(agent, names)
     roster.relabel(agent, names)
-    for function in agent.having("__globals__", roster.FOLLOWING):
-        tables = function.part("__globals__")
-        for name in tables if function.get("__module__") == CONVERTED_CODE else ():
-            if isinstance(tables[name], dict) and tables[name].keys() <= everyone:
-                roster.relabel_in(tables, name, names)
-    for state in (pipeline.state_of(MODULE_FILTER) for pipeline in agent.pipelines):
-        if not names.keys().isdisjoint(state):
-            labels = {old: names.get(old, old) for old in state}
-            state.replace({new: state[old] for old, new in labels.items() if new})
 
 
 def matching(agent: Agent, patterns: Sequence[str], everyone: list[str]) -> set[str]:
@@ -121,14 +111,16 @@ def is_trained(agent: Agent, policy_id: str) -> bool:
     return not isinstance(listed, list | tuple | set | frozenset) or policy_id in listed
 
 
-def judge_kind(agent: Agent, before: list[str], after: list[str]) -> Iterator[Finding]:
+def judge_kind(
+    agent: Agent, before: list[str], after: list[str], converts: bool
+) -> Iterator[Finding]:
     """Ray takes an agent for a single one exactly if its one policy has the default id."""
     was_single, is_single = before == [DEFAULT_POLICY], after == [DEFAULT_POLICY]
     if agent.kind != "algorithm" or was_single == is_single:
         return
     name, why = "single-agent", f"it does so unless {DEFAULT_POLICY} is the only policy"
     summary = "Ray would take the environment for a multi-agent one"
-    if is_single and agent.stack == "new":
+    if is_single and (converts or agent.stack == "new"):
         hint = "give the policy any other id, with --rename-policy"
         why = f"it does so if {DEFAULT_POLICY} is the only module"
         yield blocker(summary.replace("multi", "single"), name=name, why=why, hint=hint)

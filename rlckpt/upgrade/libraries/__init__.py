@@ -178,6 +178,12 @@ NUMPY = Transform(
     does="store arrays as the target's numpy does",
     why="numpy's pickles differ between its releases",
 )
+LSTM_INPUT = Transform(
+    "lstm-input",
+    _lstm_input,
+    does="name an LSTM's action space with a plain int",
+    why="Ray gives the LSTM its size as a numpy integer",
+).only(stack="old")
 STEPS = (
     Transform(
         "gym",
@@ -209,12 +215,7 @@ STEPS = (
         does="store the optimizer as torch takes it",
         why="torch would fail at the first step",
     ),
-    Transform(
-        "lstm-input",
-        _lstm_input,
-        does="name an LSTM's action space with a plain int",
-        why="Ray gives the LSTM its size as a numpy integer",
-    ).only(stack="old"),
+    LSTM_INPUT,
     Transform(
         "packaging",
         _packaging,

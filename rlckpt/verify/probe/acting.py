@@ -39,12 +39,16 @@ def answers(
     """
     runner = local_runner(subject)
     agents: list[Any] = []
-    if _is_multi_agent(subject):
+    if _is_multi_agent(subject) or (runner and questions and questions.get("agents")):
         asked = [agent for agent, _ in questions["agents"]] if questions else _agents_of(runner)
         agents = [[agent, policies_of(agent, subject, runner)] for agent in map(_agent_id, asked)]
     earlier = questions["policies"] if questions else {}
+    # A policy from another checkpoint plays as the agent that it was there, if there is one such.
+    known = [agent for agent, _ in agents]
+    homes = ((_agent_id((asked or {}).get("agent")), name) for name, asked in earlier.items())
+    seats = [[agent, [name]] for agent, name in homes if agent in known]
     played = {}
-    for name, player in players(subject, runner, agents).items():
+    for name, player in players(subject, runner, seats + agents).items():
         try:
             played[str(name)] = _play(player, str(name), earlier.get(str(name)))
         except Exception as error:

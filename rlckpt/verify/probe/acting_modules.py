@@ -46,10 +46,12 @@ def players(algorithm: Any, runner: Any, agents: list[Any]) -> dict[Any, Player]
     if not multi_agent:
         solo = _Solo(runner)
         return {_ONLY: Player(solo.space, partial(play, solo, trained[_ONLY]))}
-    found = {}
-    for name in _by_name(runner.module):
-        # Connectors work by agent. A module that no agent maps to borrows the first one.
-        agent = next((agent for agent, policies in agents if name in policies), None)
+    found, acting = {}, _by_name(runner.module)
+    for name in acting:
+        # Connectors work by agent. A module that no agent maps to borrows one with its spaces.
+        alike = [other for other in acting if _spaces(acting[other]) == _spaces(acting[name])]
+        seated = (agent for ids in ([name], alike) for agent, own in agents if {*own} & {*ids})
+        agent = next(seated, None)
         seat = _Seat(env, _first_agent(env) if agent is None else agent, name)
         found[name] = Player(seat.space, partial(play, seat, trained.get(name)))
     return found
@@ -88,6 +90,10 @@ def _by_name(module: Any) -> dict[Any, Any]:
 def _space(module: Any, name: str) -> Any:
     space = getattr(module, name, None)
     return getattr(module.config, name) if space is None else space
+
+
+def _spaces(module: Any) -> list[Any]:
+    return [_space(module, name) for name in ("observation_space", "action_space")]
 
 
 def _first_agent(env: Any) -> Any:

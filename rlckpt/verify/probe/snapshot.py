@@ -67,7 +67,7 @@ def of_stored(stored: Stored) -> Snapshot:
         found.update(_of_optimizer(optimizer["state"] if wrapped else optimizer, name))
     for name, folder in stored.pipelines.items():
         parts = {part.name: read(part / "state") for part in folders(folder)}
-        found.update(_of_filters({**(read(folder / "state") or {}), **parts}, name))
+        found.update(_of_pipeline({**(read(folder / "state") or {}), **parts}, name))
     if stored.kind == "algorithm":
         iteration = state.get("training_iteration", stored.tune.get("iteration"))
         counters = state.get("counters") or state.get("train_exec_impl", {}).get("counters", {})
@@ -141,8 +141,16 @@ def of_pipelines(pipelines: dict[str, Any]) -> Snapshot:
         # Before it has seen an observation, a filter of the early releases has no state to give.
         begun = (part for part in pipeline.connectors if getattr(part, "_filters", ()) is not None)
         parts = {type(part).__name__: part.get_state() for part in begun}
-        found.update(_of_filters(parts, name))
+        found.update(_of_pipeline(parts, name))
     return found
+
+
+def _of_pipeline(parts: dict[str, Any], name: str) -> Snapshot:
+    """Ray's filters belong to agents. Those that a conversion wrote belong to modules."""
+    found = {}
+    for module, state in (parts.pop("FilterByModule", None) or {}).items():
+        found.update(_of_filters(state, f"{module}/{name}"))
+    return {**found, **_of_filters(parts, name)}
 
 
 def _of_policy_states(states: dict[str, Any], *, beside_a_learner: bool) -> Snapshot:
