@@ -1,5 +1,8 @@
 """Let a trained RLlib agent outlive the Ray release that saved it."""
 
+import gc
+from collections.abc import Callable
+from functools import cache, wraps
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -31,10 +34,28 @@ __all__ = [
     "port",
     "verify",
 ]
+GC_THRESHOLD = 200_000
+"""A graph is many small objects that live to the end, so frequent collection only costs time."""
 
 
 def __getattr__(name: str) -> Any:
     """Each command is imported when first used, so that none pays for the others."""
     if name not in __all__:
         raise AttributeError(f"module 'rlckpt' has no attribute {name!r}")
-    return getattr(import_module(f"rlckpt.commands.{name}"), name)
+    return _collecting_seldom(getattr(import_module(f"rlckpt.commands.{name}"), name))
+
+
+@cache
+def _collecting_seldom(job: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(job)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        usual = gc.get_threshold()[0]
+        if not 0 < usual < GC_THRESHOLD:  # as in the command, or in a call that is under way
+            return job(*args, **kwargs)
+        gc.set_threshold(GC_THRESHOLD)
+        try:
+            return job(*args, **kwargs)
+        finally:
+            gc.set_threshold(usual)
+
+    return call

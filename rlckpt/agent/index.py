@@ -59,6 +59,7 @@ class File:
     def record(self, subject: str, key: str, old: Any = ABSENT, new: Any = ABSENT) -> None:
         """`new` has taken the place of `old`. For a node edited in place, give a copy as `old`."""
         if type(old) in PLAIN and type(new) in PLAIN:
+            self.document.is_edited = True  # Other values may only have given way to their like.
             self._journal.edits.append((self.name, plain_edit(subject, key, old, new)))
             if type(new) is str and new.startswith(RAY):
                 self._learn_text(new)

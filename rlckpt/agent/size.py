@@ -7,7 +7,6 @@ from io import BytesIO
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.formats.blob import Blob
 from rlckpt.formats.documents import Document, PickleFile, TorchArchive
-from rlckpt.formats.pickle_writer import pickle_chunks
 
 
 def size_of(checkpoint: Checkpoint) -> int:
@@ -18,7 +17,7 @@ def _size(held: Blob | Document) -> int:
     if isinstance(held, Blob):
         return held.size
     if isinstance(held, PickleFile) and not isinstance(held, TorchArchive):
-        chunks = pickle_chunks(held.pickle, held.fold)  # Their payloads stay unread.
+        chunks = held.chunks()  # Their payloads stay unread.
         return sum(len(each) if isinstance(each, bytes) else each.size for each in chunks)
     held.write(written := BytesIO())
     return written.tell()

@@ -56,8 +56,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    # A graph is many small objects that live to the end, so frequent collection only costs time.
-    gc.set_threshold(200_000)
+    gc.set_threshold(rlckpt.GC_THRESHOLD)
     atexit.register(gc.freeze)
     stop_on_signals()
     try:

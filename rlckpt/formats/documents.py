@@ -14,7 +14,7 @@ from rlckpt.formats.blob import Blob, FormatError, LimitError
 from rlckpt.formats.budget import Budget
 from rlckpt.formats.graph import Found, Pickle, find
 from rlckpt.formats.pickle_reader import read_pickle
-from rlckpt.formats.pickle_writer import pickle_chunks, pieces
+from rlckpt.formats.pickle_writer import Chunk, pickle_chunks, pieces
 from rlckpt.formats.values import same
 
 
@@ -22,6 +22,8 @@ class Document:
     """A file's content. `write` copies the source byte for byte unless `value` was edited."""
 
     value: Any
+    is_edited = False
+    """Set by whoever knows. An edit is found without it too, at the cost of reading again."""
 
     @property
     def graph(self) -> Any:
@@ -58,8 +60,11 @@ class PickleFile(Document):
     def found(self) -> Found:
         return self.pickle.found if self.pickle.source else find(self.pickle)
 
+    def chunks(self) -> Iterable[Chunk]:
+        return pickle_chunks(self.pickle, self.fold, self.is_edited)
+
     def write(self, file: IO[bytes]) -> None:
-        file.writelines(pieces(pickle_chunks(self.pickle, self.fold)))
+        file.writelines(pieces(self.chunks()))
 
 
 @dataclass
@@ -90,7 +95,7 @@ class TorchArchive(PickleFile):
     def write(self, file: IO[bytes]) -> None:
         import zipfile
 
-        chunks = [*pickle_chunks(self.pickle)]
+        chunks = [*self.chunks()]
         if chunks == [self.pickle.source]:
             file.writelines(self.source.pieces())
             return

@@ -7,6 +7,7 @@ import struct
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain, zip_longest
 from typing import Any
 
@@ -24,6 +25,7 @@ _BATCH = 1000
 _PAUSE = object()
 """Yielded to have what has been written so far handed on."""
 _TUPLES = (op.EMPTY_TUPLE, op.TUPLE1, op.TUPLE2, op.TUPLE3)
+_CONSTANTS = {None: op.NONE, True: op.NEWTRUE, False: op.NEWFALSE}
 
 
 @dataclass(frozen=True)
@@ -62,13 +64,15 @@ class Renumbered:
 Chunk = bytes | Blob | Renumbered
 
 
-def pickle_chunks(pickle: Pickle, fold: Collection[str] = ()) -> Iterable[Chunk]:
+def pickle_chunks(
+    pickle: Pickle, fold: Collection[str] = (), is_edited: bool = False
+) -> Iterable[Chunk]:
     """The pickle as chunks to write in order: its very source, if nothing in it was edited.
 
-    `fold` is what it was read with.
+    `fold` is what it was read with. If it `is_edited` for certain, that spares finding out.
     """
     chunks = _Writer(pickle, fold).chunks()
-    if not pickle.source or any(fold.edits for fold in pickle.found.folds):
+    if is_edited or not pickle.source or any(fold.edits for fold in pickle.found.folds):
         return chunks
     # Comparing with a fresh read finds every edit, so no rule has to remember to report one.
     try:
@@ -98,6 +102,7 @@ def _key(value: Any) -> Any:
     return value if type(value) is str else id(value)
 
 
+@lru_cache(maxsize=1 << 12)
 def _get(index: int) -> bytes:
     return b"h%c" % index if index < 256 else struct.pack("<cI", op.LONG_BINGET, index)
 
@@ -116,9 +121,7 @@ def _header(kind: str, size: int, protocol: int) -> bytes:
     return _sized(size, op.BINUNICODE, op.BINUNICODE8)
 
 
-def _atom(value: Any) -> bytes:
-    if value is None or type(value) is bool:
-        return op.NONE if value is None else op.NEWTRUE if value else op.NEWFALSE
+def _number(value: Any) -> bytes:
     if type(value) is float:
         return struct.pack(">cd", op.BINFLOAT, value)
     if 0 <= value < 256:
@@ -140,6 +143,8 @@ class _Writer:
         self.memo: dict[Any, int] = {}
         self.memo_size = 0
         self.shifts: dict[Fold, int] = {}
+        # Text that takes one byte for its length, and one to be remembered.
+        self.short_text = 256 if pickle.protocol >= 4 else 0
         self.alive: list[Any] = []  # or another value could take the id of one in the memo
 
     def chunks(self) -> Iterator[Chunk]:
@@ -161,10 +166,16 @@ class _Writer:
                 done.clear()
             for value in pending[-1]:
                 kind = type(value)
-                if value is None or kind is int or kind is bool or kind is float:
-                    out += _atom(value)
+                if value is None or kind is bool:
+                    out += _CONSTANTS[value]
+                elif kind is int or kind is float:
+                    out += _number(value)
                 elif (key := value if kind is str else id(value)) in memo:
                     out += _get(memo[key])
+                elif kind is str and len(value) < self.short_text and value.isascii():
+                    out += b"\x8c%c%b\x94" % (len(value), value.encode())
+                    memo[key] = self.memo_size
+                    self.memo_size += 1
                 elif value is _PAUSE:
                     break
                 elif kind in writers:
@@ -311,7 +322,10 @@ class _Writer:
         return self._entries(value)
 
     def _entries(self, entries: dict[Any, Any]) -> Iterator[Any]:
-        return self._batch([part for entry in entries.items() for part in entry], op.SETITEMS)
+        if entries:
+            self.out += op.MARK
+            yield from chain.from_iterable(entries.items())
+            self.out += op.SETITEMS
 
     def _set(self, value: set[Any]) -> Iterator[Any]:
         self.out += op.EMPTY_SET
@@ -348,7 +362,8 @@ class _Writer:
         if call.state is not None:
             yield call.state
             self.out += op.BUILD
-        yield from self._discarded(call.effects)
+        if call.effects:
+            yield from self._discarded(call.effects)
 
 
 class _Forgetful(_Writer):
@@ -357,6 +372,7 @@ class _Forgetful(_Writer):
     def __init__(self, value: Any, writer: _Writer) -> None:
         super().__init__(Pickle(value, writer.pickle.protocol), writer.fold_keys)
         self.memo, self.out, self.met = writer.memo, bytearray(), set[int]()
+        self.short_text = 0
 
     def _memoize(self, value: Any) -> None:
         if id(value) in self.met and type(value) not in (str, bytes, tuple, Global):

@@ -44,7 +44,9 @@ class Moments:
 
 
 def blank_moments(policy: StoredPolicy) -> Moments:
-    zeros = {name: np.zeros_like(each) for name, each in policy.variables.items()}
+    zeros = {
+        name: np.broadcast_to(np.float32(0), each.shape) for name, each in policy.variables.items()
+    }
     return Moments({field: dict(zeros) for field in FIELDS}, [])
 
 

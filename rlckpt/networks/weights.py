@@ -88,7 +88,7 @@ class Weights:
     def take(self, name: str) -> Numbers:
         if name not in self._left:
             raise UnrecognisedError(f"lacks the weight {name}")
-        return self._left.pop(name).astype(np.float32)
+        return self._left.pop(name).astype(np.float32, copy=False)
 
     def optional(self, name: str) -> Numbers | None:
         return self.take(name) if name in self._left else None

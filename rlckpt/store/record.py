@@ -39,4 +39,10 @@ def _decode(stored: Blob, path: Location) -> list[dict[str, Any]]:
 
 
 def encode_history(migrations: list[dict[str, Any]]) -> bytes:
-    return json.dumps({"format": FORMAT, "migrations": migrations}, indent=1).encode() + b"\n"
+    record = {"format": FORMAT, "migrations": migrations}
+    return json.dumps(record, indent=1, default=_fields).encode() + b"\n"
+
+
+def _fields(held: Any) -> dict[str, Any]:
+    """Of a finding or an edit. `asdict` would copy each value first."""
+    return {name: getattr(held, name) for name in held.__slots__}

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
@@ -116,7 +116,7 @@ class Delivery:
             sizes = staging.write_files(self.checkpoint, folder, move)
         entry = {"rlckpt": rlckpt.__version__, **self._identity()}
         entry["source"]["digest"] = digest.result()
-        entry |= {"findings": [asdict(each) for each in self.planned.findings], "files": sizes}
+        entry |= {"findings": self.planned.findings, "files": sizes}
         staging.write_record(folder, encode_history([*history, entry]))
         return [*sizes, RECORD]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from rlckpt.agent.experiment import Experiment
@@ -23,6 +23,7 @@ class Metrics:
     stack: str | None
     """The API stack that the trials go on with. None if the results are not RLlib's."""
     changes_stack: bool = False
+    _renamed: dict[str, str] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def followed(self, name: str) -> str | None:
         """None if the target reports nothing like it."""
@@ -34,7 +35,9 @@ class Metrics:
         return "/".join(path) if path else None
 
     def renamed(self, name: str) -> str:
-        return self.followed(name) or name
+        if name not in self._renamed:  # Each line of each log asks for the same ones.
+            self._renamed[name] = self.followed(name) or name
+        return self._renamed[name]
 
     def rename_keys(self, by_metric: dict[str, Any]) -> None:
         renamed = {self.renamed(name): value for name, value in by_metric.items()}

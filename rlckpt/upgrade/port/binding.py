@@ -116,13 +116,13 @@ class _Examination:
         findings: list[Finding] = []
 
         def visit(code: StoredCode) -> list[Any]:
-            if code.module != "__main__" or not code.name.isidentifier():
+            if not _is_from_a_script(code):
                 return code.parts
             if identity(code) not in bound:
                 bound[identity(code)] = self._bind(code, findings)
             return [] if bound[identity(code)] else code.parts
 
-        if not any(code.module == "__main__" for _, code in all_code(self.agent)):
+        if not any(_is_from_a_script(code) for _, code in all_code(self.agent)):
             return
         files = files_with_code(self.agent)
         explore([file.document.graph for file in files], visit)
@@ -219,6 +219,11 @@ class _Examination:
 
     def _shown(self, path: Path) -> str:
         return Path(os.path.relpath(path, self.project.finder.root)).as_posix()
+
+
+def _is_from_a_script(code: StoredCode) -> bool:
+    """Whether it has a definition there that could be imported, as a lambda has not."""
+    return code.module == "__main__" and code.name.isidentifier()
 
 
 def _code_objects(code: StoredCode) -> list[Any]:
