@@ -10,15 +10,17 @@ from rlckpt.formats.documents import Document
 from rlckpt.store.storage import Location
 
 
-class Contents(Protocol):
+class Stored(Protocol):
+    @property
+    def sources(self) -> Mapping[str, Blob]:
+        """The files as they are stored."""
+
+
+class Contents(Stored, Protocol):
     """Everything goes by its name relative to `root`, with forward slashes."""
 
     @property
     def root(self) -> Location: ...
-
-    @property
-    def sources(self) -> Mapping[str, Blob]:
-        """The files as they are stored."""
 
     @property
     def files(self) -> Mapping[str, Blob | Document]:

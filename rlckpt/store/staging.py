@@ -14,7 +14,7 @@ from typing import IO
 from rlckpt.errors import RlckptError
 from rlckpt.formats.blob import Blob, FormatError
 from rlckpt.formats.documents import Document
-from rlckpt.store.contents import Contents
+from rlckpt.store.contents import Contents, Stored
 from rlckpt.store.links import Move
 from rlckpt.store.names import UPLOADING, hidden, is_unfinished
 from rlckpt.store.ownership import file_modes, folder_mode
@@ -22,7 +22,7 @@ from rlckpt.store.record import RECORD
 from rlckpt.store.stopping import raise_if_stopped
 
 
-def digest(checkpoint: Contents) -> str:
+def digest(checkpoint: Stored) -> str:
     """SHA-256 of what `sha256sum` prints for the source's files, sorted by name."""
     listing = hashlib.sha256()
     for name, source in sorted(checkpoint.sources.items()):

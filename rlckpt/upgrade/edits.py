@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from rlckpt.agent.checkpoint import Checkpoint
+from rlckpt.agent.layouts.listing import list_files
+from rlckpt.agent.layouts.locate import locate
 from rlckpt.agent.layouts.single_file import UNFIT_FOR_A_FOLDER
 from rlckpt.errors import RlckptError
 from rlckpt.store import staging
-from rlckpt.store.storage import shown
+from rlckpt.store.storage import PathLike, shown
 
 PARTS = ("replay-buffer", "optimizer")
 SUCCESSOR = "PPO"
@@ -77,7 +78,11 @@ class Edits:
 def _recorded_donor(given: str) -> dict[str, str]:
     path, policy = donor_of(given)
     origin = ":".join(filter(None, [shown(path), policy]))
-    return {"from": origin, "digest": staging.digest(Checkpoint.open(path))}
+    return {"from": origin, "digest": digest_of(path)}
+
+
+def digest_of(donor: PathLike) -> str:
+    return staging.digest(list_files(locate(donor), ()))
 
 
 def donor_of(given: str) -> tuple[str, str | None]:

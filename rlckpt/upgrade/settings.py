@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from rlckpt.agent.agent import Agent
@@ -44,7 +45,8 @@ class Setting:
     """None where Ray has no default for it."""
 
 
-def defaults_of(facts: Algorithm) -> dict[str, Any]:
+@cache
+def defaults_of(facts: Algorithm) -> Mapping[str, Any]:
     return {
         key: _plain(key, value)
         for key, value in facts.defaults.items()
@@ -52,7 +54,8 @@ def defaults_of(facts: Algorithm) -> dict[str, Any]:
     }
 
 
-def fallbacks(facts: Algorithm) -> dict[str, Any]:
+@cache
+def fallbacks(facts: Algorithm) -> Mapping[str, Any]:
     """Each leaf's value if it is left out. The new stack's model config defaults to a bare {}."""
     defaults = defaults_of(facts)
     model = {**defaults.get("model", {}), **_NEW_STACK_MODEL}

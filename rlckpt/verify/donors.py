@@ -10,9 +10,8 @@ from typing import Any
 
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.errors import RlckptError
-from rlckpt.store import staging
 from rlckpt.store.storage import PathLike, shown
-from rlckpt.upgrade.edits import donor_of
+from rlckpt.upgrade.edits import digest_of, donor_of
 from rlckpt.verify.declared import Declared, Loss, Migration
 from rlckpt.verify.edited import Edited
 from rlckpt.verify.likeness import Examination, judge, unexamined
@@ -85,7 +84,7 @@ def find_donors(
     """Each goes by its digest. A record never sends rlckpt to another machine."""
     if not added:
         return []
-    places = {_digest(each): each for each in named}
+    places = {digest_of(each): each for each in named}
     for digest in places.keys() - {each.digest for each in added}:
         raise RlckptError(
             f"{shown(places[digest])} gave it no policy, or has changed since",
@@ -94,7 +93,7 @@ def find_donors(
     recorded = [each.path for each in added if os.path.exists(os.path.expanduser(each.path))]
     for place in (original.path, *recorded):
         with suppress(RlckptError):
-            places.setdefault(_digest(place), place)
+            places.setdefault(digest_of(place), place)
     return [Donor(each, _examined(each, places.get(each.digest), original)) for each in added]
 
 
@@ -127,10 +126,6 @@ def _notes(own: StepResult, name: str, path: str) -> Iterator[str]:
     if own.status == "passed":
         yield f"policy {name} against {path}: {own.summary.removesuffix(' and settings')}"
     yield from own.notes
-
-
-def _digest(place: PathLike) -> str:
-    return staging.digest(Checkpoint.open(place))
 
 
 def _examined(addition: Addition, place: PathLike | None, original: Original) -> Examination:
