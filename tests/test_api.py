@@ -1,13 +1,11 @@
 """What the Python API leaves as it found it."""
 
 import gc
-from pathlib import Path
 
 import pytest
+from conftest import FIXTURES
 
 import rlckpt
-
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 @pytest.mark.parametrize(("usual", "during"), [(700, 200_000), (0, 0), (300_000, 300_000)])

@@ -96,7 +96,8 @@ def print_json(report: Any) -> None:
 
     def vars_of(value: Any) -> dict[str, Any]:
         """Its fields, and the verdicts that it works out from them."""
-        derived = (name for name, held in vars(type(value)).items() if isinstance(held, property))
+        members = (each for kind in type(value).__mro__ for each in vars(kind).items())
+        derived = (name for name, held in members if isinstance(held, property))
         names = (*(field.name for field in dataclasses.fields(value)), *derived)
         return {name: getattr(value, name) for name in names if not name.startswith("_")}
 

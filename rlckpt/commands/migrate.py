@@ -31,28 +31,25 @@ from rlckpt.upgrade.edits import Edits
 from rlckpt.upgrade.plan import Options, plan
 
 if TYPE_CHECKING:
-    from rlckpt.commands.migrate_experiment import ExperimentReport
     from rlckpt.verify.report import Level, VerifyReport
     from rlckpt.verify.verifier import Verifier
 
 
 @dataclasses.dataclass(frozen=True)
-class MigrateReport:
+class OutputReport:
+    """What became of a checkpoint or an experiment."""
+
     outcome: Outcome
     path: Location
     source: Platform
     target: Platform
     findings: list[Finding]
     output: Location | None = None
-    """The checkpoint to load, or in a dry run where it would be. None if blocked."""
+    """What to load, or in a dry run where it would be. None if there is nothing to load."""
     backup: Path | None = None
     code: str | None = None
-    """Python that loads the output."""
+    """Python that loads or resumes the output."""
     proof: VerifyReport | None = None
-    export_command: str | None = None
-    """Writes a script that acts with the output."""
-    module_map: dict[str, Any] | None = None
-    """With `modules`: where each weight went, in the form that `module_map` takes."""
 
     @property
     def blocked(self) -> bool:
@@ -61,6 +58,14 @@ class MigrateReport:
     @property
     def succeeded(self) -> bool:
         return not self.blocked and (self.proof is None or self.proof.passed)
+
+
+@dataclasses.dataclass(frozen=True)
+class MigrateReport(OutputReport):
+    export_command: str | None = None
+    """Writes a script that acts with the output."""
+    module_map: dict[str, Any] | None = None
+    """With `modules`: where each weight went, in the form that `module_map` takes."""
 
 
 @takes(Request)
@@ -187,7 +192,7 @@ def proved(report: MigrateReport, verifier: Verifier, request: Request) -> Migra
 
 
 def prove(
-    report: MigrateReport | ExperimentReport,
+    report: OutputReport,
     verifier: Verifier,
     request: Request,
     level: Level = "train",

@@ -5,46 +5,25 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rlckpt.agent.layouts.tune_folders import ExperimentFolder
+from rlckpt.commands.migrate import OutputReport
 from rlckpt.findings import Finding
 from rlckpt.printed.experiment import resuming_code
-from rlckpt.rules import Platform, blocker
+from rlckpt.rules import blocker
 from rlckpt.store.storage import Location
 from rlckpt.upgrade.delivery import Outcome
 from rlckpt.upgrade.experiments.delivery import ExperimentDelivery
 from rlckpt.upgrade.experiments.plan import ExperimentPlan, plan_experiment
 from rlckpt.upgrade.plan import Options
 
-if TYPE_CHECKING:
-    from rlckpt.verify.report import VerifyReport
-
 
 @dataclasses.dataclass(frozen=True)
-class ExperimentReport:
-    outcome: Outcome
-    path: Location
-    source: Platform
-    target: Platform
-    findings: list[Finding]
-    output: Location | None = None
-    """The experiment to restore, or in a dry run where it would be. None if there is none."""
-    backup: Path | None = None
-    """The folder that has Tune's files as they were, after a migration in place."""
-    code: str | None = None
-    """Python that resumes the output."""
-    proof: VerifyReport | None = None
+class ExperimentReport(OutputReport):
+    """In place, its `backup` is the folder that has Tune's files as they were."""
+
     superseded: tuple[str, ...] = ()
     """The files of the original that are written anew, or left out."""
-
-    @property
-    def blocked(self) -> bool:
-        return self.outcome == "blocked"
-
-    @property
-    def succeeded(self) -> bool:
-        return not self.blocked and (self.proof is None or self.proof.passed)
 
 
 def migrate_experiment(

@@ -56,7 +56,7 @@ class TreeReport:
 
     @property
     def succeeded(self) -> bool:
-        reports: list[MigrateReport | ExperimentReport] = [*self.checkpoints, *self.experiments]
+        reports = [*self.checkpoints, *self.experiments]
         return not self.failures and all(each.succeeded for each in reports)
 
 

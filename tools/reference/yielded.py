@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
 
+from rlckpt.code.file import SourceFile
 from rlckpt.findings import Kind
 
 ROOT = Path(__file__).parents[2]
@@ -26,21 +27,16 @@ class _Module:
         self.name = ".".join(parts if parts[0] == "rlckpt" else ["rlckpt", *parts])
 
     @cached_property
-    def parents(self) -> dict[ast.AST, ast.AST]:
-        nodes = ast.walk(ast.parse(self.text))
-        return {child: node for node in nodes for child in ast.iter_child_nodes(node)}
-
-    def around(self, node: ast.AST) -> Iterator[ast.AST]:
-        """From the innermost outwards."""
-        while node in self.parents:
-            node = self.parents[node]
-            yield node
+    def file(self) -> SourceFile:
+        """Parsed only if it is searched, as most are not."""
+        return SourceFile(self.path, self.text.encode())
 
     def function_around(self, node: ast.AST) -> ast.FunctionDef | None:
-        return next((each for each in self.around(node) if isinstance(each, ast.FunctionDef)), None)
+        around = self.file.ancestors(node)
+        return next((each for each in around if isinstance(each, ast.FunctionDef)), None)
 
     def uses(self, name: str) -> list[ast.AST]:
-        nodes = self.parents if name in self.text else ()
+        nodes = self.file.parents if name in self.text else ()
         return [node for node in nodes if _spelling(node) == name]
 
     def means(self, use: ast.AST, home: _Module) -> bool:
@@ -48,7 +44,7 @@ class _Module:
         last = home.name.rpartition(".")[2]
         imported = [
             each.name
-            for node in self.parents
+            for node in self.file.parents
             if isinstance(node, ast.ImportFrom) and (node.module or "").rpartition(".")[2] == last
             for each in node.names
         ]
@@ -72,7 +68,7 @@ class _Source:
                     given = {keyword.arg: keyword.value for keyword in call.keywords}
                     yield kind, module, call, given.get("name")
             for use in module.uses("BLOCKER") if "Finding(Kind." in module.text else ():
-                made = module.parents[use]
+                made = module.file.parents[use]
                 if isinstance(made, ast.Call) and _spelling(made.func) == "Finding":
                     yield Kind.BLOCKER, module, made, made.args[2]
 
@@ -90,7 +86,7 @@ class _Source:
         elif function and variable in parameters:
             position = [each for each in parameters if each != "self"].index(variable)
             for user, use in self._uses(module, function.name):
-                if isinstance(call := user.parents[use], ast.Call):
+                if isinstance(call := user.file.parents[use], ast.Call):
                     yield from self.values(user, call.args[position])
         elif function:
             for value in _assigned(function, variable):
@@ -98,7 +94,7 @@ class _Source:
 
     def rule_names(self, module: _Module, node: ast.AST, seen: set[ast.AST]) -> Iterator[str]:
         """Those of the rules whose functions lead to `node`."""
-        for outer in module.around(node):
+        for outer in module.file.ancestors(node):
             if isinstance(outer, ast.Call) and (
                 _spelling(outer.func) in _RULES_OF_A_FUNCTION
                 or (outer.func is node and _spelling(node)[:1].isupper() and outer.args)
@@ -109,7 +105,7 @@ class _Source:
         if function is None or function in seen:
             return
         seen.add(function)
-        owner = module.parents[function]
+        owner = module.file.parents[function]
         is_rule = function.name == "apply" and isinstance(owner, ast.ClassDef)
         for user, use in self._uses(module, getattr(owner if is_rule else function, "name", "")):
             yield from self.rule_names(user, use, seen)
@@ -136,11 +132,11 @@ def yielded() -> set[tuple[Kind, str]]:
 def _calls_through(module: _Module, reporter: str) -> Iterator[ast.Call]:
     """Also as in `report = loss if ... else note`, followed by `report(...)`."""
     for use in module.uses(reporter):
-        parent, function = module.parents[use], module.function_around(use)
+        parent, function = module.file.parents[use], module.function_around(use)
         if isinstance(use, ast.Name) and isinstance(parent, ast.Call) and parent.func is use:
             yield parent
         elif isinstance(parent, ast.IfExp) and function:
-            choice = module.parents[parent]
+            choice = module.file.parents[parent]
             alias = _spelling(choice.targets[0]) if isinstance(choice, ast.Assign) else None
             calls = (node for node in ast.walk(function) if isinstance(node, ast.Call))
             yield from (call for call in calls if _spelling(call.func) == alias)
