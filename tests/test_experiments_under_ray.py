@@ -1,6 +1,7 @@
 """Real Tune lists and resumes migrated experiments, by the programs that `migrate` prints."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -85,6 +86,11 @@ def test_verify_passes_a_migrated_experiment_and_fails_its_original(tmp_path):
         state_file(out).write_text(text.replace('\\"ERROR\\"', '\\"TERMINATED\\"'))
         changed = verifier.verify(out, to="2.61", against=original, level="act")
         assert changed["act"].summary.endswith("has status TERMINATED, and had ERROR")
+        state_file(out).write_text(re.sub(r'"(ERROR|RUNNING)\\"', r'"TERMINATED\\"', text))
+        finished = verifier.verify(out, to="2.61")
+        assert finished["load"].summary == "Tuner.restore: 3 finished, 0 to go on, 1 to start"
+        assert finished["train"].summary.endswith("_00000 from iteration 3 and a new sample")
+        state_file(out).write_text(text)
 
         moved = out.rename(tmp_path / "moved")
         (trial_folder(moved, 2) / "checkpoint_000001").rename(tmp_path / "gone")

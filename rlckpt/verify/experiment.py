@@ -100,9 +100,9 @@ class _Subject:
             return self.verifier.ask_target(target, f"experiment.{job}", **request)
 
     def train(self, target: Platform) -> Reply:
-        trials = self.stored.trials(whole=False)
-        going_on = (each for each in trials if not each.is_finished and each.latest_checkpoint)
-        trial = next(going_on, None)
+        """One that Tune would go on with, or else a finished one, which tries the user's code."""
+        saved = (each for each in self.stored.trials(whole=False) if each.latest_checkpoint)
+        trial = min(saved, key=lambda each: each.is_finished, default=None)
         if trial is None or trial.latest_checkpoint is None:
             return {"not_run": "no trial has a checkpoint to go on from"}
         checkpoint = Checkpoint(self.stored.root / trial.latest_checkpoint.place)
