@@ -52,6 +52,13 @@ def test_on_the_same_python_only_what_had_to_change_is_bound(project):
     assert bound(found) == []
 
 
+def test_what_an_older_cloudpickle_stored_is_carried_without_binding(project):
+    folder = project("one-script", ported=False)
+    found = rlckpt.inspect(folder / "checkpoint", to="2.10", python="3.8", source=folder).findings
+    assert "train.Corridor" not in bound(found)
+    assert [each.summary for each in found if "cannot be carried" in each.why] == []
+
+
 def test_without_source_nothing_is_bound_and_the_hint_gives_it(project, monkeypatch):
     monkeypatch.chdir(folder := project("preprocessor"))
     found = findings(folder)

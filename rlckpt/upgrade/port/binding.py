@@ -186,7 +186,9 @@ class _Examination:
         step = self.step
         names = (node for node in walk(code.node) if isinstance(node, Global))
         rays = (name for name in names if name.module.startswith("ray.") and step.changes_ray)
-        if not all(step.target.release.has(name.module, name.name) for name in rays):
+        # What only rebuilds stored code is brought up to date by the Python steps.
+        used = (name for name in rays if not name.module.startswith("ray.cloudpickle."))
+        if not all(step.target.release.has(name.module, name.name) for name in used):
             return True
         if isinstance(code, StoredClass):
             return step.changes_python and bool(code.methods)
