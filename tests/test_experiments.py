@@ -338,3 +338,11 @@ def test_a_call_is_pointed_out_wherever_tune_would_make_it(tmp_path, where):
     with pytest.raises(rlckpt.RlckptError, match="would run its code"):
         rlckpt.verify(experiment, trust=lambda root, code: asked.extend(code))
     assert "call os.getcwd" in asked
+
+
+def test_a_checkpoint_migrated_before_its_experiment_tells_only_libraries(tmp_path):
+    experiment = unpacked("2.9.0-grid", tmp_path)
+    for checkpoint in list(experiment.glob("*/checkpoint_0*")):
+        rlckpt.migrate(checkpoint, to="2.61", in_place=True)
+    (report,) = rlckpt.migrate_tree(experiment, to="2.61", in_place=True).experiments
+    assert sorted(report.source.libraries) == ["gymnasium", "numpy"]

@@ -61,7 +61,7 @@ def _recency(checkpoint: Folder) -> tuple[bool, Version]:
 
 
 def _as_recorded(agent: Agent, versions: dict[str, Any], given_release: str | None) -> Source:
-    libraries = {key: value for key, value in versions.items() if key not in ("ray", "python")}
+    libraries = {key: versions[key] for key in versions if key not in ("ray", "python", "digest")}
     source = replace(identify(agent.raw, given_release or versions["ray"]), libraries=libraries)
     if not versions.get("python"):
         return replace(source, python=None)
