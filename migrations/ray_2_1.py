@@ -20,7 +20,7 @@ from rlckpt.rules import (
     Transform,
     change,
 )
-from rlckpt.rules.source import MoveName, Removed, RenameMember, Review
+from rlckpt.rules.source import MoveName, Removed, RenameMember, Review, TrimPath
 
 from .transforms import complex_input, early_files
 from .transforms.early_settings import (
@@ -144,13 +144,16 @@ MIGRATION = Migration(
 )
 
 
+_A_FOLDER = "a checkpoint is now a folder, not a file in one"
+
 SOURCE = [
     MoveName("convert_to_non_torch_type", to="convert_to_numpy", why="renamed"),
+    TrimPath(r"(?<=checkpoint_\d{6})[/\\]+checkpoint-\d+", why=_A_FOLDER),
     Review(
         "Algorithm.restore",
-        why="a checkpoint is now a folder, not a file in one",
+        why=_A_FOLDER,
         hint="pass the folder that rlckpt migrate writes",
-        matching="checkpoint-",
+        matching=r"(?<!_\d{6}/)(?<!_\d{6}\\\\)checkpoint-",
     ),
     Removed(
         (

@@ -23,7 +23,7 @@ from rlckpt.rules import (
     Transform,
     note,
 )
-from rlckpt.rules.source import CallSetting, MoveName, OldEnvironments
+from rlckpt.rules.source import CallSetting, OldEnvironments
 
 from .transforms import atari, complex_input, early_replay
 from .transforms.early_settings import NAME_ESTIMATORS
@@ -129,12 +129,15 @@ MIGRATION = Migration(
 
 
 SOURCE = [
-    MoveName("gym.spaces", to="gymnasium.spaces", why="gymnasium replaces gym"),
     OldEnvironments(
-        "gym",
         why="gymnasium replaces gym",
-        hint="import gymnasium; reset(*, seed=None, options=None) returns (obs, info), "
-        "and step returns (obs, reward, terminated, truncated, info)",
+        hint="an environment's reset now returns (obs, info), "
+        "and its step (obs, reward, terminated, truncated, info)",
+        gone=(
+            ("gym.wrappers*.Monitor", "use RecordVideo or RecordEpisodeStatistics"),
+            ("gym.envs.classic_control.rendering", "copy it from gym 0.21, or draw with pygame"),
+            ("gym*.GoalEnv", "take it from gymnasium_robotics"),
+        ),
     ),
     CallSetting(
         "policy_mapping_fn",

@@ -37,6 +37,13 @@ MIGRATION = Migration(
 )
 
 
+_NUMPY_NAMES = {
+    "product": "prod", "cumproduct": "cumprod", "alltrue": "all", "sometrue": "any",
+    "round_": "round", "Inf": "inf", "Infinity": "inf", "infty": "inf", "NaN": "nan", "NAN": "nan",
+    "float": "float64", "float_": "float64", "int": "int_", "bool8": "bool_", "object": "object_",
+    "complex": "complex128", "complex_": "complex128", "str": "str_", "unicode_": "str_",
+}  # fmt: skip
+
 SOURCE = [
     *(
         Caution(
@@ -63,6 +70,6 @@ SOURCE = [
         MoveName(
             f"numpy.{old}", to=f"numpy.{new}", why="it may come with numpy 2, which lacks that name"
         )
-        for old, new in (("product", "prod"), ("float_", "float64"), ("Inf", "inf"), ("NaN", "nan"))
+        for old, new in _NUMPY_NAMES.items()
     ),
 ]

@@ -28,6 +28,7 @@ from rlckpt.rules import (
 )
 from rlckpt.rules.source import (
     AddFlags,
+    HideProperty,
     MoveSetting,
     PinOptions,
     PinSetting,
@@ -212,11 +213,12 @@ _KEYWORDS = "modules are now built from keywords, and keep them as attributes"
 
 SOURCE = [
     AddFlags(("--max-concurrent-trials",)),
+    *(HideProperty("MultiAgentEnv", name) for name in ("num_agents", "max_num_agents")),
     PinOptions("_model_config", why="a module no longer finds the defaults of model there"),
     Review(
         "hybrid-stack",
         why="it pairs RLModules only with env runners, no longer with RolloutWorkers",
-        hint="port --stack new lists what that needs; migrate its checkpoints with --stack new",
+        hint="migrate its checkpoints with --stack new",
     ),
     MoveSetting("mini_batch_size_per_learner", to="minibatch_size", stacks=("hybrid", "new")),
     *(

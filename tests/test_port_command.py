@@ -239,3 +239,28 @@ def test_bad_arguments_are_refused(cli, arguments, error):
         True,
         True,
     )
+
+
+def test_files_that_use_gym_are_ported_as_far_as_they_are_tied_to_ray(tmp_path):
+    files = {
+        "train.py": "import ray\nfrom walk import Walk\n",
+        "walk.py": (
+            "import gym\nfrom shapes import SEEN\n\n"
+            "class Walk(gym.Env):\n    def reset(self):\n        return 0\n"
+        ),
+        "shapes.py": "from gym.spaces import Discrete\n\nSEEN = Discrete(2)\n",
+        "play.py": "from walk import Walk\n\nprint(Walk().reset())\n",
+        "apart.py": "import gym\n\nprint(gym.make('CartPole-v1').reset())\n",
+    }
+    texts, _ = port_files(tmp_path, files, "2.0")
+    assert texts["shapes.py"].startswith("from gymnasium.spaces import Discrete\n")
+    assert texts["play.py"].endswith("print(Walk().reset()[0])\n")
+    assert texts["apart.py"] == files["apart.py"]
+
+
+def test_a_removed_algorithm_has_one_way_forward(tmp_path):
+    script = "from ray.rllib.algorithms.a3c import A3CConfig\n\nA3CConfig().build()\n"
+    _, report = port_files(tmp_path, {"train.py": script}, "2.3")
+    assert {each.hint for each in report.findings} == {
+        "write PPO in its place, port again, and migrate with --algorithm PPO; or stay on Ray 2.8.1"
+    }

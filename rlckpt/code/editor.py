@@ -69,6 +69,24 @@ class Editor:
             mark = self.file.source(near)[-1]
         return repr(value).replace("'", mark) if '"' not in repr(value) else repr(value)
 
+    def prepend(self, block: ast.ClassDef | ast.FunctionDef, *lines: str) -> None:
+        """Begin its body with these, after any docstring. A tab in one is a level of indent."""
+        file, first = self.file, block.body[0]
+        start = file.span(first).start
+        outer = file.indent(file.span(block).start)
+        indent = file.indent(start) if file.begins_line(start) else f"{outer}    "
+        step = indent.removeprefix(outer)
+        text = "".join(indent + line.replace("\t", step) + "\n" for line in lines)
+        if isinstance(first, ast.FunctionDef):
+            decorated = [*first.decorator_list, first][0]
+            self.insert(file.line_start(file.span(decorated).start), text, "\n")
+        elif not file.begins_line(start):
+            self.insert(start, "\n", text, indent)
+        elif ast.get_docstring(block) is not None and block.body[1:]:
+            self.insert(file.next_line(file.span(first).end), text)
+        else:
+            self.insert(file.line_start(start), text)
+
     def remove(self, statement: ast.stmt) -> None:
         self._removed.append(statement)
 

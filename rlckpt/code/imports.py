@@ -99,7 +99,8 @@ class Imports:
             self.editor.insert(self._place(path, user), f"{line}\n")
         for helper, user in self._helpers.items():
             start = self._above(user)
-            above = self.file.text[:start]
+            top = max(part.start for part in self.file.parts if part.start <= start)
+            above = self.file.text[top:start]
             blank = above[len(above.rstrip()) :].count("\n") if above.strip() else 3
             self.editor.insert(start, "\n" * (3 - blank), f"{helper}\n\n")
 

@@ -65,14 +65,19 @@ class Project:
                 self.unreadable[path] = error
         return self._files[path]
 
-    def using(self, package: str, paths: Iterable[Path]) -> list[SourceFile]:
-        """Those that import `package`, or import a file that does. The bytes alone decide."""
+    def using(self, package: str, paths: Iterable[Path], along: str) -> list[SourceFile]:
+        """Those that import `package`, or import a file that does. The bytes alone decide.
+
+        Those that use the package `along` count too, as far as imports tie them to these.
+        """
         imported = {path: self._imported_words(path) for path in paths}
-        found: set[Path] = set()
-        names = {package.encode()}
-        while new := {path for path in imported.keys() - found if names & imported[path]}:
-            found |= new
-            names = {os.fsencode(p.parent.name if p.stem == "__init__" else p.stem) for p in new}
+        found, others = _importers(package, imported), _importers(along, imported)
+        tied = set(found)
+        while tied:
+            words = set[bytes]().union(*(imported[path] for path in tied))
+            names = set(map(_name, tied & others))
+            tied = {p for p in others - found if _name(p) in words or names & imported[p]}
+            found |= tied
         return [file for path in imported if path in found and (file := self.read(path))]
 
     def _imported_words(self, path: Path) -> set[bytes]:
@@ -94,6 +99,19 @@ class Project:
             folders = [*above[:1], *inside, *self.roots, *packaged]
         stems = [folder.joinpath(*module.split(".")) for folder in dict.fromkeys(folders)]
         return next(filter(None, map(module_at, stems)), None)
+
+
+def _importers(package: str, imported: dict[Path, set[bytes]]) -> set[Path]:
+    found: set[Path] = set()
+    names = {package.encode()}
+    while new := {path for path in imported.keys() - found if names & imported[path]}:
+        found |= new
+        names = set(map(_name, new))
+    return found
+
+
+def _name(path: Path) -> bytes:
+    return os.fsencode(path.parent.name if path.stem == "__init__" else path.stem)
 
 
 def module_at(stem: Path) -> Path | None:

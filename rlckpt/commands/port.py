@@ -66,7 +66,7 @@ def port(
     route, patterns = Route(source, target), list(exclude)
     listed = dict.fromkeys(path for top in tops for path in walk(top, patterns))
     project = Project([*folders, Path.cwd()])
-    files = project.using("ray", (path for path in listed if path.suffix in PYTHON))
+    files = project.using("ray", (path for path in listed if path.suffix in PYTHON), along="gym")
     ported = port_files(project, files, route, new_stack=stack == "new")
     findings = [each for each in ported.findings if Path(each.file) in listed]
     findings += [f for path in listed if path.suffix in YAML for f in review_yaml(route, path)]

@@ -63,6 +63,13 @@ class WrapPath(NamedTuple):
     """A pattern for an argument that has been seen to. By default, one that is absolute."""
 
 
+class TrimPath(NamedTuple):
+    """A literal path loses the end that `pattern` matches."""
+
+    pattern: str
+    why: str
+
+
 class ExtendCall(NamedTuple):
     """What it used to return is now this attribute of its result."""
 
@@ -210,11 +217,20 @@ class Review(NamedTuple):
 
 
 class OldEnvironments(NamedTuple):
-    """Environments written for this package's `reset` and `step` no longer run."""
+    """Environments written for gym's `reset` and `step` no longer run."""
 
-    package: str
     why: str
     hint: str
+    gone: tuple[tuple[str, str], ...]
+    """Patterns for the names of gym's that gymnasium lacks, each with a hint."""
+
+
+class HideProperty(NamedTuple):
+    """`cls` has gained a read-only property, whose name a subclass may use for an attribute."""
+
+    cls: str
+    name: str
+    why: str = "its base now has a property of that name, which cannot be set"
 
 
 class FlipFlag(NamedTuple):

@@ -23,11 +23,16 @@ _KEPT_PACKAGES = (
 
 # An environment id that gymnasium refuses: since which version, and what follows it.
 _RETIRED_ENVIRONMENTS = {
+    "Blackjack-v0": ("0.26", "Blackjack-v1"),
+    "CarRacing-v0": ("0.26", "CarRacing-v2"),
     "CarRacing-v1": ("0.26", "CarRacing-v2"),
     "CarRacing-v2": ("1.0", "CarRacing-v3"),
     "CliffWalking-v0": ("1.2", "CliffWalking-v1"),
+    "FrozenLake-v0": ("0.26", "FrozenLake-v1"),
+    "FrozenLake8x8-v0": ("0.26", "FrozenLake8x8-v1"),
     "LunarLander-v2": ("1.0", "LunarLander-v3"),
     "LunarLanderContinuous-v2": ("1.0", "LunarLanderContinuous-v3"),
+    "Pendulum-v0": ("0.26", "Pendulum-v1"),
 }
 _ATARI = re.compile(r"ALE/.+|[\w-]+(NoFrameskip|Deterministic)-v[04]")
 

@@ -20,6 +20,7 @@ from rlckpt.rules.source import (
     GatherKeywords,
     RenameArgument,
     ReplaceArgument,
+    TrimPath,
     WrapPath,
 )
 from rlckpt.upgrade.port.keys import literal_of
@@ -72,6 +73,17 @@ def port_calls(work: Work) -> None:
         callees = callees or [Callee.of_name(work.route, path) for path in paths]
         if callees and node not in work.claimed and not only(Function, functions):
             _Call(work, file, node, max(callees, key=lambda each: len(each.subjects))).port()
+
+
+def port_literal_paths(work: Work) -> None:
+    for release, rule in work.route.rules(TrimPath):
+        for file, node in work.each(ast.Constant):
+            is_path = isinstance(node.value, str) and re.search(rf"{rule.pattern}\Z", node.value)
+            if is_path:
+                for end in list(re.finditer(rule.pattern, file.source(node)))[-1:]:
+                    start = file.span(node).start
+                    work.editor(file).replace(Span(start + end.start(), start + end.end()))
+                    work.say(Kind.CHANGE, file, node, "name the folder", release, rule.why)
 
 
 class _Call:

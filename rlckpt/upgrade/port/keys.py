@@ -144,7 +144,9 @@ class Keys:
             if any(fnmatchcase(fate.key, each) for each in getattr(rule, "covers", ()))
         )
         hint = "rlckpt inspect --code prints the settings of a migrated checkpoint"
-        return Fate(fate.key, fate.value, release, next(reasons, "removed"), True, hint)
+        was = self.default(self.route.source, fate.key)
+        problem = None if fate.value is not ABSENT and same(fate.value, was) else hint
+        return Fate(fate.key, fate.value, release, next(reasons, "removed"), True, problem)
 
 
 @cache

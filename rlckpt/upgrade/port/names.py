@@ -13,10 +13,10 @@ from rlckpt.code.imports import Binding
 from rlckpt.code.values import Imported, Module, only
 from rlckpt.findings import Kind
 from rlckpt.releases import known
-from rlckpt.upgrade.port.route import Move
+from rlckpt.upgrade.port.route import Move, way_without
 from rlckpt.upgrade.port.work import Work
 
-_NAMED = ("ray", "gym", "numpy")
+_NAMED = ("ray", "numpy")
 
 
 def port_names(work: Work) -> None:
@@ -198,6 +198,12 @@ class _Names:
         moves = (self._move(path) for path in paths if path.startswith(f"{module}."))
         return any(move and move.to is None for move in moves)
 
+    def _removed_algorithm(self, path: str) -> str | None:
+        """The one in whose package the name is."""
+        package, route = ".".join(path.split(".")[:4]), self.route
+        own = (n for n, f in route.source.algorithms.items() if f.path.startswith(f"{package}."))
+        return None if route.after.is_module(package) else next(own, None)
+
     def _report(self, node: ast.AST, path: str, move: Move) -> None:
         say = self.work.say
         if move.to:
@@ -208,9 +214,7 @@ class _Names:
         hint = f"copy it from Ray {last} into your project, or stay on that release"
         if not path.startswith("ray.rllib."):
             hint = f"see what Ray {self.route.target.minor} offers in its place"
-        elif ".algorithms." in path and not self.route.after.is_module(
-            ".".join(path.split(".")[:4])
-        ):
-            hint = f"use another algorithm, or stay on Ray {last}"
+        elif algorithm := self._removed_algorithm(path):
+            hint = way_without(algorithm)
         hint = self.route.removal_hint([path]) or hint
         say(Kind.BLOCKER, self.file, node, f"{path} is gone", move.release, move.why, hint)

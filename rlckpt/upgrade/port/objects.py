@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -70,8 +71,12 @@ class AgentBatch:
 
 TABLE, PATH = "a table of results", "a path that Ray gave"
 MODEL_OPTIONS = "the model config of an RLModule, as its config object held it"
+GYM_ENVIRONMENT = "an environment or wrapper of gym's or gymnasium's"
 
 _TRIALS = Result(is_tunes=True)
+_TRIAL_CONFIG = "the config of a trial"
+_OF_A_RUN = {"ResultGrid", "Result", "Trial"}
+"""These know which algorithm Tune ran. If none, a trial's config is the user's own."""
 _RUNNER, _GROUP = "EnvRunner", "EnvRunnerGroup"
 _OR_ELSE = {_RUNNER: ["RolloutWorker"], "EpisodeV2": ["SingleAgentEpisode", "MultiAgentEpisode"]}
 """Which of these it is depends on the API stack."""
@@ -96,10 +101,16 @@ _GIVES: dict[str, dict[str, Value]] = {
     "ConnectorV2": {"single_agent_episode_iterator": "SingleAgentEpisode[]"},
     "Tuner": {"fit get_results": "ResultGrid", "restore": "Tuner"},
     "ResultGrid": {"get_best_result": "Result", "get_dataframe": TABLE},
-    "Result": {"metrics": _TRIALS, "metrics_dataframe": TABLE, "checkpoint": "Checkpoint"},
+    "Result": {
+        "metrics": _TRIALS,
+        "metrics_dataframe": TABLE,
+        "checkpoint": "Checkpoint",
+        "config": _TRIAL_CONFIG,
+    },
     "Checkpoint": {"path to_directory": PATH, "from_directory": "Checkpoint"},
     "ExperimentAnalysis": {
         "best_result": _TRIALS,
+        "best_config get_best_config": _TRIAL_CONFIG,
         "results": Several(_TRIALS),
         "dataframe results_df best_dataframe best_result_df": TABLE,
         "trial_dataframes": Several(TABLE),
@@ -107,7 +118,7 @@ _GIVES: dict[str, dict[str, Value]] = {
         "trials": "Trial[]",
         "best_checkpoint get_best_checkpoint get_last_checkpoint": "Checkpoint",
     },
-    "Trial": {"last_result": _TRIALS},
+    "Trial": {"last_result": _TRIALS, "config": _TRIAL_CONFIG},
 }
 # What Ray passes to an override, by the parameter's name.
 _PASSES: dict[str, Value] = {
@@ -132,6 +143,7 @@ _TRAINABLES = {"ray.tune.with_resources", "ray.tune.with_parameters"}
 _MERGERS = {"merge_dicts", "deep_update", "merge_trainer_configs", "merge_algorithm_configs"}
 BY_NAME = {"get_trainable_cls", "get_algorithm_class", "get_trainer_class", "get_agent_class"}
 _DEEPEST_KEY = 6
+_GYM_CLASS = re.compile(r"gym(nasium)?\.(.*Env|.*Wrapper|(wrappers|envs)\.([a-z_\d]+\.)*[A-Z]\w+)")
 
 
 @dataclass(frozen=True)
@@ -182,6 +194,8 @@ class RayObjects:
         return self.route.before.constant(value.path) or self.route.after.constant(value.path)
 
     def instance(self, cls: Imported) -> Iterator[Value]:
+        if _GYM_CLASS.fullmatch(cls.path):
+            yield GYM_ENVIRONMENT
         if not cls.path.startswith("ray."):
             return
         if cls.path.endswith(".ResultDict"):
@@ -219,8 +233,12 @@ class RayObjects:
                 yield from self._given(owner, name)
             case Member(module, "config") if "RLModule" in module.cls.names:
                 yield from [MODEL_OPTIONS] * (name == "model_config_dict")
-            case _ if owner == PATH:
-                yield PATH
+            case _ if (
+                owner == PATH
+                or (owner == GYM_ENVIRONMENT and name in ("env", "unwrapped"))
+                or (owner == TABLE and name in ("loc", "iloc"))
+            ):
+                yield owner
 
     def item(self, owner: Value, key: str | None) -> Iterator[Value]:
         match owner:
@@ -230,8 +248,10 @@ class RayObjects:
                 yield element
             case _AlgorithmClass():
                 yield owner
+            case _ if owner == TABLE and key is None:
+                yield TABLE  # Some of its rows, or one.
             case Instance(cls) if "ResultGrid" in cls.names:
-                yield self.named("Result")
+                yield self.named("Result", owner.algorithm)
             case Instance(cls) if CONFIG in cls.names:
                 yield from self.item(SettingsDict(owner), key)
             case SettingsDict(config, "") if key in ("model", "multiagent", "replay_buffer_config"):
@@ -257,11 +277,17 @@ class RayObjects:
                     run = self.algorithms(call.argument(0, "trainable"))
                     made = [replace(m, algorithm=each) for m in made for each in run or [None]]
                 return [*made, *self._function(path, call)]
+            case Imported("gym.make" | "gymnasium.make"):
+                return [GYM_ENVIRONMENT]
+            case Imported():
+                return self.instance(function)
         return ()
 
     def _function(self, path: str, call: Call) -> Iterator[Value]:
         name = path.rpartition(".")[2]
         self.flow.invoke(call.keywords.get("stop", ()), [frozenset(), frozenset([_TRIALS])])
+        for explore in call.keywords.get("custom_explore_fn", ()):
+            self.flow.invoke([explore], [self.flow.get(call.file, _TRIAL_CONFIG)])
         if name in BY_NAME:
             yield from map(_AlgorithmClass, self.algorithms(call.argument(0)) or [None])
         elif name == "flatten_dict" and Result() in call.argument(0):
@@ -273,7 +299,11 @@ class RayObjects:
         elif path.startswith("ray.tune.") and name in ("run", "Tuner"):
             space = call.argument(len(call.arguments), "config", "param_space")
             self.flow.invoke(call.argument(0, "trainable", "run_or_experiment"), [space])
-            yield from [self.named("ExperimentAnalysis")] * (name == "run")
+            run = self.algorithms(call.argument(0, "trainable", "run_or_experiment"))
+            configs = frozenset(SettingsDict(self.config(each)) for each in run)
+            self.flow.put(call.file, _TRIAL_CONFIG, configs)
+            if name == "run":
+                yield from (self.named("ExperimentAnalysis", each) for each in run or [None])
         elif name == "run_rllib_example_script_experiment":
             yield self.named("ResultGrid")
         elif name == "add_rllib_example_script_args":
@@ -321,8 +351,14 @@ class RayObjects:
     def _given(self, owner: Instance, name: str) -> Iterator[Value]:
         for cls in owner.cls.names & _GIVES.keys():
             for names, given in _GIVES[cls].items():
-                if name in names.split():
+                if name not in names.split():
+                    continue
+                if given in _OF_A_RUN:
+                    yield self.named(str(given), owner.algorithm)
+                elif given != _TRIAL_CONFIG:
                     yield from self._made(given)
+                elif owner.algorithm:
+                    yield SettingsDict(self.config(owner.algorithm))
 
     def _made(self, given: Value) -> list[Value]:
         if not isinstance(given, str) or given in (TABLE, PATH):

@@ -11,7 +11,14 @@ from rlckpt.code.values import Class, Function, Imported, only
 from rlckpt.findings import Kind
 from rlckpt.releases import Release, resolve
 from rlckpt.releases.interface import Interface, Signature
-from rlckpt.rules.source import AddBase, NoResult, RenameArgument, RenameMember, SpreadParameter
+from rlckpt.rules.source import (
+    AddBase,
+    HideProperty,
+    NoResult,
+    RenameArgument,
+    RenameMember,
+    SpreadParameter,
+)
 from rlckpt.upgrade.port.calls import Callee
 from rlckpt.upgrade.port.members import renamed_member
 from rlckpt.upgrade.port.objects import Instance
@@ -66,6 +73,13 @@ def _defines(interface: Interface, path: str, method: str) -> bool:
     return is_private or interface.has_member(path, method)
 
 
+def _declares(cls: ast.ClassDef, name: str) -> bool:
+    """Whether its body gives the name a value."""
+    given = (each for each in cls.body if getattr(each, "value", each))
+    targets = (t for e in given for t in getattr(e, "targets", [getattr(e, "target", e)]))
+    return any(getattr(each, "id", getattr(each, "name", "")) == name for each in targets)
+
+
 class _Subclass:
     def __init__(
         self, work: Work, file: SourceFile, node: ast.ClassDef, owners: list[Instance]
@@ -77,6 +91,7 @@ class _Subclass:
 
     def port(self) -> None:
         self._add_bases()
+        self._hide_properties()
         for method in self.methods:
             if method.name == "__init__":
                 self._constructor(method)
@@ -93,9 +108,29 @@ class _Subclass:
                 self.owners += only(Instance, self.work.objects.instance(Imported(rule.base)))
                 if inherits and self._inherited(rule.method):
                     continue
-                name = self.work.imports(self.file).name_for(rule.base, self.node)
+                imports, home = self.work.imports(self.file), self.route.after.home
+                known = (e.path for e in imports.bindings if home(e.path) == home(rule.base))
+                name = imports.name_for(next(known, rule.base), self.node)
                 self.editor.items(self.node).add(name, before=next(iter(self.node.keywords), None))
                 summary = f"{self.node.name} derives from {name} too"
+                self.work.say(Kind.CHANGE, self.file, self.node, summary, release, rule.why)
+
+    def _hide_properties(self) -> None:
+        flow, cls = self.work.flow, Class(self.node, self.file)
+
+        def sets(each: Class, name: str) -> bool:
+            return any(flow.has(base.node, name) for base in flow.lineage(each))
+
+        for release, rule in self.route.rules(HideProperty):
+            own, *above = flow.lineage(cls)
+            is_hidden = any(_declares(each.node, rule.name) for each in (own, *above)) or any(
+                self.work.ray_bases(each.file, each.node) and sets(each, rule.name)
+                for each in above
+            )
+            if rule.cls in self.names and sets(cls, rule.name) and not is_hidden:
+                line = f"{rule.name} = None  # Hides the read-only property of {rule.cls}."
+                self.editor.prepend(self.node, line)
+                summary = f"{self.node.name} declares {rule.name}"
                 self.work.say(Kind.CHANGE, self.file, self.node, summary, release, rule.why)
 
     def _inherited(self, method: str) -> bool:

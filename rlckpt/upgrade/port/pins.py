@@ -15,6 +15,7 @@ from rlckpt.releases import Release, minors
 from rlckpt.rules import ABSENT, DEPRECATED, KeepDefault, RenameKey, SetKey
 from rlckpt.rules.source import PinOptions, PinSetting, WrapSetting
 from rlckpt.upgrade.port.configs import Config, Site
+from rlckpt.upgrade.port.hybrids import FLATTENING
 from rlckpt.upgrade.port.keys import Fate, Keys, is_literal, literal_of
 from rlckpt.upgrade.port.objects import MODEL_OPTIONS, Origin
 from rlckpt.upgrade.port.route import rules_of
@@ -29,6 +30,7 @@ MODULE_SPEC = "_rl_module_spec"
 
 _SHAPE_THE_AGENT = {"api_stack", "framework", "environment", "env_runners", "rollouts", "training"}
 """The builders whose old defaults are kept. The others only decide how a run is served."""
+_CONNECTOR = "_env_to_module_connector"
 _ASYNCHRONOUS = ("APPO", "IMPALA")
 _RUNNER_COUNTS = ("num_env_runners", "num_rollout_workers")
 
@@ -106,10 +108,20 @@ class Pins:
             say(Kind.CHANGE, origin.file, node, summary, fate.release, fate.why, breaks=False)
         if self.keys.stack == "hybrid" and self.keys.ending:
             release, rule = self.keys.ending
+            self._flatten(origin, release)
             summary = "this config moves to the new API stack"
             self.work.say(
                 Kind.NOTE, origin.file, origin.node, summary, release, rule.why, rule.hint
             )
+
+    def _flatten(self, origin: Origin, release: Release) -> None:
+        keys = {fate.key for site, fate in self.fates.items() if site.value}
+        if not keys & {_CONNECTOR, MODULE_SPEC, "_disable_preprocessor_api"}:
+            call = self.work.helper(origin.file, origin.node, FLATTENING)
+            value = f"{call}multi_agent={'policies' in keys})"
+            self.writer.put_first(self.config, self.keys, _CONNECTOR, [value])
+            summary, why = "flatten all but a Box", "the new API stack has no preprocessors"
+            self.work.say(Kind.CHANGE, origin.file, origin.node, summary, release, why, None, False)
 
     def _doubt_algorithm(self, origin: Origin) -> None:
         """What only some algorithms need cannot be set where it may be any of several."""

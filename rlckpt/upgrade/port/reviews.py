@@ -1,4 +1,4 @@
-"""What takes a person: old environments, configs outside Python, and a change of API stack."""
+"""What takes a person: what only a run shows, configs outside Python, and a change of API stack."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from rlckpt.code.file import SourceFile
-from rlckpt.code.values import Class, Imported, only
+from rlckpt.code.values import Imported, only
 from rlckpt.findings import Kind
 from rlckpt.rules import ABSENT
-from rlckpt.rules.source import Caution, OldEnvironments
+from rlckpt.rules.source import Caution
 from rlckpt.upgrade.port.configs import Config
 from rlckpt.upgrade.port.keys import Keys, literal_of
 from rlckpt.upgrade.port.objects import ALGORITHM, Member
@@ -52,23 +52,6 @@ _FOR_NEW_STACK = {
 _NEEDS = {name: need for names, need in _FOR_NEW_STACK.items() for name in names.split()}
 
 
-def review_environments(work: Work) -> None:
-    for release, rule in work.route.rules(OldEnvironments):
-        for file, node in work.each(ast.ClassDef):
-            bases = [each.path for each in work.flow.foreign_bases(Class(node, file))]
-            # A file that imports either package, as it finds them, is written for both.
-            packages = {path.partition(".")[0] for path in bases}
-            is_old = rule.package in packages and "gymnasium" not in packages
-            is_rays = any(path.startswith("ray.") and path.endswith("Env") for path in bases)
-            if is_old or (is_rays and _returns_four(node)):
-                summary = f"{node.name} follows {rule.package}'s old API"
-                work.say(Kind.BLOCKER, file, node, summary, release, rule.why, rule.hint)
-        for file, call in work.each(ast.Call):
-            if work.flow.of(call.func) == {Imported(f"{rule.package}.make")}:
-                summary = f"this environment follows {rule.package}'s old API"
-                work.say(Kind.BLOCKER, file, call, summary, release, rule.why, rule.hint)
-
-
 def review_names(work: Work) -> None:
     route, said = work.route, set[tuple[SourceFile, Caution]]()
     for file, call in work.each(ast.Call):
@@ -88,12 +71,6 @@ def review_names(work: Work) -> None:
             why = "Ray rewrites its examples freely, down to an environment's spaces"
             hint = f"to keep it as it was, copy it from Ray {route.source} into your project"
             work.say(Kind.NOTE, file, node, summary, None, why, hint)
-
-
-def _returns_four(cls: ast.ClassDef) -> bool:
-    steps = (each for each in cls.body if getattr(each, "name", "") == "step")
-    returned = (n.value for step in steps for n in ast.walk(step) if isinstance(n, ast.Return))
-    return any(isinstance(each, ast.Tuple) and len(each.elts) == 4 for each in returned)
 
 
 def review_yaml(route: Route, path: Path) -> Iterator[SourceFinding]:
@@ -120,16 +97,22 @@ def review_yaml(route: Route, path: Path) -> Iterator[SourceFinding]:
         yield SourceFinding(Kind.BLOCKER, str(path), line, summary, why, release.minor, hint)
 
 
-def review_for_new_stack(work: Work, configs: list[tuple[Config, Keys]]) -> None:
+def review_for_new_stack(
+    work: Work, configs: list[tuple[Config, Keys]], why: str, stacks: set[str] | None = None
+) -> None:
+    """With `stacks`, only the files whose configs end up on just those."""
+
     def need(file: SourceFile, node: ast.AST, name: str, hint: str) -> None:
-        summary = f"{name} belongs to the old API stack"
-        work.say(Kind.BLOCKER, file, node, summary, None, "asked for with --stack new", hint)
+        if stacks in (None, work.stacks_of(file)):
+            summary = f"{name} belongs to the old API stack"
+            work.say(Kind.BLOCKER, file, node, summary, None, why, hint)
 
     for config, keys in configs:
         if keys.stack == "old" and (origin := config.instance.origin):
             need(origin.file, origin.node, "this config", "set both flags of api_stack() to True")
         for site in config.sites * (keys.stack != "new"):
-            if site.key in _NEEDS and site.value and literal_of(site.value):
+            is_moved = site.key == "model" and keys.stack == "hybrid"
+            if site.key in _NEEDS and site.value and literal_of(site.value) and not is_moved:
                 need(site.file, site.node, site.key, _NEEDS[site.key])
     for file, cls in work.each(ast.ClassDef):
         bases = work.ray_bases(file, cls)
@@ -140,5 +123,6 @@ def review_for_new_stack(work: Work, configs: list[tuple[Config, Keys]]) -> None
                 need(file, method, name, _NEEDS[name])
     for file, node in work.each(ast.Attribute):
         owners = (each.owner.cls.names for each in only(Member, work.flow.of(node)))
-        if node.attr in _NEEDS and any(names & {ALGORITHM, "EpisodeV2"} for names in owners):
+        is_needed = node.attr in _NEEDS and node not in work.claimed
+        if is_needed and any(names & {ALGORITHM, "EpisodeV2"} for names in owners):
             need(file, node, node.attr, _NEEDS[node.attr])

@@ -8,10 +8,11 @@ from fnmatch import fnmatchcase
 from functools import cache, cached_property
 from typing import Any, TypeVar
 
-from rlckpt.releases import Release, minors
+from rlckpt.releases import Release, known, minors
 from rlckpt.releases.interface import Interface, interface_of
 from rlckpt.rules import MoveClass
 from rlckpt.rules.source import MoveName, Removed
+from rlckpt.upgrade.edits import PREDECESSORS
 from rlckpt.upgrade.registry import hops, migration_to, source_rules
 from rlckpt.upgrade.result_keys import Moved, Path, followed
 
@@ -200,6 +201,15 @@ class Route:
             if any(fnmatchcase(each, pattern) for each in subjects for pattern in rule.patterns):
                 return rule.hint
         return None
+
+
+def way_without(algorithm: str) -> str:
+    """A hint for code that uses one which Ray has removed."""
+    last = max(each for each in known() if algorithm in each.algorithms)
+    if algorithm in PREDECESSORS:
+        way = "write PPO in its place, port again, and migrate with --algorithm PPO"
+        return f"{way}; or stay on Ray {last}"
+    return f"use another algorithm, or stay on Ray {last}"
 
 
 def rules_of(release: Release) -> list[Any]:

@@ -13,8 +13,11 @@ from rlckpt.code.tracer import trace
 from rlckpt.findings import Kind
 from rlckpt.upgrade.port import reviews
 from rlckpt.upgrade.port.batches import port_agent_batches
-from rlckpt.upgrade.port.calls import port_calls
+from rlckpt.upgrade.port.calls import port_calls, port_literal_paths
+from rlckpt.upgrade.port.environment_ids import port_environment_ids
 from rlckpt.upgrade.port.flags import port_example_flags
+from rlckpt.upgrade.port.gyms import port_gym
+from rlckpt.upgrade.port.hybrids import port_hybrids
 from rlckpt.upgrade.port.members import port_members
 from rlckpt.upgrade.port.names import port_names
 from rlckpt.upgrade.port.objects import RayObjects
@@ -47,13 +50,19 @@ def port_files(
     work = Work(route, flow, objects, stack)
     port_example_flags(work)
     configs = port_settings(work)
-    for step in (port_results, port_overrides, port_members, port_calls, port_names):
+    moving = [(config, keys) for config, keys in configs if keys.stack != keys.final_stack]
+    if moving and (ending := moving[0][1].ending):
+        port_hybrids(work, ending[0])
+    for step in (port_gym, port_results, port_overrides, port_members, port_calls, port_names):
         step(work)
+    port_literal_paths(work)
     port_agent_batches(work)
-    reviews.review_environments(work)
+    port_environment_ids(work, [config for config, _ in configs])
     reviews.review_names(work)
     if new_stack:
-        reviews.review_for_new_stack(work, configs)
+        reviews.review_for_new_stack(work, configs, "asked for with --stack new")
+    elif moving:
+        reviews.review_for_new_stack(work, moving, "the hybrid stack is gone", {"new"})
     changed, findings = {}, list(work.findings)
     for file in flow.files.values():
         work.imports(file).finish()

@@ -21,6 +21,7 @@ from rlckpt.upgrade.port.members import renamed_member
 from rlckpt.upgrade.port.objects import Instance, Origin, SettingsDict
 from rlckpt.upgrade.port.overrides import fit_parameters
 from rlckpt.upgrade.port.pins import MODULE_SPEC, STACK_FLAGS, Pins, stack_of
+from rlckpt.upgrade.port.route import way_without
 from rlckpt.upgrade.port.work import Work
 from rlckpt.upgrade.port.writer import SettingsWriter, builder_for
 
@@ -65,7 +66,7 @@ def _is_gone(work: Work, algorithm: str | None, place: Origin | None) -> bool:
     last = max(each for each in known() if algorithm in each.algorithms)
     release = next((after for _, after in work.route.hops if after > last), None)
     if place and release:
-        summary, hint = f"{algorithm} is gone", f"use another algorithm, or stay on Ray {last}"
+        summary, hint = f"{algorithm} is gone", way_without(algorithm)
         work.say(Kind.BLOCKER, place.file, place.node, summary, release, "removed", hint)
     return bool(release)
 

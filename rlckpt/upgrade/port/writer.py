@@ -199,9 +199,8 @@ class SettingsWriter:
         has_comments = any(self._comments.get((call, n)) for tree in chained.values() for n in tree)
         if items.spans and items.emptied and chained and not has_comments:
             method = next(iter(chained))
-        for parts in self._keywords(
-            file, chained.pop(method, {}), file.indent(file.span(call).end)
-        ):
+        last = [file.span(call).end, *(span.start for span in items.spans.values())][-1]
+        for parts in self._keywords(file, chained.pop(method, {}), file.indent(last)):
             items.add(*parts)
         if items.spans and items.emptied and not items.keeps_comments:
             editor.unchain(call)
