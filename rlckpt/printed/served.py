@@ -14,6 +14,7 @@ import jinja2
 
 from rlckpt.agent.agent import Agent
 from rlckpt.agent.layouts import parts
+from rlckpt.agent.layouts.policies import WorkerPolicy
 from rlckpt.agent.layouts.validation import require_whole
 from rlckpt.agent.policy import Policy
 from rlckpt.agent.secrets import display
@@ -50,6 +51,7 @@ _STANDARD_LIBRARY = {
     "SimpleNamespace": "from types import SimpleNamespace",
     "mock": "from unittest import mock",
 }
+_RAYS_PICKLE = "from ray.cloudpickle.compat import pickle"
 _LIBRARIES = {
     "np": "import numpy as np",
     "pyarrow": "import pyarrow.fs",
@@ -106,7 +108,7 @@ def served_script(
     missing = [f"{each.kind} {display('', each.name, 60)}" for each in registered if not imports]
     preamble = [*_user_imports(imports, folder)]
     preamble += [f"# First register your {each}, as you did for training." for each in missing]
-    left_out = _training_only(agent, plan.values.get("has_agents", False))
+    left_out = _training_only(agent, policy, plan.values.get("has_agents", False))
     if plan.template == "module_alone":  # it reads no config
         left_out = []
     body = _template(plan.template).render(
@@ -117,6 +119,7 @@ def served_script(
         is_remote=isinstance(agent.root, Remote),
         preamble=preamble + [""] * bool(preamble),
         reward=plan.reward,
+        takes_info=plan.takes_info,
         training_only=left_out and f"[{', '.join(map(quoted, left_out))}]",
         unpickle="unpickle" if left_out else "pickle.loads",
     )
@@ -139,16 +142,18 @@ def _planned(agent: Agent, policy: Policy, source: Source, name: str) -> Serving
         raise RlckptError(problem, hint=error.hint) from error
 
 
-def _training_only(agent: Agent, maps_agents: bool) -> list[str]:
-    """The user's names that a stored config imports, and that acting has no use for."""
+def _training_only(agent: Agent, policy: Policy, maps_agents: bool) -> list[str]:
+    """The user's names that a stored config imports, and that this policy has no use for."""
     config = ChainMap(parts.trial_config(agent), agent.config or {})
-    held = [agent.algorithm_class, *map(config.get, _FOR_TRAINING)]
-    names = {each.path for each in held if isinstance(each, Global)}
-    if all(map(is_rays_policy, agent.worker_policies)):  # one of the user's may read these
+    names = _names_in(agent.algorithm_class, *map(config.get, _FOR_TRAINING))
+    # A Policy of the user's may read these.
+    if not isinstance(policy, WorkerPolicy) or is_rays_policy(policy):
         names |= _names_in(config.get("env_config"))
     acting = [*_FOR_ACTING, *["policy_mapping_fn"] * maps_agents]
+    names -= _names_in(*map(config.get, acting))
+    names |= {each.class_name or "" for each in agent.worker_policies}
     users = {need.name.replace(":", ".") for need in needs(agent) if need.kind == "import"}
-    return sorted(names & users - _names_in(*map(config.get, acting)))
+    return sorted(names & users - _names_in(policy.stored_class))
 
 
 def _names_in(*values: Any) -> set[str]:
@@ -173,7 +178,10 @@ def _template(name: str) -> jinja2.Template:
 def _imports(body: str, source: Source) -> Iterator[str]:
     """Two paragraphs, for the names that `body` uses."""
     used = {node.id for node in ast.walk(ast.parse(body)) if isinstance(node, ast.Name)}
-    yield "\n".join(line for name, line in _STANDARD_LIBRARY.items() if name in used)
+    standard = "\n".join(line for name, line in _STANDARD_LIBRARY.items() if name in used)
+    # Ray writes protocol 5 there too, through a backport.
+    is_early = source.python == (3, 7)
+    yield standard.replace("import pickle", _RAYS_PICKLE) if is_early else standard
     lines = [line for name, line in _LIBRARIES.items() if name in used]
     for module, names in _RLLIB.items():
         if wanted := [name for name in names if name in used]:
@@ -202,6 +210,7 @@ def _user_imports(imports: Sequence[str], folder: Path | None) -> Iterator[str]:
 def _usage(plan: Serving, name: str) -> list[str]:
     arguments = "obs, reward" if plan.reward else "obs"
     first = "  # reward is 0.0 at first" if plan.reward else ""
+    first += "; add info if a connector reads it" * plan.takes_info
     return [
         f"from {name} import Agent",
         "",

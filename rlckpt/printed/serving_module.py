@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rlckpt.agent.agent import Agent
@@ -10,6 +10,7 @@ from rlckpt.agent.layouts import parts
 from rlckpt.agent.layouts.policies import Module
 from rlckpt.agent.pipeline import PIPELINES, input_space
 from rlckpt.agent.settings import Settings
+from rlckpt.agent.spaces import Space
 from rlckpt.formats.graph import Global, walk
 from rlckpt.formats.values import name_of
 from rlckpt.printed.serving import Reward, Serving, UnservableError, is_rays_module, rescaling
@@ -32,30 +33,53 @@ def module_serving(
         )
     choices = space.array("nvec") if space and agent.framework == "torch" else None
     first, end = _ARRAYS_IN_TORCH_FILES
+    container = parts.container_of(module)
+    # The user's own MultiRLModule may hold an encoder that its modules share.
+    is_shared = not (name_of(container.stored_class) or "ray.rllib.core.").startswith(
+        "ray.rllib.core."
+    )
+    connects = config and (algorithm == "DreamerV3" or is_shared or _has_own_connectors(config))
+    in_container = is_shared and container.folder != module.component.folder
+    if config and connects:
+        in_container = config.is_multi_agent
     values: dict[str, Any] = {
-        "folder": module.component.folder,
+        "folder": (container if in_container else module.component).folder,
+        "in_container": in_container,
+        "recipe_file": None if in_container else _own_recipe(module),
+        "has_weights": bool(module.weights),
         "spaces_in_config": release.version.release < _SPACES_ON_THE_MODULE,
         "stores_arrays_with_torch": agent.framework == "torch"
         and first <= release.version.release < end,
         "choices": choices and choices.flat(),
     }
-    if config and (algorithm == "DreamerV3" or _has_own_steps(config, module)):
+    if config and connects:
         return _with_connectors(agent, config, module, release, values)
     values |= {
         "rescaling": rescaling(config or {}, module),
         "remembers": not is_rays_module(module) or any("lstm" in name for name in module.weights),
-        "is_nested": not module.observation_space or bool(module.observation_space.parts),
+        "is_nested": not all(each and not each.parts for each in _observed(agent, module)),
     }
     alone = ["a lone RLModule has no connectors: nothing is filtered or unsquashed"]
     return Serving("module_alone", values, notes=[] if config else alone)
 
 
-def _has_own_steps(config: Settings, module: Module) -> bool:
-    """Whether more than Ray's default connectors lie between the environment and the module."""
-    together = name_of(parts.container_of(module).stored_class) or "ray.rllib.core."
-    return not together.startswith("ray.rllib.core.") or any(
-        config.get(kind.factory) or config.get(kind.switch) is False for kind in PIPELINES
-    )
+def _own_recipe(module: Module) -> str | None:
+    """The file of arguments, if the class is the user's and may not take them all."""
+    is_own = not (module.class_name or "").startswith("ray.rllib.")
+    file = module.component.file
+    has_extra = "learner_only" in module.component.keywords and not parts.is_msgpack(module)
+    return file if is_own and has_extra else None
+
+
+def _observed(agent: Agent, module: Module) -> Iterator[Space | None]:
+    """A module's spec may name only a part of what the environment gives."""
+    yield module.observation_space
+    if agent.config and not agent.config.is_multi_agent:
+        yield from filter(None, (input_space(each.component) for each in agent.pipelines[:1]))
+
+
+def _has_own_connectors(config: Settings) -> bool:
+    return any(config.get(kind.factory) or config.get(kind.switch) is False for kind in PIPELINES)
 
 
 def _with_connectors(
@@ -76,9 +100,6 @@ def _with_connectors(
     has_spaces = incoming and incoming.args and input_space(incoming)
     names = dict(zip(PIPELINES, ("to_module", "to_env"), strict=True))
     values |= {
-        "folder": (
-            parts.container_of(module) if config.is_multi_agent else module.component
-        ).folder,
         "is_multi_agent": config.is_multi_agent,
         "config_file": config.file,
         "config_is_state": config.owner is None,
@@ -100,7 +121,8 @@ def _with_connectors(
         notes.append("the environment's observation space was not saved, so Agent() asks for it")
     if values["has_agents"]:
         notes.append("connectors work by agent: Agent(agent_id=...) plays another than the first")
-    return Serving("module_with_connectors", values, _reward(module.model_config), arguments, notes)
+    reward = _reward(module.model_config)
+    return Serving("module_with_connectors", values, reward, arguments, notes, takes_info=True)
 
 
 def _reward(model: Mapping[str, Any]) -> Reward:

@@ -47,10 +47,11 @@ class PolicyTraits:
         ]
         self.has_filter = self.config.get("observation_filter") not in (None, "NoFilter")
         module = policy.module
+        self.has_own_connectors = not all(map(_RAYS_CONNECTOR.fullmatch, self.connectors))
         self.is_rays = bool(
             is_rays_policy(policy)
             and (module is None or is_rays_module(module))
-            and all(map(_RAYS_CONNECTOR.fullmatch, self.connectors))
+            and not self.has_own_connectors
             and not self._model("custom_model")
         )
         is_recurrent = self._model("use_lstm") or self._model("use_attention")
@@ -92,7 +93,10 @@ def policy_serving(
     if is_atari(traits.config):
         notes.append("it takes frames as Ray's Atari wrappers resize and stack them")
     if traits.connectors:
-        return Serving("policy_with_connectors", values, traits.reward, notes=notes)
+        reads = traits.has_own_connectors
+        return Serving(
+            "policy_with_connectors", values, traits.reward, notes=notes, takes_info=reads
+        )
     if traits.has_filter and (values["is_msgpack"] or policy.id not in agent.worker_filters):
         raise UnservableError(
             "has an observation filter that this folder does not hold",
