@@ -112,7 +112,7 @@ def test_a_traced_policy_answers_as_the_agent_that_was_saved(fixture, policy, in
 @pytest.mark.parametrize(
     ("fixture", "reason"),
     [
-        ("2.9.0/ppo-branching", r"tracing freezes: user_models\.py, line \d+$"),
+        ("2.9.0/ppo-branching", r"freeze the result: user_models\.py, line \d+$"),
         slow("2.40.0/ppo-fading-new", "at step 2 of a trial.* Fade may use more than the latest"),
     ],
 )

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import filecmp
-import json
 import shlex
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +25,7 @@ from rlckpt.store.storage import Location, PathLike, location, shown
 from rlckpt.upgrade.source import identify
 
 if TYPE_CHECKING:
-    from onnx import ModelProto, ValueInfoProto
+    from onnx import ModelProto
 
     from rlckpt.verify.verifier import Trust
 
@@ -188,6 +187,8 @@ def _onnx(
     tracing: _Tracing,
     report: ExportReport,
 ) -> tuple[_Save, ExportReport]:
+    from rlckpt.printed.onnx_usage import described, running_code
+
     def refusal(reason: UnrecognisedError, hint: str) -> RlckptError:
         problem = f"cannot export {agent.root} exactly: the policy {policy.id} {reason}"
         return RlckptError(problem, hint=hint)
@@ -207,9 +208,9 @@ def _onnx(
             raise refusal(untraceable, _OTHER_WAYS) from untraceable
     return lambda file: file.write_bytes(model.SerializeToString()), dataclasses.replace(
         report,
-        code="\n".join(_running_code(report.output, model)),
-        inputs=_described(model.graph.input),
-        outputs=_described(model.graph.output),
+        code="\n".join(running_code(report.output, model)),
+        inputs={each.name: described(each) for each in model.graph.input},
+        outputs={each.name: described(each) for each in model.graph.output},
         notes=notes,
     )
 
@@ -229,51 +230,6 @@ def _read(agent: Agent, policy: Policy, from_release: str | None) -> tuple[Model
             f"({type(error).__name__}: {error})",
             hint="if another release saved it, name that one with --from",
         ) from error
-
-
-def _described(values: Any) -> dict[str, str]:
-    return {each.name: f"{_dtype(each)}[{', '.join(['batch', *_sizes(each)])}]" for each in values}
-
-
-def _dtype(value: ValueInfoProto) -> np.dtype[Any]:
-    from onnx.helper import tensor_dtype_to_np_dtype
-
-    return tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
-
-
-def _sizes(value: ValueInfoProto) -> list[str]:
-    return [str(each.dim_value) for each in value.type.tensor_type.shape.dim[1:]]
-
-
-def _running_code(file: Path, model: ModelProto) -> Iterator[str]:
-    from rlckpt.networks.onnx_model import OBSERVATION_PATHS
-
-    inputs = list(model.graph.input)
-    paths = json.loads({each.key: each.value for each in model.metadata_props}[OBSERVATION_PATHS])
-    yield from ("import numpy as np", "import onnxruntime", "")
-    yield f"session = onnxruntime.InferenceSession({str(file)!r})"
-    fed = []
-    for value, path in zip(inputs, paths.values(), strict=False):
-        keys = "".join(f"[{key!r}]" for key in path)
-        fed.append(f"{value.name!r}: np.asarray([obs{keys}], {_dtype(value).name!r})")
-    states = [each for each in inputs if each.name.startswith("state_")]
-    if states or inputs[-1].name == "reward":
-        shapes = {each.name: (1, *map(int, _sizes(each))) for each in states}
-        zeros = (f"{name!r}: np.zeros({shape}, 'float32')" for name, shape in shapes.items())
-        yield "# At the start of each episode:"
-        if states:
-            yield f"state = {{{', '.join(zeros)}}}"
-        if inputs[-1].name == "reward":
-            yield "reward = 0.0"
-            fed.append("'reward': np.asarray([reward], 'float32')")
-        yield "# At each step:"
-    yield f"outputs = session.run(None, {{{', '.join(fed + ['**state'] * bool(states))}}})"
-    if model.graph.output[-1].name.startswith("action."):
-        yield f"action_parts = [part[0] for part in outputs[{2 + len(states)}:]]"
-    else:
-        yield "action = outputs[0][0]"
-    if states:
-        yield "state = dict(zip(state, outputs[2:]))"
 
 
 def _write(file: Path, save: _Save, force: bool) -> None:

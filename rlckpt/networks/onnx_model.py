@@ -29,9 +29,11 @@ from rlckpt.networks.description import (
 
 OBSERVATION_PATHS = "observation_paths"
 """The metadata that gives, for each input of the observation, the keys that lead to its part."""
+AGENTS = "agents"
+"""The metadata that lists the agents, for a model that has the input `agent`."""
 
 # Those of onnxruntime 1.11, so that old runtimes load it too.
-OPSET, _IR_VERSION = 15, 8
+_OPSET, _IR_VERSION = 15, 8
 _OPERATORS = {
     "relu": "Relu",
     "tanh": "Tanh",
@@ -48,9 +50,9 @@ def build_model(actor: Actor, metadata: dict[str, str]) -> onnx.ModelProto:
 
 
 def finished(
-    graph: onnx.GraphProto, paths: dict[str, Any], metadata: dict[str, str]
+    graph: onnx.GraphProto, paths: dict[str, Any], metadata: dict[str, str], opset: int = _OPSET
 ) -> onnx.ModelProto:
-    opsets = [helper.make_opsetid("", OPSET)]
+    opsets = [helper.make_opsetid("", opset)]
     model = helper.make_model(
         graph, producer_name="rlckpt", opset_imports=opsets, ir_version=_IR_VERSION
     )

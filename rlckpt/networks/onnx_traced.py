@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import compose, helper, numpy_helper
 
-from rlckpt.networks.onnx_model import finished, value_info
+from rlckpt.networks.onnx_model import AGENTS, finished, value_info
 
 Tensors = Mapping[str, tuple[str, list[int]]]
 """By name: the type, and the shape of one row."""
@@ -26,7 +27,7 @@ def interface(graph: onnx.GraphProto, inputs: Tensors, outputs: Tensors) -> onnx
         wanted += further
     # Each state and its successor stand in the same order.
     taken = [name for name in inputs if name in needed or name.partition(".")[0] == "obs"]
-    taken.sort(key=lambda name: name == "reward")
+    taken.sort(key=lambda name: (name == "reward", name == "agent"))
     states = [f"next_{name}" for name in taken if name.startswith("state_")]
     given = [*wanted[:2], *states, *(name for name in wanted if name.startswith("action."))]
     return helper.make_graph(
@@ -59,8 +60,12 @@ def row_by_row(graph: onnx.GraphProto) -> onnx.GraphProto:
 
 def candidates(traced: bytes, reply: Mapping[str, Any], metadata: dict[str, str]) -> list[Any]:
     """The model as it was traced, and one that takes a batch row by row."""
-    graph = interface(onnx.load_from_string(traced).graph, reply["inputs"], reply["outputs"])
-    return [finished(each, reply["paths"], metadata) for each in (graph, row_by_row(graph))]
+    model = onnx.load_from_string(traced)
+    graph = interface(model.graph, reply["inputs"], reply["outputs"])
+    if any(each.name == "agent" for each in graph.input):
+        metadata = {**metadata, AGENTS: json.dumps(reply["agents"])}
+    opset = model.opset_import[0].version
+    return [finished(each, reply["paths"], metadata, opset) for each in (graph, row_by_row(graph))]
 
 
 def _needed(graph: onnx.GraphProto, outputs: list[str]) -> set[str]:

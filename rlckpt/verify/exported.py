@@ -35,7 +35,8 @@ def verify_export(
             act, notes = compare(session, examined), examined.get("stand_ins", [])
     if episodes and original:
         onnx = [str(interpreter), str(file.absolute())]
-        played = side_by_side(original.play(episodes), original.play(episodes, onnx))
+        reference = original.play(episodes)
+        played = side_by_side(reference, original.play(episodes, onnx, reference))
     steps = [
         StepResult("config", "not run", "an ONNX file has none"),
         StepResult("load", "passed", f"under onnxruntime {session.version}"),

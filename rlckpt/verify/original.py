@@ -36,7 +36,9 @@ class Original:
                 return replace(self, path=checkpoint.root)
         return Original(self.prober, checkpoint.root, None, None, None)
 
-    def play(self, episodes: int, onnx: list[str] | None = None) -> Reply:
+    def play(
+        self, episodes: int, onnx: list[str] | None = None, earlier: Reply | None = None
+    ) -> Reply:
         """With `onnx`, an interpreter and a file, that file plays in the place of its policy."""
         with _advising_against_python():
             return self.prober.ask_own_ray(
@@ -47,6 +49,7 @@ class Original:
                 source=self.source,
                 episodes=episodes,
                 onnx=onnx,
+                earlier=earlier and earlier.get("episodes"),
             )
 
 

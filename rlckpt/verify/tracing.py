@@ -13,7 +13,6 @@ from onnx import ModelProto
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.errors import RlckptError
 from rlckpt.networks.description import UnrecognisedError
-from rlckpt.networks.onnx_model import OPSET
 from rlckpt.networks.onnx_traced import candidates
 from rlckpt.verify.exported import runtime
 from rlckpt.verify.verifier import Verifier
@@ -26,7 +25,7 @@ def trace(
 ) -> tuple[ModelProto, list[str]]:
     """The model, and notes on it. `origin` is `from_release` and `python`."""
     with tempfile.TemporaryDirectory(prefix="rlckpt-") as scratch:
-        request: dict[str, Any] = {"policy": policy, "folder": scratch, "opset": OPSET, **origin}
+        request: dict[str, Any] = {"policy": policy, "folder": scratch, **origin}
         reply = verifier.ask_own_ray(checkpoint, "tracing.trace", **request)
         if "error" in reply:
             raise RlckptError(

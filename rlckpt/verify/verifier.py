@@ -112,7 +112,8 @@ class Verifier(Prober):
                 reference = each.with_later_ids(reference)
         subject = steps.subject
         self.progress(f"episodes: {subject.root.name} under Ray {subject.target.release}")
-        return side_by_side(reference, subject.ask(PLAY, episodes=count))
+        earlier = reference and reference.get("episodes")
+        return side_by_side(reference, subject.ask(PLAY, episodes=count, earlier=earlier))
 
     def _verify_export(
         self,

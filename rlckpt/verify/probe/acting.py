@@ -110,7 +110,7 @@ def _answers_to(
     reseed(seed)
     observations = [for_space(player.space, drawn) for drawn in episode["observations"]]
     given: dict[str, list[list[float]]] = {}
-    for step in player.play(zip(observations, episode["rewards"])):
+    for step in player.play((*turn, {}) for turn in zip(observations, episode["rewards"])):
         for quantity, value in step.items():
             if value is not None:
                 given.setdefault(quantity, []).append(numbers(value))

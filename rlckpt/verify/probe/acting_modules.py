@@ -22,6 +22,7 @@ from .acting_spaces import (
     action_for_env,
     kind_of,
     reseed,
+    reseed_torch,
 )
 
 _ONLY = "default_policy"
@@ -109,16 +110,18 @@ class _Solo:
         self.space = runner.env.single_observation_space
         self.actions = runner.env.single_action_space
 
-    def begin(self, observation: Any) -> Any:
+    def begin(self, observation: Any, info: Any) -> Any:
         from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
         episode = SingleAgentEpisode(observation_space=self.space, action_space=self.actions)
-        episode.add_env_reset(observation, {})
+        episode.add_env_reset(observation, info)
         return episode
 
-    def advance(self, episode: Any, observation: Any, reward: float, chosen: Any) -> None:
+    def advance(
+        self, episode: Any, observation: Any, reward: float, info: Any, chosen: Any
+    ) -> None:
         action = chosen.pop("actions")
-        episode.add_env_step(observation, action, reward, {}, extra_model_outputs=chosen)
+        episode.add_env_step(observation, action, reward, info, extra_model_outputs=chosen)
 
     def module_part(self, batch: Any) -> Any:
         return batch
@@ -141,7 +144,7 @@ class _Seat:
         getter = getattr(env, f"get_{kind}_space", None)
         return getter(self.agent) if getter else getattr(env, f"{kind}_space")[self.agent]
 
-    def begin(self, observation: Any) -> Any:
+    def begin(self, observation: Any, info: Any) -> Any:
         from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 
         episode = MultiAgentEpisode(
@@ -149,11 +152,13 @@ class _Seat:
             action_space={self.agent: self.actions},
             agent_to_module_mapping_fn=lambda *args, **keywords: self.module,
         )
-        episode.add_env_reset(observations={self.agent: observation}, infos={self.agent: {}})
+        episode.add_env_reset(observations={self.agent: observation}, infos={self.agent: info})
         return episode
 
-    def advance(self, episode: Any, observation: Any, reward: float, chosen: Any) -> None:
-        step: tuple[Any, ...] = (observation, chosen.pop("actions"), reward, {})
+    def advance(
+        self, episode: Any, observation: Any, reward: float, info: Any, chosen: Any
+    ) -> None:
+        step: tuple[Any, ...] = (observation, chosen.pop("actions"), reward, info)
         by_agent = [{self.agent: field} for field in step]
         episode.add_env_step(*by_agent, extra_model_outputs={self.agent: chosen})
 
@@ -170,12 +175,12 @@ def _play(runner: Any, module: Any, seat: _Solo | _Seat, trained: Any, turns: Tu
     chosen: dict[str, Any] = {}
     memory: dict[str, Any] = {}
     with _frozen(runner._env_to_module):
-        for step, (observation, reward) in enumerate(turns):
+        for step, (observation, reward, info) in enumerate(turns):
             if step == 0:
-                episode = seat.begin(observation)
+                episode = seat.begin(observation, info)
                 connect = partial(_connect, module, episode, defaultdict(dict))
             else:
-                seat.advance(episode, observation, reward, chosen)
+                seat.advance(episode, observation, reward, info, chosen)
             batch = connect(runner._env_to_module, {})
             reseed(step)  # Only now: some connectors draw numbers on their first call alone.
             seen = {**seat.module_part(batch), **memory}
@@ -183,6 +188,7 @@ def _play(runner: Any, module: Any, seat: _Solo | _Seat, trained: Any, turns: Tu
             if "state_in" in seen and "values" in critique:
                 # A runner may never get the critic's weights, so its state would be untrained.
                 memory = {"state_in": trained.forward_inference(_copy(seen))["state_out"]}
+            reseed_torch(step)  # A noisy critic has drawn since.
             output = module.forward_inference(batch)
             inputs = seat.module_part(output).get("action_dist_inputs")
             _mend_multi_discrete(acting, seat.module_part(output), seat.actions)
@@ -240,7 +246,7 @@ def _play_bare(module: Any, config: Any, turns: Turns) -> Steps:
     state = tree.map_structure(lambda leaf: _tensor(module, leaf)[None], module.get_initial_state())
     # A recurrent module takes a time axis after the batch axis.
     axes = (None, None) if state else (None,)
-    for observation, _ in turns:
+    for observation, *_ in turns:
         batch = {"obs": tree.map_structure(lambda leaf: _tensor(module, leaf)[axes], observation)}
         if state:
             batch["state_in"] = state

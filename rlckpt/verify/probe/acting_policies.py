@@ -11,7 +11,15 @@ from typing import Any
 import numpy as np
 import tree
 
-from .acting_spaces import PROBED_ACTION, Player, Steps, Turns, action_for_env, kind_of
+from .acting_spaces import (
+    PROBED_ACTION,
+    Player,
+    Steps,
+    Turns,
+    action_for_env,
+    kind_of,
+    reseed_torch,
+)
 
 _AGENT = "0"
 _episodes = itertools.count()
@@ -46,12 +54,12 @@ def _play_with_connectors(policy: Any, turns: Turns) -> Steps:
     incoming, env = policy.agent_connectors, f"rlckpt-{next(_episodes)}"
     incoming.in_eval()
     try:
-        for step, (observation, reward) in enumerate(turns):
-            data = {"new_obs": observation, "rewards": reward, "t": step - 1, "infos": {}}
+        for step, (observation, reward, info) in enumerate(turns):
+            data = {"new_obs": observation, "rewards": reward, "t": step - 1, "infos": info}
             data.update(dict.fromkeys(("agent_index", "env_id", "eps_id"), 0))
             data.update(dict.fromkeys(_ENDINGS & policy.view_requirements.keys(), False))
             (seen,) = incoming([AgentConnectorDataType(env, _AGENT, data)])
-            output, answer = _forward(policy, seen.data.sample_batch)
+            output, answer = _forward(policy, seen.data.sample_batch, step)
             chosen = ActionConnectorDataType(env, _AGENT, seen.data.raw_dict, output)
             incoming.on_policy_output(chosen)
             yield {"actions": policy.action_connectors(chosen).output[0], **answer}
@@ -68,7 +76,7 @@ def _play_without_connectors(
     blanks = _blank_step(policy)
     history: dict[str, list[Any]] = {column: [] for column in blanks}
     policy.action_space.seed(random.getrandbits(31))  # A random opponent draws from it.
-    for step, (observation, reward) in enumerate(turns):
+    for step, (observation, reward, _) in enumerate(turns):
         if step:
             history["rewards"].append(np.float32(reward))
         if preprocessor is not None:
@@ -76,6 +84,7 @@ def _play_without_connectors(
         if normalizer is not None:
             observation = normalizer(observation, update=False)
         history["obs"].append(observation)
+        history["t"].append(step - 1)
         blanks["obs"] = history["obs"][0]  # Ray's collector pads this column with its first value.
         batch = {
             name: _view_of(view, history[column], blanks[column], step)
@@ -83,7 +92,7 @@ def _play_without_connectors(
             for column in [view.data_col or name]
             if column in history and view.used_for_compute_actions and _looks_back(view, column)
         }
-        (action, states, _), answer = _forward(policy, SampleBatch(batch))
+        (action, states, _), answer = _forward(policy, SampleBatch(batch), step)
         history["actions"].append(_as_stored(policy, action))
         for index, state in enumerate(states):
             history[f"state_out_{index}"].append(state)
@@ -93,7 +102,7 @@ def _play_without_connectors(
 def _blank_step(policy: Any) -> dict[str, Any]:
     """What each column holds before the episode begins."""
     action = tree.map_structure(np.zeros_like, policy.action_space.sample())
-    blanks = {"obs": None, "actions": _as_stored(policy, action), "rewards": np.float32(0)}
+    blanks = {"obs": None, "actions": _as_stored(policy, action), "rewards": np.float32(0), "t": -1}
     for name, view in policy.view_requirements.items():
         if name.startswith("state_in_"):
             learned = not hasattr(view.space, "sample")
@@ -116,7 +125,7 @@ def _shifts(view: Any) -> Any:
 
 def _looks_back(view: Any, column: str) -> bool:
     """Whether all that the view asks for is known when it is time to act."""
-    return bool(np.max(_shifts(view)) <= (0 if column == "obs" else -1))
+    return bool(np.max(_shifts(view)) <= (0 if column in ("obs", "t") else -1))
 
 
 def _view_of(view: Any, column: list[Any], blank: Any, step: int) -> Any:
@@ -127,9 +136,10 @@ def _view_of(view: Any, column: list[Any], blank: Any, step: int) -> Any:
     return tree.map_structure(lambda leaf: leaf[None], window) if np.ndim(shifts) else window
 
 
-def _forward(policy: Any, batch: Any) -> tuple[Any, dict[str, Any]]:
+def _forward(policy: Any, batch: Any, step: int) -> tuple[Any, dict[str, Any]]:
     """The policy's output for one step, and the quantities in it besides the action."""
     observation = batch["obs"]
+    reseed_torch(step)  # Noisy layers then draw as they do on the new stack.
     actions, states, extras = policy.compute_actions_from_input_dict(batch, explore=False)
     answer = {
         "distribution_inputs": extras.get("action_dist_inputs"),

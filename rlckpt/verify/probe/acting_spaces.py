@@ -13,8 +13,8 @@ import numpy as np
 import ray
 import tree
 
-Turns = Iterable[Tuple[Any, float]]
-"""Each observation of an episode, with the reward that came with it. Read one at a time."""
+Turns = Iterable[Tuple[Any, float, Any]]
+"""Each observation of an episode, with its reward and info. Read one at a time."""
 Steps = Generator[Dict[str, Any], None, None]
 
 RELEASE = tuple(int(part) for part in ray.__version__.split(".")[:2])
@@ -92,7 +92,7 @@ def for_space(space: Any, drawn: Any) -> Any:
     kind = kind_of(space)
     if kind == "Dict":
         parts = space.spaces.items()
-        return OrderedDict((key, for_space(part, drawn[str(key)])) for key, part in parts)
+        return as_dict(space, {key: for_space(part, drawn[str(key)]) for key, part in parts})
     if kind == "Tuple":
         return tuple(for_space(part, value) for part, value in zip(space.spaces, drawn))
     if kind == "Repeated":
@@ -102,10 +102,31 @@ def for_space(space: Any, drawn: Any) -> Any:
     return np.array(drawn, space.dtype).reshape(space.shape)
 
 
+def as_dict(space: Any, parts: dict[Any, Any]) -> dict[Any, Any]:
+    """Environments give plain dicts, unless the old stack would sort those into the wrong slots."""
+    by_key = (space[key] for key in sorted(space.spaces))
+    return parts if _slots(by_key) == _slots(space.spaces.values()) else OrderedDict(parts)
+
+
+def _slots(spaces: Iterable[Any]) -> list[Any]:
+    slots = []
+    for space in spaces:
+        parts = getattr(space, "spaces", None)
+        if parts is None:
+            slots.append(space.shape if hasattr(space, "low") else str(space))
+        else:
+            slots += _slots(parts.values() if isinstance(parts, dict) else parts)
+    return slots
+
+
 def reseed(seed: int) -> None:
     """Noisy layers, sampled latent states and mapping functions draw random numbers."""
     random.seed(seed)
     np.random.seed(seed)
+    reseed_torch(seed)
+
+
+def reseed_torch(seed: int) -> None:
     if "torch" in sys.modules:
         sys.modules["torch"].manual_seed(seed)
 

@@ -15,7 +15,7 @@ import numpy as np
 import tree
 
 from . import acting, snapshot, stand_ins
-from .acting_spaces import RELEASE, Player, Steps, Turns, kind_of, numbers, reseed
+from .acting_spaces import RELEASE, Steps, Turns, numbers, reseed
 from .arrival import load_fully
 from .failures import NotRunError
 from .onnx_session import OnnxSession
@@ -27,25 +27,22 @@ _SOLO = "agent"
 
 
 def play(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
-    """With `onnx`, an interpreter and a file, that file plays in the place of its policy."""
+    """With `onnx`, an interpreter and a file, that file plays in the place of its policy.
+
+    `earlier` are the original's episodes, whose hand-written opponents' moves are played again.
+    """
     if stored.kind != "algorithm":
         raise NotRunError(f"a {stored.kind} alone has no environment")
     if "env" in request["forced"]:
         raise NotRunError("its environment cannot be made here: give --source or --import")
     # Some releases would step a fresh environment to check it, and others would not.
     stand_ins.force({"disable_env_checking": True}, stored.algorithm_class)
-    algorithm = load_fully(stored, snapshot.of_stored(stored))
+    held = snapshot.of_stored(stored)
+    algorithm = load_fully(stored, held)
     runner = acting.local_runner(algorithm)
     arena = _Arena(_runner_with_env(algorithm))
     with ExitStack() as stack:
         onnx = request.get("onnx") and stack.enter_context(OnnxSession(*request["onnx"]))
-
-        def player_for(agent: Any, policy: Any) -> Player:
-            player = acting.players(algorithm, runner, [[agent, [policy]]])[policy]
-            if onnx and onnx.metadata["policy"] == str(policy):
-                space = _action_space(algorithm, policy)
-                return Player(player.space, partial(_play_exported, onnx, space))
-            return player
 
         def policy_for(agent: Any, episode: Any) -> Any:
             if not arena.is_multi_agent:
@@ -53,15 +50,21 @@ def play(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
             with arena.own_randomness():
                 return acting.policy_of(agent, episode, algorithm, runner)
 
-        seeds = range(request["episodes"])
-        return {"episodes": [_episode(arena, seed, policy_for, player_for) for seed in seeds]}
+        def seat_for(agent: Any, episode: Any) -> _Seat:
+            policy = policy_for(agent, episode)
+            space = _action_space(algorithm, policy)
+            play = acting.players(algorithm, runner, [[agent, [policy]]])[policy].play
+            if onnx and onnx.metadata["policy"] == str(policy):
+                play = partial(_play_exported, onnx, agent, space)
+            has_weights = any(piece.startswith(f"weights/{policy}/") for piece in held)
+            return _Seat(str(policy), play, space, has_weights)
+
+        earlier = request["earlier"] or [{}] * request["episodes"]
+        return {"episodes": [_episode(arena, *each, seat_for) for each in enumerate(earlier)]}
 
 
 def _episode(
-    arena: _Arena,
-    seed: int,
-    policy_for: Callable[[Any, Any], Any],
-    player_for: Callable[[Any, Any], Player],
+    arena: _Arena, seed: int, earlier: dict[str, Any], seat_for: Callable[[Any, Any], _Seat]
 ) -> dict[str, Any]:
     """Each policy's return, and for each step its actions and a digest of its inputs."""
     episode = acting.blank_episode(seed)
@@ -69,43 +72,54 @@ def _episode(
     returns: dict[str, float] = defaultdict(float)
     digests: list[int] = []
     chosen: list[dict[str, list[float]]] = []
+    moves: list[dict[str, list[float]]] = []
+    script: Iterator[Any] = zip(earlier.get("observations", ()), earlier.get("moves", ()))
     observations, ended = arena.reset(seed), False
     with ExitStack() as stack:
 
         def seat_of(agent: Any) -> _Seat:
             if agent not in seats:
-                policy = policy_for(agent, episode)
-                seat = _Seat(str(policy), player_for(agent, policy))
-                seats[agent] = stack.enter_context(closing(seat))
+                seats[agent] = stack.enter_context(closing(seat_for(agent, episode)))
             return seats[agent]
 
         while not ended and len(chosen) < LONGEST:
             agents = sorted(observations, key=str)
             digests.append(_digest([(observations[it], seat_of(it).reward) for it in agents]))
-            actions = {agent: seat_of(agent).act(observations[agent]) for agent in agents}
-            # A hand-written opponent may draw at random, and so counts as part of the environment.
-            learned = (agent for agent in agents if seats[agent].has_network)
+            actions = {
+                it: seats[it].act(observations[it], arena.infos.get(it, {})) for it in agents
+            }
+            learned = [agent for agent in agents if seats[agent].has_network]
             chosen.append({f"{it}/{seats[it].policy}": numbers(actions[it]) for it in learned})
+            # A hand-written opponent may draw at random, and no seed makes two stacks draw alike.
+            others = [agent for agent in agents if not seats[agent].has_weights]
+            digest, made = next(script, (None, {}))
+            for agent in others if digest == digests[-1] else ():
+                if str(agent) in made:
+                    actions[agent] = _as_action(seats[agent].space, iter(made[str(agent)]))
+            moves.append({str(agent): numbers(actions[agent]) for agent in others})
             observations, rewards, ended = arena.step(actions)
             for agent, reward in rewards.items():
                 seat_of(agent).reward += float(reward)
                 returns[seat_of(agent).policy] += float(reward)
-    return {"returns": returns, "ended": ended, "observations": digests, "actions": chosen}
+    steps = {"observations": digests, "actions": chosen, "moves": moves}
+    return {"returns": returns, "ended": ended, **steps}
 
 
 class _Seat:
     """One agent in one episode. Its player is handed each turn as it comes."""
 
-    def __init__(self, policy: str, player: Player) -> None:
-        self.policy = policy
+    def __init__(
+        self, policy: str, play: Callable[[Turns], Steps], space: Any, has_weights: bool
+    ) -> None:
+        self.policy, self.space, self.has_weights = policy, space, has_weights
         self.reward = 0.0  # since its last turn
         self.has_network = False
-        self._turns: deque[tuple[Any, float]] = deque()
-        self._steps = player.play(iter(self._turns.popleft, None))
+        self._turns: deque[tuple[Any, float, Any]] = deque()
+        self._steps = play(iter(self._turns.popleft, None))
 
-    def act(self, observation: Any) -> Any:
+    def act(self, observation: Any, info: Any) -> Any:
         # An environment may write its next observation into the same array.
-        self._turns.append((copy.deepcopy(observation), self.reward))
+        self._turns.append((copy.deepcopy(observation), self.reward, info))
         self.reward = 0.0
         answers = next(self._steps)
         action = answers.pop("actions")
@@ -125,6 +139,7 @@ class _Arena:
         reseed(0)
         self._randomness = _random_state()
         self._env = _fresh_env(runner)
+        self.infos: dict[Any, Any] = {}
         if not (hasattr(self._env, "step") and hasattr(self._env, "reset")):
             raise NotRunError(f"a {type(self._env).__name__} cannot be played step by step")
         self._bare = getattr(self._env, "unwrapped", self._env)
@@ -147,7 +162,9 @@ class _Arena:
             space.seed(seed)
         with self.own_randomness():
             if RELEASE >= (2, 3):
-                return self._by_agent(self._env.reset(seed=seed)[0])
+                observations, self.infos = map(self._by_agent, self._env.reset(seed=seed))
+                return observations
+            self.infos = {}
             if hasattr(self._env, "seed"):
                 self._env.seed(seed)
             return self._by_agent(self._env.reset())
@@ -157,7 +174,7 @@ class _Arena:
         with self.own_randomness():
             step = self._env.step(actions if self.is_multi_agent else actions[_SOLO])
         # gym tells of one kind of ending, and gymnasium of two.
-        observations, rewards, *endings = map(self._by_agent, step[:-1])
+        observations, rewards, *endings, self.infos = map(self._by_agent, step)
         done = {agent for ending in endings for agent in ending if ending[agent]}
         acting_next = {agent: seen for agent, seen in observations.items() if agent not in done}
         return acting_next, rewards, ("__all__" if self.is_multi_agent else _SOLO) in done
@@ -212,8 +229,8 @@ def _action_space(algorithm: Any, policy: Any) -> Any:
     return holder.action_space if hasattr(holder, "action_space") else holder.config.action_space
 
 
-def _play_exported(session: OnnxSession, space: Any, turns: Turns) -> Steps:
-    for step in session.play((_as_json(observation), reward) for observation, reward in turns):
+def _play_exported(session: OnnxSession, agent: Any, space: Any, turns: Turns) -> Steps:
+    for step in session.play(((_as_json(seen), reward) for seen, reward, _ in turns), agent):
         yield {**step, "actions": _as_action(space, iter(step["actions"]))}
 
 
@@ -226,10 +243,10 @@ def _as_json(observation: Any) -> Any:
 
 
 def _as_action(space: Any, flat: Iterator[float]) -> Any:
-    kind = kind_of(space)
-    if kind == "Dict":
-        return {key: _as_action(space[key], flat) for key in sorted(space.spaces)}
-    if kind == "Tuple":
-        return tuple(_as_action(part, flat) for part in space.spaces)
+    parts = getattr(space, "spaces", None)
+    if isinstance(parts, dict):
+        return {key: _as_action(parts[key], flat) for key in sorted(parts)}
+    if parts is not None:
+        return tuple(_as_action(part, flat) for part in parts)
     values = [next(flat) for _ in range(math.prod(space.shape))]
     return np.array(values, space.dtype).reshape(space.shape)[()]

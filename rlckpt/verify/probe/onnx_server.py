@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import json
 import sys
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
+COUNT, EACH = "#", "*"
+"""The keys of a `Repeated` space: its number of items, and all of them, padded with zeros."""
 _DTYPES = {"float": "float32", "double": "float64"}
 
 
@@ -25,17 +26,28 @@ def serve(file: str) -> None:
 
 
 def _answer(
-    session: Any, observation: Any, reward: float, paths: dict[str, Any], state: dict[str, Any]
+    session: Any, observation: Any, paths: dict[str, Any], given: dict[str, Any]
 ) -> dict[str, Any]:
-    given = {name: reduce(_part, path, observation) for name, path in paths.items()}
-    given.update(state, reward=reward)
+    shapes = {each.name: each.shape[1:] for each in session.get_inputs()}
+    given.update((name, part_of(observation, path, shapes[name])) for name, path in paths.items())
     feed = {each.name: _batch(given.get(each.name), each) for each in session.get_inputs()}
     names = [each.name for each in session.get_outputs()]
     return {name: value.ravel().tolist() for name, value in zip(names, session.run(None, feed))}
 
 
-def _part(observation: Any, key: Any) -> Any:
-    return observation[str(key) if isinstance(observation, dict) else key]
+def part_of(observation: Any, path: Any, shape: Any) -> Any:
+    """What one input takes of an observation."""
+    import numpy as np
+
+    if not path:
+        return np.reshape(observation, shape)
+    key, *rest = path
+    if isinstance(observation, dict):  # JSON has only text for keys.
+        return part_of(observation[key if key in observation else str(key)], rest, shape)
+    if key == EACH:
+        items = [part_of(item, rest, shape[1:]) for item in observation]
+        return [*items, *np.zeros((shape[0] - len(items), *shape[1:]))]
+    return len(observation) if key == COUNT else part_of(observation[key], rest, shape)
 
 
 def _batch(value: Any, wanted: Any) -> Any:

@@ -40,12 +40,20 @@ class OnnxSession:
         with suppress(BrokenPipeError):
             self._process.communicate()
 
-    def play(self, turns: Iterable[tuple[Any, float]]) -> Generator[dict[str, Any], None, None]:
+    def play(
+        self, turns: Iterable[tuple[Any, float]], agent: Any = None
+    ) -> Generator[dict[str, Any], None, None]:
         """Answer one episode. Observations are nests of lists, and answers are flat lists."""
         paths = json.loads(self.metadata["observation_paths"])
+        agents = [str(each) for each in json.loads(self.metadata.get("agents", "[]"))]
+        is_told = agents and agent is not None
+        if is_told and str(agent) not in agents:
+            raise OnnxError(f"it was traced for {', '.join(agents)}, and not for {agent}")
+        place = agents.index(str(agent)) if is_told else 0
         state: dict[str, Any] = {}
         for observation, reward in turns:
-            turn = {"observation": observation, "reward": reward, "paths": paths, "state": state}
+            given = {**state, "reward": reward, "agent": place}
+            turn = {"observation": observation, "paths": paths, "given": given}
             print(json.dumps(turn), file=self._process.stdin, flush=True)
             outputs = self._receive()
             state = {

@@ -25,16 +25,16 @@ _WIDEST_BOUND = 10
 
 def make_stand_in(stored: Stored, known_agents: list[Any]) -> Callable[[Any], Any]:
     """An environment creator. `known_agents` are ids that the real environment may have."""
-    by_policy = _policy_spaces(stored)
-    raw = _connector_spaces(stored)
-    if not by_policy:
+    names, raw = list(stored.policies or stored.modules), _connector_spaces(stored)
+    if not names:
         raise MissingCodeError("the environment cannot be imported, and no spaces are stored")
-    if list(by_policy) == [DEFAULT]:
-        return lambda config: Solo(*(raw or by_policy[DEFAULT]))
+    if names == [DEFAULT]:
+        spaces = raw or _policy_spaces(stored)[DEFAULT]
+        return lambda config: Solo(*spaces)
     if raw and kind_of(raw[0]) == kind_of(raw[1]) == "Dict":
         seats = {agent: (raw[0][agent], raw[1][agent]) for agent in raw[0].spaces}
     else:
-        agents = _find_agents(stored, list(by_policy), known_agents)
+        by_policy, agents = _policy_spaces(stored), _find_agents(stored, names, known_agents)
         seats = {agent: by_policy[policy] for agent, policy in agents.items()}
     return lambda config: _team_class()(seats)
 

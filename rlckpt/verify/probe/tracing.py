@@ -6,7 +6,9 @@ file's inputs and outputs, or says under `refused` why the policy cannot be trac
 
 from __future__ import annotations
 
+import os
 import sys
+import traceback
 import warnings
 from pathlib import Path
 from typing import Any
@@ -17,15 +19,22 @@ import torch
 import tree
 
 from . import acting, routes, snapshot
+from .acting_spaces import Player
 from .arrival import load_fully, mismatches
 from .failures import one_line
 from .stored import DEFAULT, Stored
 from .tracing_branches import frozen_branch, watching
 from .tracing_memory import Memory
 from .tracing_modules import ModuleStep
+from .tracing_operators import exportable_operators
 from .tracing_policies import PolicyStep
-from .tracing_steps import UntraceableError, leaves, name_for, nest
+from .tracing_steps import UntraceableError, alike, leaves, name_for, nest
 from .tracing_trials import Trials
+
+_NOT_A_FUNCTION = (
+    "answers the same observation differently each time: it draws random numbers, "
+    "as DQN's noisy layers do, or remembers outside its state"
+)
 
 
 def trace(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
@@ -38,25 +47,35 @@ def trace(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
             return {"refused": f"does not load as it was saved: {text}"}
     if stored.kind != "algorithm":
         subject, name = subject.get(name) or subject[DEFAULT], DEFAULT
-    runner, agents = acting.local_runner(subject), acting.answers(subject, go_on=True)["agents"]
-    player = {str(key): each for key, each in acting.players(subject, runner, agents).items()}[name]
-    _prepare_torch()
+    runner = acting.local_runner(subject)
+    players = _players(subject, runner, name)
+    warnings.simplefilter("ignore")
+    torch.set_grad_enabled(False)
+    torch.distributions.Distribution.set_default_validate_args(False)
     try:
         if hasattr(subject, "compute_actions_from_input_dict") or hasattr(runner, "policy_map"):
             step: Any = PolicyStep(subject, runner, name)
         else:
-            step = ModuleStep(subject, runner, name, [a for a, ids in agents if name in ids])
-        return _trace(_Graph(step, player.space), player, Path(request["folder"]), request["opset"])
+            step = ModuleStep(subject, runner, name, list(players))
+        trials = Trials(list(players.values()))
+        reply = _trace(_Graph(step, trials.space), trials, Path(request["folder"]))
     except UntraceableError as error:
         return {"refused": str(error)}
+    return {**reply, "agents": list(players)}
 
 
-def _prepare_torch() -> None:
-    warnings.simplefilter("ignore")
-    torch.set_grad_enabled(False)
-    torch.distributions.Distribution.set_default_validate_args(False)
-    if hasattr(torch.backends, "mha"):  # Its fused attention has no counterpart in ONNX.
-        torch.backends.mha.set_fastpath_enabled(False)
+def _players(subject: Any, runner: Any, name: str) -> dict[Any, Player]:
+    """By agent. Where no agent has the policy, as in a league, any may get it."""
+
+    def player(agents: list[Any]) -> Player:
+        by_name = acting.players(subject, runner, agents)
+        return {str(key): each for key, each in by_name.items()}[name]
+
+    agents = acting.answers(subject, go_on=True)["agents"]
+    own = [agent for agent, names in agents if name in names] or [agent for agent, _ in agents]
+    found = {agent: player([[agent, [name]]]) for agent in own} or {None: player([])}
+    space = str(player(agents).space)
+    return {agent: each for agent, each in found.items() if str(each.space) == space}
 
 
 class _Graph(torch.nn.Module):  # type: ignore[misc]
@@ -64,7 +83,7 @@ class _Graph(torch.nn.Module):  # type: ignore[misc]
 
     def __init__(self, step: Any, space: Any) -> None:
         super().__init__()
-        self.step, self.network, self.space = step, step.network, space
+        self.step, self.networks, self.space = step, torch.nn.ModuleList(step.torch_parts), space
         self.paths = {name_for("obs", path): path for path, _ in leaves(space)}
         self.names = list(self.paths)
 
@@ -90,24 +109,26 @@ def _as_member(value: Any, space: Any) -> Any:
     return value.reshape(-1, *space.shape).to(torch.from_numpy(np.zeros(0, space.dtype)).dtype)
 
 
-def _trace(graph: _Graph, player: Any, folder: Path, opset: int) -> dict[str, Any]:
-    trials = Trials(player)
-    given = {name: torch.from_numpy(each) for name, each in trials.examples()[0].items()}
+def _trace(graph: _Graph, trials: Trials, folder: Path) -> dict[str, Any]:
+    drawn = tree.map_structure(torch.from_numpy, trials.examples())
+    given = drawn[0]
     try:
         outputs = graph.run(given)
         graph.names = list(given)
-        with watching(len(given)) as conversions:
-            _export(graph, given, list(outputs), folder / "traced.onnx", opset)
+        if not alike(outputs, graph.run(given)):
+            raise UntraceableError(_NOT_A_FUNCTION)
+        with watching(len(given)) as conversions, exportable_operators():
+            _export(graph, given, list(outputs), folder / "traced.onnx")
     except UntraceableError:
         raise
     except Exception as error:
-        raise UntraceableError(f"cannot be traced: {one_line(error)}") from error
-    examples = [
-        {**given, **{name: torch.from_numpy(each) for name, each in example.items()}}
-        for example in trials.examples()
-    ]
-    if place := frozen_branch(conversions, graph.run, examples):
-        raise UntraceableError(f"decides in Python on what it sees, which tracing freezes: {place}")
+        reason = one_line(error).partition(" Please feel free")[0].rstrip(".")
+        raise UntraceableError(f"cannot be traced: {reason}{_users_line(error)}") from error
+    if place := frozen_branch(conversions, graph.run, [{**given, **each} for each in drawn]):
+        raise UntraceableError(
+            "takes what it sees out of torch, for an `if` or for numpy, "
+            f"and tracing would freeze the result: {place}"
+        )
     longest = max((each.shape[1] for name, each in given.items() if each.ndim > 2), default=0)
     trials.record(folder / "trials.npz", memory=longest if len(given) > len(graph.paths) else 0)
     return {
@@ -118,9 +139,15 @@ def _trace(graph: _Graph, player: Any, folder: Path, opset: int) -> dict[str, An
     }
 
 
-def _export(
-    graph: _Graph, given: dict[str, Any], outputs: list[str], file: Path, opset: int
-) -> None:
+def _users_line(error: Exception) -> str:
+    ours = (os.path.dirname(__file__), sys.prefix, sys.base_prefix)
+    frames = [
+        x for x in traceback.extract_tb(error.__traceback__) if not x.filename.startswith(ours)
+    ]
+    return f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+
+
+def _export(graph: _Graph, given: dict[str, Any], outputs: list[str], file: Path) -> None:
     # Newer exporters need packages that Ray's environment lacks. This one wants `onnx` only to
     # add custom operators, of which there are none.
     newer = {"dynamo": False} if torch.__version__ >= "2.5" else {}
@@ -134,7 +161,7 @@ def _export(
         input_names=list(given),
         output_names=outputs,
         dynamic_axes={name: {0: "batch"} for name in (*given, *outputs)},
-        opset_version=opset,
+        opset_version=16 if torch.__version__ >= "1.12" else 15,  # 16 can add up a graph's edges.
         **newer,
     )
 

@@ -13,17 +13,21 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Callable, Iterator
 from unittest import mock
 
+import numpy as np
 import torch
+
+from .tracing_steps import alike
 
 _WAYS_OUT = ("__bool__", "__int__", "__index__", "__float__", "item", "tolist", "numpy")
 # What these give does not depend on the numbers, as long as those are finite.
 _BLIND = ("size", "numel", "isnan", "isinf", "isfinite", "zeros_like", "ones_like", "new_ones")
-_TORCH = os.path.dirname(torch.__file__) + os.sep
-_LIES: tuple[Callable[[Any], Any], ...] = (
-    torch.logical_not,
-    lambda value: value + 1,
-    lambda value: value + (1e9 if value.is_floating_point() else 2),
-    lambda value: value - (1e9 if value.is_floating_point() else 1),
+_LIBRARIES = tuple(each.__path__[0] + os.sep for each in (torch, np))
+_LIES: tuple[list[Callable[[Any], Any]], ...] = (
+    # Several in a row reach what lies behind `and`, or in a nested `if`.
+    *([torch.logical_not] * count for count in (1, 2, 3)),
+    [lambda value: value + 1],
+    [lambda value: value + (1e9 if value.is_floating_point() else 2)],
+    [lambda value: value - (1e9 if value.is_floating_point() else 1)],
 )
 
 
@@ -45,22 +49,27 @@ def watching(inputs: int) -> Iterator[list[str]]:
 def frozen_branch(places: list[str], run: Callable[[Any], Any], examples: list[Any]) -> str | None:
     for place in places:
         for example in examples:
-            if any(_is_swayed(run, example, place, lie) for lie in _LIES):
+            if any(_is_swayed(run, example, place, lies) for lies in _LIES):
                 return place
     return None
 
 
-def _is_swayed(run: Callable[[Any], Any], example: Any, place: str, lie: Any) -> bool:
-    untold = [lie]  # Once only, or a loop might never end.
+def _is_swayed(run: Callable[[Any], Any], example: Any, place: str, lies: list[Any]) -> bool:
+    untold, usual = list(lies), set()  # Each once only, or a loop might never end.
+
+    def note(here: str, tensor: Any) -> Any:
+        usual.add(here)
+        return tensor
 
     def mislead(here: str, tensor: Any) -> Any:
-        return untold.pop()(tensor).to(tensor.dtype) if here == place and untold else tensor
+        is_due = untold and (here == place or here not in usual)
+        return untold.pop()(tensor).to(tensor.dtype) if is_due else tensor
 
     with suppress(Exception):  # A check that raises has no other answer to give.
-        honest = run(example)
+        with _intercepting(note):
+            honest = run(example)
         with _intercepting(mislead):
-            misled = run(example)
-        return not all(torch.allclose(honest[n], misled[n], equal_nan=True) for n in honest)
+            return not alike(honest, run(example))
     return False
 
 
@@ -78,7 +87,7 @@ def _intercepting(change: Callable[[str, Any], Any]) -> Iterator[None]:
 
 def _place() -> str:
     frame: Any = inspect.currentframe()
-    while frame.f_back and frame.f_code.co_filename.startswith((_TORCH, __file__)):
+    while frame.f_back and frame.f_code.co_filename.startswith((*_LIBRARIES, __file__)):
         frame = frame.f_back
     return f"{os.path.basename(frame.f_code.co_filename)}, line {frame.f_lineno}"
 

@@ -21,6 +21,12 @@ class Memory:
     def reward(self) -> Any:
         return self._input("reward", ())
 
+    def by_agent(self, choices: list[Any]) -> Any:
+        """Of a nest of tensors for each agent, each row's own."""
+        place = self._given.setdefault("agent", torch.zeros(self.rows, dtype=torch.long))
+        rows = torch.arange(self.rows)
+        return tree.map_structure(lambda *parts: torch.stack(parts)[place, rows], *choices)
+
     def recall(self, name: str, initial: Any) -> Any:
         """`initial` is the value for one row, with which an episode begins."""
         start = torch.as_tensor(initial)
@@ -72,6 +78,11 @@ class Memory:
         flags = self._input("state_acted", (count,))
         self.keep("acted", torch.cat([flags, torch.ones(self.rows, 1)], 1)[:, 1:])
         return flags
+
+    def steps_taken(self) -> Any:
+        count = self._input("state_steps", (1,))
+        self.keep("steps", count + 1)
+        return count.long()
 
     def _unless_first(self, value: Any, first: Any) -> Any:
         begun = self._input("state_begun", (1,))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -20,11 +21,12 @@ _PLUMBING = (
     *("NumpyToTensor", "GetActions", "TensorToNumpy", "UnBatchToIndividualItems"),
     *("ModuleToAgentUnmapping", "RemoveSingleTsTimeRankFromBatch", "ListifyDataForVectorEnv"),
 )
+_LATE = 1_000_000
 
 
 class ModuleStep:
     def __init__(self, subject: Any, runner: Any, name: str, agents: list[Any]) -> None:
-        self._name, self._agents, self._runner = name, agents or [None], runner
+        self._name, self._agents, self._runner = name, agents, runner
         self._config = None if hasattr(subject, "forward_inference") else subject.config
         self._connects = runner is not None and subject.config.input_ == "sampler"
         whole = subject if self._config is None else subject.learner_group._learner.module
@@ -34,8 +36,10 @@ class ModuleStep:
         parts = getattr(whole, "_rl_modules", {DEFAULT: whole})
         self.network = {str(key): part for key, part in parts.items()}[name].unwrapped()
         self.own_connectors: list[str] = []
+        self._by_agent: set[int] = set()  # The connectors that treat its agents differently
         if not isinstance(self.network, torch.nn.Module):
             raise UntraceableError(f"is a {type(self.network).__name__}, which is not of torch")
+        self.torch_parts = [part for part in parts.values() if isinstance(part, torch.nn.Module)]
         space = getattr(self.network, "action_space", None)
         self.action_space = self.network.config.action_space if space is None else space
         self._initial = tree.map_structure(_as_numbers, self.network.get_initial_state())
@@ -51,7 +55,7 @@ class ModuleStep:
             if is_a(connector, "NormalizeAndClipActions"):
                 fitted = connector
             else:
-                action = self._through(connector, self._act_through, action)
+                action = self._for_each_agent(connector, self._act_through, action, memory)
         memory.keep_action(action)
         if fitted is not False:
             flags = fitted.normalize_actions, fitted.clip_actions
@@ -71,7 +75,11 @@ class ModuleStep:
             seen = {key: seen[key] for key in spaces} if isinstance(spaces, dict) else seen
             seen = torch.cat(list(map(steps.flat, tree.flatten(seen), tree.flatten(spaces))), 1)
         elif kind in ("MeanStdFilter", "FilterByModule"):
-            seen = steps.filtered(seen, self._filter(connector))
+            if connector._filters is None:
+                connector._init_new_filters()
+            owners = self._agents if kind == "MeanStdFilter" else [self._name]
+            each = [steps.filtered(seen, connector._filters.get(owner)) for owner in owners]
+            seen = memory.by_agent(each) if each[1:] else each[0]
         elif kind == "PrevActionsPrevRewards":
             seen = self._with_previous(connector, seen, memory)
         elif kind in ("FrameStacking", "_FrameStacking"):
@@ -82,17 +90,8 @@ class ModuleStep:
         elif kind == "AddPreviousStep":
             return self._previous_step(memory)
         elif kind != "FlattenObservations":
-            seen = self._through(connector, self._see_through, seen)
+            return dict(self._for_each_agent(connector, self._see_through, seen, memory))
         return {"obs": seen}
-
-    def _filter(self, connector: Any) -> Any:
-        if connector._filters is None:
-            connector._init_new_filters()
-        if type(connector).__name__ == "FilterByModule":
-            return connector._filters.get(self._name)
-        if len(self._agents) > 1:
-            raise UntraceableError("has an observation filter for each of its agents")
-        return connector._filters[self._agents[0]]
 
     def _with_previous(self, connector: Any, seen: Any, memory: Memory) -> dict[str, Any]:
         result = {connector.ORIG_OBS_KEY: seen}
@@ -117,7 +116,12 @@ class ModuleStep:
         if self._initial:  # A recurrent module takes a time axis after the batch axis.
             batch = tree.map_structure(lambda part: part[:, None], batch)
             batch["state_in"] = memory.recall_nest(self._initial)
-        output = module.forward_inference(tree.map_structure(lambda part: part, batch))
+        given = tree.map_structure(lambda part: part, batch)  # A module may take it apart.
+        if self._several:  # The user's own MultiRLModule may hold an encoder that they share.
+            [key] = (key for key in self._whole._rl_modules if str(key) == self._name)
+            output = self._whole.forward_inference({key: given})[key]
+        else:
+            output = module.forward_inference(given)
         memory.keep_nest(output.get("state_out") or {})
         action, inputs = output.get("actions"), output.get("action_dist_inputs")
         if inputs is None and hasattr(module, "compute_q_values"):
@@ -133,35 +137,53 @@ class ModuleStep:
             return torch.stack([part.argmax(1) for part in parts], 1)
         return distribution.to_deterministic().sample()
 
-    def _through(self, connector: Any, call: Any, value: Any) -> Any:
-        self.own_connectors = sorted({*self.own_connectors, type(connector).__name__})
-        return steps.through_numpy(connector, partial(call, connector), value)
+    def _for_each_agent(self, connector: Any, call: Any, value: Any, memory: Memory) -> Any:
+        """Go through a connector of the user's. Runs before the trace learn what bears on it."""
+        name, agents = type(connector).__name__, self._agents
+        self.own_connectors = sorted({*self.own_connectors, name})
 
-    def _see_through(self, connector: Any, row: Any) -> Any:
-        """A connector changes the episode's observation, or puts another in the batch."""
-        episode, own = self._episode(row)
-        added = self._call(connector, episode, {}).get("obs")
-        return _only_item(added) if added else own.get_observations(-1)
+        def through(agent: Any, step: int = 0) -> Any:
+            return steps.through_numpy(connector, partial(call, connector, agent, step), value)
 
-    def _act_through(self, connector: Any, row: Any) -> Any:
-        (episode, own), batch = self._episode(None), {}  # type: ignore[var-annotated]
+        first = late = through(agents[0])
+        if not torch.jit.is_tracing():
+            with suppress(
+                UntraceableError
+            ):  # It looks back in vain. The trials tell if it matters.
+                late = through(agents[0], _LATE)
+            if not steps.alike(first, late):
+                raise UntraceableError(f"has {name}, which depends on the episode's length")
+            if not all(steps.alike(first, through(agent)) for agent in agents[1:]):
+                self._by_agent.add(id(connector))
+        if id(connector) not in self._by_agent:
+            return first
+        return memory.by_agent([first, *map(through, agents[1:])])
+
+    def _see_through(self, connector: Any, agent: Any, step: int, row: Any) -> Any:
+        """A connector changes the episode's observation, or puts columns in the batch."""
+        episode, own = self._episode(agent, step, row)
+        added = {name: _only_item(x) for name, x in self._call(connector, episode, {}).items()}
+        return {"obs": own.get_observations(-1), **added}
+
+    def _act_through(self, connector: Any, agent: Any, step: int, row: Any) -> Any:
+        (episode, own), batch = self._episode(agent, step, None), {}  # type: ignore[var-annotated]
         connector.add_batch_item(batch, "actions", row, own)
         return _only_item(self._call(connector, episode, batch)["actions"])
 
-    def _episode(self, row: Any) -> tuple[Any, Any]:
-        """One that has only begun, and the agent's own part of it."""
+    def _episode(self, agent: Any, step: int, row: Any) -> tuple[Any, Any]:
+        """One that holds only its latest observation, and the agent's own part of it."""
         from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
         from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
-        if not self._several:
-            episode = SingleAgentEpisode()
-            episode.add_env_reset(row, {})
-            return episode, episode
-        agent = self._agents[0]
-        episode = MultiAgentEpisode(agent_to_module_mapping_fn=lambda *_, **__: self._name)
-        episode.add_env_reset(observations={agent: 0}, infos={agent: {}})
-        episode.agent_episodes[agent].set_observations(at_indices=-1, new_data=row)
-        return episode, episode.agent_episodes[agent]
+        if self._several:
+            episode = MultiAgentEpisode(agent_to_module_mapping_fn=lambda *_, **__: self._name)
+            episode.add_env_reset(observations={agent: 0}, infos={agent: {}})
+            own, episode.env_t = episode.agent_episodes[agent], step
+        else:
+            episode = own = SingleAgentEpisode()
+            episode.add_env_reset(0, {})
+        own.observations.data[-1], own.infos.data[-1], own.t = row, steps.UnknownInfo(), step
+        return episode, own
 
     def _call(self, connector: Any, episode: Any, batch: Any) -> Any:
         takes = "data" if "data" in inspect.signature(connector.__call__).parameters else "batch"

@@ -31,7 +31,8 @@ class PolicyStep:
         self.own_connectors: list[str] = []
         if not isinstance(self.network, torch.nn.Module):
             raise UntraceableError(f"is a {type(policy).__name__}, which has no torch model")
-        # Without connectors, the sampler clips and rescales for all policies alike.
+        self.torch_parts = [self.network]
+        # Without connectors, the sampler rescales for all policies alike.
         self._config = policy.config
         if worker:
             self._config = vars(worker).get("config") or worker.policy_config
@@ -69,7 +70,7 @@ class PolicyStep:
             preprocessor = worker.preprocessors.get(self._name) if worker else _preprocessor(policy)
             normalizer = worker and worker.filters.get(self._name)
             seen = steps.filtered(steps.preprocessed(seen, preprocessor), normalizer)
-            return seen, self._config.get("clip_rewards")
+            return seen, None  # The sampler clips rewards only once the episode is over.
         reward_limit = None
         for connector in policy.agent_connectors.connectors:
             kind = type(connector).__name__
@@ -112,7 +113,9 @@ class PolicyStep:
             if has_connectors and lags and shifts.max() <= 0:
                 # Ray looks one step too far back among those that it keeps, and wraps around.
                 shifts = (shifts - 2) % kept - (kept - 1)
-            is_known = column in ("obs", "actions", "rewards") or column.startswith("state_out")
+            is_known = column in ("obs", "actions", "rewards", "t") or column.startswith(
+                "state_out"
+            )
             if is_known and view.used_for_compute_actions and shifts.max() <= 0:
                 views[name] = column, shifts, shifts.size > 1
         return views
@@ -124,6 +127,8 @@ class PolicyStep:
                 lambda path, part: memory.latest(steps.name_for("obs", path), part, reach, True),
                 seen,
             )
+        if column == "t":  # Ray numbers an observation by the step that led to it.
+            return (memory.steps_taken() + torch.arange(-reach, 0)).clamp(min=-1)
         if column == "rewards":
             return memory.latest(
                 "rewards", steps.clipped_reward(memory.reward(), reward_limit), reach
@@ -169,7 +174,7 @@ def _shifts(name: str, view: Any) -> Any:
     shifts = np.ravel(view.shift)
     if view.shift_from is not None:
         shifts = np.arange(view.shift_from, view.shift_to + 1, getattr(view, "shift_step", 1))
-    return shifts + ((view.data_col or name) not in ("obs", "infos"))
+    return shifts + ((view.data_col or name) not in ("obs", "infos", "t"))
 
 
 def _reaches(views: dict[str, tuple[str, Any, bool]]) -> dict[str, int]:
@@ -203,7 +208,8 @@ def _preprocessor(policy: Any) -> Any:
 def _transform_observation(connector: Any, row: Any) -> Any:
     from ray.rllib.utils.typing import AgentConnectorDataType
 
-    return connector.transform(AgentConnectorDataType("0", "0", {"new_obs": row})).data["new_obs"]
+    data = {"new_obs": row, "infos": steps.UnknownInfo()}
+    return connector.transform(AgentConnectorDataType("0", "0", data)).data["new_obs"]
 
 
 def _transform_action(connector: Any, row: Any) -> Any:

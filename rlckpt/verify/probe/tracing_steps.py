@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections import OrderedDict
 from contextlib import ExitStack
+from types import SimpleNamespace
 from typing import Any, Callable
 from unittest import mock
 
@@ -12,7 +13,9 @@ import numpy as np
 import torch
 import tree
 
+from .acting_spaces import as_dict
 from .failures import one_line
+from .onnx_server import COUNT, EACH
 
 Path = Any  # A tuple of the keys and indices that lead to a part of a space
 
@@ -24,21 +27,37 @@ class UntraceableError(Exception):
     """The text follows "the policy"."""
 
 
+class UnknownInfo(dict):  # type: ignore[type-arg]
+    """An empty dict would pass for the environment's, and freeze a connector's default."""
+
+    def _refuse(self, key: Any, *default: Any) -> Any:
+        raise UntraceableError(f"reads {key!r} from the environment's info, which is no input")
+
+    get = __getitem__ = __contains__ = _refuse
+
+
 def is_a(value: Any, *names: str) -> bool:
     """By name, since Ray's classes move, and gym's became gymnasium's."""
     return any(base.__name__ in names for base in type(value).__mro__)
 
 
-def _parts(space: Any) -> dict[Any, Any] | None:
+def parts_of(space: Any) -> dict[Any, Any] | None:
     if is_a(space, "Dict"):
         return dict(space.spaces)
     return dict(enumerate(space.spaces)) if is_a(space, "Tuple") else None
 
 
 def leaves(space: Any, path: Path = ()) -> list[tuple[Path, Any]]:
-    parts = _parts(space)
+    """Each has a `shape` and a `dtype`."""
+    parts = parts_of(space)
     if parts is not None:
         return [leaf for key, part in parts.items() for leaf in leaves(part, (*path, key))]
+    if is_a(space, "Repeated"):
+        items = (
+            (at, SimpleNamespace(shape=(space.max_len, *leaf.shape), dtype=leaf.dtype))
+            for at, leaf in leaves(space.child_space, (*path, EACH))
+        )
+        return [((*path, COUNT), SimpleNamespace(shape=(), dtype=np.int64)), *items]
     if not is_a(space, *_SIMPLE):
         raise UntraceableError(f"has the space {type(space).__name__}, which has no fixed shape")
     return [(path, space)]
@@ -46,25 +65,34 @@ def leaves(space: Any, path: Path = ()) -> list[tuple[Path, Any]]:
 
 def nest(space: Any, values: dict[Path, Any], path: Path = ()) -> Any:
     """The values of the `leaves`, in the form of the space."""
-    parts = _parts(space)
+    if is_a(space, "Repeated"):
+        return values[(*path, COUNT)], nest(space.child_space, values, (*path, EACH))
+    parts = parts_of(space)
     if parts is None:
         return values[path]
-    nested = OrderedDict((key, nest(part, values, (*path, key))) for key, part in parts.items())
-    return nested if is_a(space, "Dict") else tuple(nested.values())
+    return joined(space, {key: nest(part, values, (*path, key)) for key, part in parts.items()})
+
+
+def joined(space: Any, parts: dict[Any, Any]) -> Any:
+    return as_dict(space, parts) if is_a(space, "Dict") else tuple(parts.values())
 
 
 def name_for(whole: str, path: Path) -> str:
     return ".".join(map(str, (whole, *path)))
 
 
-def flat(value: Any, space: Any) -> Any:
-    """One row of floats for each member, with one-hot vectors for discrete elements."""
+def flat(value: Any, space: Any, from_start: bool = False) -> Any:
+    """One row of floats for each member, with one-hot vectors for discrete elements.
+
+    Only the old stack counts `from_start`. The new one takes the value itself as an index.
+    """
     if not is_a(space, "Discrete", "MultiDiscrete"):
         return value.reshape(value.shape[0], -1).float()
     counts = np.ravel(space.n if is_a(space, "Discrete") else space.nvec)
     owners = torch.from_numpy(np.repeat(np.arange(counts.size), counts))
     starts = np.broadcast_to(np.ravel(getattr(space, "start", 0)), counts.shape)
-    choices = np.concatenate([np.arange(start, start + n) for start, n in zip(starts, counts)])
+    ranges = (np.roll(np.arange(a, a + n), 0 if from_start else a) for a, n in zip(starts, counts))
+    choices = np.concatenate(list(ranges))
     spread = value.reshape(-1, counts.size).long().index_select(1, owners)
     return (spread == torch.from_numpy(choices)).float()
 
@@ -75,11 +103,19 @@ def preprocessed(value: Any, preprocessor: Any) -> Any:
     if preprocessor is None or kind == "NoPreprocessor":
         return value
     if kind in ("OneHotPreprocessor", "MultiBinaryPreprocessor"):
-        return flat(value, preprocessor._obs_space).reshape(-1, *preprocessor.shape)
+        return flat(value, preprocessor._obs_space, True).reshape(-1, *preprocessor.shape)
     if kind in ("DictFlatteningPreprocessor", "TupleFlatteningPreprocessor"):
-        parts = value.values() if isinstance(value, dict) else value
+        parts = value
+        if isinstance(value, dict):
+            parts = map(value.get, value if isinstance(value, OrderedDict) else sorted(value))
         done = map(preprocessed, parts, preprocessor.preprocessors)
         return torch.cat([flat(part, None) for part in done], 1)
+    if kind == "RepeatedValuesPreprocessor":
+        (count, padded), longest = value, preprocessor._obs_space.max_len
+        items = tree.map_structure(lambda part: part.flatten(0, 1), padded)
+        rows = flat(preprocessed(items, preprocessor.child_preprocessor), None)
+        rows = rows * (torch.arange(longest) < count[:, None]).reshape(-1, 1).float()
+        return torch.cat([count[:, None].float(), rows.reshape(count.shape[0], -1)], 1)
     with mock.patch.object(preprocessor, "check_shape"):
         return through_numpy(preprocessor, preprocessor.transform, value)
 
@@ -106,6 +142,12 @@ def filtered(value: Any, normalizer: Any) -> Any:
 
     held = vars(normalizer).get("running_stats") or normalizer.rs
     return tree.map_structure_up_to(value, normalized, value, held, normalizer.shape)
+
+
+def alike(first: Any, second: Any) -> bool:
+    """Whether two nests of tensors hold the same numbers."""
+    pairs = zip(tree.flatten(first), tree.flatten(second))
+    return all(torch.allclose(one, other, equal_nan=True) for one, other in pairs)
 
 
 def clipped_reward(reward: Any, limit: Any) -> Any:
@@ -154,6 +196,8 @@ def through_numpy(owner: Any, call: Callable[[Any], Any], value: Any) -> Any:
                 patches.enter_context(mock.patch.dict(names, uses))
             result = call(tree.map_structure(lambda x: stand_in.asarray(x[0]), value))
         return tree.map_structure(lambda x: stand_in.asarray(x).tensor[None], result)
+    except UntraceableError:
+        raise
     except Exception as error:
         name = type(owner).__name__
         raise UntraceableError(f"has {name}, which cannot be traced: {one_line(error)}") from error
