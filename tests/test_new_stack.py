@@ -16,8 +16,10 @@ from rlckpt import RlckptError
 from rlckpt.agent.agent import Agent
 from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.agent.entries import Entries
+from rlckpt.agent.pipeline import PIPELINES
 from rlckpt.formats.arrays import as_array, scalar
 from rlckpt.formats.graph import Global, dig
+from rlckpt.formats.values import name_of
 from rlckpt.networks.weights import to_numpy
 
 OTHERS = "networks/2.5.1"
@@ -158,33 +160,30 @@ def test_what_cannot_be_the_same_agent_is_blocked(fixture, reason, tmp_path):
 
 
 def test_a_setting_that_only_the_old_stack_heeds_is_a_loss(tmp_path):
-    def clip_rewards(checkpoint):
-        checkpoint.config["clip_rewards"] = True
+    def render_env(checkpoint):
+        checkpoint.config["render_env"] = True
 
-    folder = edited("2.5.1/ppo-filter", tmp_path / "agent", clip_rewards)
-    assert [name for name, _ in obstacles(convert(folder, tmp_path))] == ["clip_rewards"]
-    assert not convert(folder, tmp_path, accept=["clip_rewards"]).blocked
+    folder = edited("2.5.1/ppo-filter", tmp_path / "agent", render_env)
+    assert [name for name, _ in obstacles(convert(folder, tmp_path))] == ["render_env"]
+    assert not convert(folder, tmp_path, accept=["render_env"]).blocked
 
 
-def test_clipping_that_the_new_stack_skips_is_a_loss(tmp_path):
+def test_clipping_that_the_new_stack_skips_gets_a_connector(tmp_path):
     folder = edited(f"{OTHERS}/ppo-free-std", tmp_path / "agent", clip_from_below)
-    assert [name for name, _ in obstacles(convert(folder, tmp_path))] == ["clip_actions"]
+    report = convert(folder, tmp_path)
+    assert obstacles(report) == []
+    pieces = Agent.open(report.output).pipeline(PIPELINES[1]).pieces
+    assert "RescaleByModule" in [name_of(kind) for kind, *_ in pieces]
 
 
-@pytest.mark.parametrize(
-    ("key", "value", "reason"),
-    [
-        ("normalize_actions", False, "scout has a normalize_actions of its own"),
-        ("clip_rewards", True, "clip_rewards=True can no longer be honoured"),
-    ],
-)
-def test_the_settings_of_one_policy_are_not_overlooked(key, value, reason, tmp_path):
+def test_the_settings_of_one_policy_are_not_overlooked(tmp_path):
     def override(checkpoint):
-        checkpoint["policies/scout/policy_state.pkl"]["policy_spec"]["config"][key] = value
+        checkpoint["policies/scout/policy_state.pkl"]["policy_spec"]["config"]["use_gae"] = False
 
     folder = edited("2.5.1/ppo-multi-agent", tmp_path / "agent", override)
-    ((_, summary),) = obstacles(convert(folder, tmp_path))
-    assert reason in summary
+    assert obstacles(convert(folder, tmp_path)) == [
+        ("use_gae", "use_gae=False can no longer be honoured")
+    ]
 
 
 def test_an_lstm_that_took_clipped_rewards_goes_on_clipping_them(tmp_path):

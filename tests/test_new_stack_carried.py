@@ -26,10 +26,6 @@ def converted(fixture, tmp_path, to="2.61", **options):
     return report.output
 
 
-def slow(*case):
-    return pytest.param(*case, marks=pytest.mark.matrix)
-
-
 @pytest.mark.parametrize(
     ("fixture", "classes"),
     [
@@ -153,47 +149,6 @@ def test_the_stored_code_follows_to_another_ray_and_python(fixture, tmp_path):
 def verifier():
     with Verifier(source=FIXTURES, imports=USERS, trust=True, timeout=120) as shared:
         yield shared
-
-
-@pytest.mark.ray
-@pytest.mark.parametrize(
-    ("fixture", "to"),
-    [
-        ("models/2.5.1/ppo-league", "2.61"),
-        slow("models/2.40.0/ppo-recent", "2.61"),
-        *(
-            slow(f"models/2.5.1/ppo-{name}", "2.61")
-            for name in ("masked", "normed", "gru", "painted")
-        ),
-        *(slow(f"models/2.5.1/{name}", "2.61") for name in ("dqn-masked", "bc-normed")),
-        *(slow(f"models/2.9.0/ppo-{name}", "2.61") for name in ("masked", "frames", "twins")),
-        *(slow(f"models/2.9.0/{name}", "2.61") for name in ("appo-gru", "impala-masked")),
-        *(slow(f"models/2.9.0/{name}", "2.61") for name in ("marwil-normed", "sac-sliding")),
-        slow("models/2.40.0/ppo-chained", "2.61"),
-        slow("networks/2.5.1/dqn-atoms", "2.61"),
-        slow("models/2.40.0/ppo-league", "2.40"),
-        slow("models/2.5.1/dqn-masked", "2.40"),
-    ],
-)
-def test_real_ray_plays_the_same_episodes_and_trains_on(fixture, to, verifier, tmp_path):
-    """The environments with masks raise on a forbidden action, also while the agent explores."""
-    report = verifier.verify(
-        converted(fixture, tmp_path, to), against=FIXTURES / fixture, episodes=2
-    )
-    assert report.complete, [report.episodes, *(s for s in report.steps if s.status != "passed")]
-    assert report["act"].largest_difference < 1e-5
-    returns = [(each.original.total, each.verified.total) for each in report.episodes.played]
-    assert len(returns) == 2 and all(a == pytest.approx(b, abs=1e-4) for a, b in returns)
-
-
-@pytest.mark.ray
-@pytest.mark.matrix
-@pytest.mark.parametrize("fixture", ["2.5.1/ppo-masked", "2.9.0/appo-gru", "2.40.0/ppo-recent"])
-def test_the_traced_file_plays_the_same_episodes(fixture, verifier, tmp_path):
-    original = FIXTURES / "models" / fixture
-    file = rlckpt.export(original, tmp_path / "policy.onnx", trust=True, imports=USERS).output
-    played = verifier.verify(file, against=original, episodes=2).episodes.played
-    assert len(played) == 2 and all(each.original.total == each.verified.total for each in played)
 
 
 @pytest.mark.ray

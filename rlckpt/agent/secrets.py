@@ -23,6 +23,7 @@ _SECRET_KEY = re.compile(
 )
 _KEY_OF_A_DICT = re.compile(
     r"(mask|obs|observations?|actions?|rewards?|state|metrics?|agent|group|info).keys?$"
+    r"|^model_keys$"
 )
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]+")
 _PLACEHOLDER = re.compile(r"\{\w{0,20}\}|%[sd]")

@@ -1,4 +1,4 @@
-"""gymnasium's space objects, from the dicts that RLlib wrote into JSON in their place."""
+"""Space objects, from the dicts that RLlib wrote into JSON in their place."""
 
 from __future__ import annotations
 
@@ -7,29 +7,33 @@ import struct
 from typing import Any
 
 from rlckpt.agent.spaces import Space
-from rlckpt.formats.arrays import Array, make_array, make_dtype, make_scalar
+from rlckpt.formats.arrays import Array, make_array, make_dtype, make_scalar, scalar
 from rlckpt.formats.blob import FormatError
 from rlckpt.formats.graph import Call, Global
 
 MODULES = {
-    "Box": "box",
-    "Dict": "dict",
-    "Discrete": "discrete",
-    "MultiBinary": "multi_binary",
-    "MultiDiscrete": "multi_discrete",
-    "Tuple": "tuple",
+    "Box": "gymnasium.spaces.box",
+    "Dict": "gymnasium.spaces.dict",
+    "Discrete": "gymnasium.spaces.discrete",
+    "MultiBinary": "gymnasium.spaces.multi_binary",
+    "MultiDiscrete": "gymnasium.spaces.multi_discrete",
+    "Repeated": "ray.rllib.utils.spaces.repeated",
+    "Simplex": "ray.rllib.utils.spaces.simplex",
+    "Tuple": "gymnasium.spaces.tuple",
 }
 
 
 def can_build(space: Space | None) -> bool:
-    return space is None or (space.kind in MODULES and all(map(can_build, space.parts.values())))
+    if space is None:
+        return True
+    return space.kind in MODULES and all(map(can_build, [*space.parts.values(), space.item]))
 
 
 def space_object(space: Space | None) -> Call | None:
     if space is None:
         return None
     state = {"_shape": None, "dtype": None, **_fields(space), "_np_random": None}
-    return Call.instance(f"gymnasium.spaces.{MODULES[space.kind]}.{space.kind}", state)
+    return Call.instance(f"{MODULES[space.kind]}.{space.kind}", state)
 
 
 def _fields(space: Space) -> dict[str, Any]:
@@ -39,14 +43,20 @@ def _fields(space: Space) -> dict[str, Any]:
             return {"spaces": Call(Global("collections", "OrderedDict"), entries=parts)}
         case "Tuple":
             return {"spaces": tuple(parts.values())}
+        case "Repeated":
+            return {"child_space": space_object(space.item), "max_len": space.fields["max_len"]}
+        case "Simplex":
+            layout = {"_shape": space.shape, "dtype": make_dtype(space.dtype or "<f4")}
+            concentration = _array(space, "concentration").node()
+            return {"concentration": concentration, "dim": space.shape[-1], **layout}
         case "Discrete":
-            numbers = {
-                name: struct.pack("<q", space.fields.get(name, 0)) for name in ("n", "start")
+            numbers = {name: scalar(space.fields.get(name, 0)) for name in ("n", "start")}
+            scalars = {
+                name: make_scalar("<i8", struct.pack("<q", n)) for name, n in numbers.items()
             }
-            scalars = {name: make_scalar("<i8", data) for name, data in numbers.items()}
             return {**scalars, "_shape": (), "dtype": make_dtype("<i8")}
         case "MultiBinary":
-            n = space.fields["n"]
+            n = scalar(space.fields["n"])
             shape = (n,) if isinstance(n, int) else tuple(n)
             return {
                 "n": n if isinstance(n, int) else shape,

@@ -23,6 +23,8 @@ class Space:
     """As stored: `n`, `low`, `nvec` and the like."""
     parts: dict[Any, Space] = field(default_factory=dict)
     """Of a Dict or Tuple, in the stored order."""
+    item: Space | None = None
+    """Of Ray's Repeated."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -51,6 +53,8 @@ class Space:
             return f"Tuple({', '.join(map(str, self.parts.values()))})"
         if self.kind == "MultiDiscrete" and (counts := self.array("nvec")):
             return f"MultiDiscrete({show(counts.flat())})"
+        if self.item:
+            return f"Repeated({self.item}, {show(self.fields.get('max_len'))})"
         if "n" in self.fields:
             return f"{self.kind}({show(self.fields['n'])})"
         return f"{self.kind}({', '.join(map(show, self.shape))})"
@@ -73,6 +77,8 @@ def read_space(stored: Any) -> Space | None:
             kind = (name_of(getattr(stored, "func", None)) or "Space").rpartition(".")[2]
         held = fields.get("spaces")
         parts = enumerate(held) if isinstance(held, list | tuple) else mapping(held).items()
-        return Space(kind, fields, {scalar(key): read(part, depth + 1) for key, part in parts})
+        item = read(fields["child_space"], depth + 1) if "child_space" in fields else None
+        named = {scalar(key): read(part, depth + 1) for key, part in parts}
+        return Space(kind, fields, named, item)
 
     return None if stored is None else read(stored, 0)

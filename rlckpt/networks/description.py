@@ -64,6 +64,8 @@ class Filter:
     centres: bool
     scales: bool
     clip: float | None
+    by_parts: bool = False
+    """Whether it takes a Dict or Tuple as it is. Its numbers are then all Boxes' in a row."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from rlckpt.agent.policy import Policy
 from rlckpt.agent.spaces import Space
 from rlckpt.formats.values import name_of
 from rlckpt.networks.description import Actor, Filter, IncompleteError, Part, UnrecognisedError
-from rlckpt.networks.filters import read_filter
+from rlckpt.networks.filters import read_filter, whole
 from rlckpt.networks.rl_module import OBSERVATION_SHAPE, read_module, require_stock
 from rlckpt.networks.spaces import action_parts, parts_of
 from rlckpt.networks.weights import stored_arrays
@@ -50,7 +50,8 @@ def read_actor(agent: Agent, module: Policy, release: Release) -> Actor:
     if agent.config is None:
         notes.append("a lone RLModule has no connectors: nothing is filtered or unsquashed")
     unsquashes, clips = rescaling(agent.config or {})
-    return Actor(parts, incoming.filter(module), network, action, unsquashes, clips, notes=notes)
+    normalizer = whole(incoming.filter(module))
+    return Actor(parts, normalizer, network, action, unsquashes, clips, notes=notes)
 
 
 def rescaling(config: Mapping[str, Any], both: bool = False) -> tuple[bool, bool]:

@@ -13,6 +13,7 @@ from rlckpt.agent.layouts.policies import WorkerPolicy
 from rlckpt.agent.policy import Policy
 from rlckpt.networks import keras
 from rlckpt.networks.description import Actor, Network, Numbers, UnrecognisedError
+from rlckpt.networks.filters import whole
 from rlckpt.networks.model_v2 import Blueprint, read_model, without_aliases
 from rlckpt.networks.new_stack import module_recipe
 from rlckpt.networks.rl_module import read_module, require_stock
@@ -97,9 +98,9 @@ class StoredPolicy:
             raise UnrecognisedError("may have been saved with ParameterNoise in its weights")
         network = self.network(list(self.variables.values()))
         parts, action = parts_of(self.policy.observation_space, sort=False), self.blueprint.action
-        rescaling = around.unsquashes, around.clips
+        rescaling, normalizer = (around.unsquashes, around.clips), whole(around.filter())
         return Actor(
-            parts, around.filter(), network, action, *rescaling, around.reward_clip, around.notes
+            parts, normalizer, network, action, *rescaling, around.reward_clip, around.notes
         )
 
     def _hybrid_model(self) -> Mapping[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,10 +37,32 @@ def parts_of(space: Space | None, sort: bool, path: tuple[Any, ...] = ()) -> lis
 
 
 def action_parts(space: Space | None) -> list[Part]:
-    parts = parts_of(space, sort=True)
+    parts = parts_of(space and _from_zero(space), sort=True)
     if not all(part.counts or (part.dtype[1] == "f" and len(part.shape) < 2) for part in parts):
         raise UnrecognisedError(f"has the action space {space}")
     return parts
+
+
+def flat_width(space: Space) -> int:
+    """How many numbers the old stack's preprocessor makes of an observation."""
+    if space.item:  # The list's length comes first.
+        return 1 + int(scalar(space.fields["max_len"])) * flat_width(space.item)
+    if space.kind in ("Dict", "Tuple"):
+        return sum(map(flat_width, space.parts.values()))
+    if space.kind == "MultiDiscrete":
+        return int(_numbers(space, "nvec").sum())
+    return int(np.prod(scalar(space.fields.get("n", space.shape))))
+
+
+def boxes_of(space: Space | None) -> list[Part]:
+    leaves = space.leaves if space else []
+    return [parts_of(leaf, sort=True)[0] for leaf in leaves if leaf.kind == "Box"]
+
+
+def _from_zero(space: Space) -> Space:
+    """On every stack, Ray counts the choices of an action from 0, wherever its space starts."""
+    parts = {key: _from_zero(part) for key, part in space.parts.items()}
+    return replace(space, fields={**space.fields, "start": 0}, parts=parts)
 
 
 def _numbers(space: Space, name: str) -> Numbers:

@@ -100,6 +100,8 @@ class Surroundings:
 
     def filter(self) -> Filter | None:
         """A connector's copy is the live one."""
+        if not self.preprocesses and all("Discrete" in x.kind or x.parts for x in self._spaces):
+            return None  # Nothing that it sees is a number to be filtered.
         for name, state in self.connectors.items():
             if _FILTER.fullmatch(name):
                 return read_filter(state)

@@ -102,7 +102,8 @@ def _filters(original: Examination, migrated: Examination) -> Differences:
     # The new stack flattens a Dict in the order of its keys.
     in_any_order = is_conversion(original, migrated)
     after = list(_live_filters(migrated, in_any_order).values())
-    for name, statistics in _live_filters(original, in_any_order).items():
+    before = _live_filters(original, in_any_order)
+    for name, statistics in (_joined(before) if in_any_order else before).items():
         counts = statistics[0]
         if any(counts) and not _is_among(statistics, after, 1e-4):
             yield name, f"{name} has lost the statistics of {counts[0]:.0f} observations"
@@ -117,6 +118,17 @@ def _live_filters(examined: Examination, in_any_order: bool) -> dict[str, list[l
         if not is_stale:
             found[name.rpartition("/")[0]].append(sorted(values) if in_any_order else values)
     return found
+
+
+def _joined(parts: dict[str, list[list[float]]]) -> dict[str, list[list[float]]]:
+    """A conversion makes one filter of those for the parts of an observation."""
+    whole: dict[str, list[list[float]]] = {}
+    for name, (counts, means, deviations) in parts.items():
+        if any(counts):
+            _, *held = whole.setdefault(name.rpartition("/")[0], [counts, [], []])
+            for numbers, more in zip(held, (means, deviations), strict=True):
+                numbers[:] = sorted(numbers + more)
+    return whole
 
 
 def _counters(original: Examination, migrated: Examination) -> Differences:

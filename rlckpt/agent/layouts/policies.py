@@ -16,7 +16,7 @@ from rlckpt.agent.policy import Connector, Optimizer, Policies, Policy, arrays_i
 from rlckpt.agent.settings import DEFAULT_POLICY, Settings
 from rlckpt.agent.torch_archives import unpacked
 from rlckpt.formats.arrays import scalar
-from rlckpt.formats.graph import dig
+from rlckpt.formats.graph import Pickle, dig, mapping
 
 MODULE_METADATA = "rl_module_metadata.json"
 """Describes a module up to Ray 2.32."""
@@ -137,6 +137,13 @@ class WorkerPolicy(Policy):
         stored = self.state.part("connector_configs", subject="connectors")
         for side, listed in sides.items():
             stored[side] = ((stored.get(side) or [_SIDES[side]])[0], listed)
+
+    @property
+    def agents_under_way(self) -> list[Any]:
+        """The ids of those that it was playing. Only a worker that samples knows any."""
+        held = dict(self.connectors("agent")).get("StateBufferConnector")
+        by_env = mapping(held.value if isinstance(held, Pickle) else None)
+        return [scalar(each) for agents in by_env.values() for each in mapping(agents)]
 
     def empty_state_buffer(self) -> None:
         """Of the episodes that were under way, which ended with the process."""

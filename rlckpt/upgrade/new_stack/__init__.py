@@ -18,7 +18,7 @@ from rlckpt.findings import Finding
 from rlckpt.formats.blob import FormatError
 from rlckpt.networks.description import UnrecognisedError
 from rlckpt.rules import Step, Transform, blocker, change, loss
-from rlckpt.upgrade.new_stack import catalog, components, connectors, settings
+from rlckpt.upgrade.new_stack import atari, catalog, components, connectors, settings
 from rlckpt.upgrade.new_stack.converted import STAY, Converted
 from rlckpt.upgrade.new_stack.default_module import DefaultModule
 from rlckpt.upgrade.new_stack.own_module import OwnModule, OwnModules
@@ -43,7 +43,8 @@ class Conversion:
     def __init__(
         self, asked: Mapping[str, Any], replaced: Collection[str], own: OwnModules | None
     ) -> None:
-        self._replaced, self._own, self._checked_env = replaced, own, False
+        self._replaced, self._own = replaced, own
+        self._checked_env = self._rescales = False
         self.asked = asked
         """The user's `--set`."""
         self.policies: list[Converted] = []
@@ -121,6 +122,7 @@ class Conversion:
             if any(each.kind == "blocker" for each in findings):
                 return
             config = settings.NewConfig(agent, self.policies, step, self.asked, self._checked_env)
+            self._rescales = config.rescales_by_module
             yield from config.convert()
             tree = components.algorithm(agent, self.policies, config, step)
         tree.replace(agent.raw, policy_files(agent.raw))
@@ -130,7 +132,8 @@ class Conversion:
         try:
             yield from catalog.add_catalog(agent, step)
             if agent.kind == "algorithm":
-                yield from connectors.add_factories(agent, self.policies, step)
+                yield from connectors.add_factories(agent, self.policies, self._rescales, step)
+                yield from atari.wrap(agent, self.policies, step)
         except NoInterpreterError as error:
             yield error.finding(step.target, agent.components[0].file)
 

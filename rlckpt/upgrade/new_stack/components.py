@@ -93,8 +93,9 @@ def algorithm(agent: Agent, policies: list[Converted], config: NewConfig, step: 
         tree.add(pipeline.folder, Global.of(pipeline.path), spaces, {"connectors": pieces}, {})
     if filters := connectors.filter_state(policies, config):
         kind = Global.of(connectors.FILTER)
-        folder = f"{PIPELINES[0].folder}{MODULE_FILTER if config.multi_agent else kind.name}/"
-        tree.add(folder, kind, (), {"multi_agent": config.multi_agent}, filters)
+        by_module = connectors.filters_by_module(policies, config.multi_agent)
+        folder = f"{PIPELINES[0].folder}{MODULE_FILTER if by_module else kind.name}/"
+        tree.add(folder, kind, (), {"multi_agent": by_module}, filters)
 
     counts = {
         ("env_runners", SAMPLED): sampled,

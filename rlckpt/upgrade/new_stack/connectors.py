@@ -12,6 +12,7 @@ from rlckpt.agent.agent import Agent
 from rlckpt.agent.entries import Entries
 from rlckpt.agent.pipeline import PACKAGE, PIPELINES, Piece, PipelineKind, options_of
 from rlckpt.agent.settings import Settings
+from rlckpt.agent.space_objects import space_object
 from rlckpt.findings import Finding
 from rlckpt.formats.graph import Global
 from rlckpt.formats.npy import encode_array
@@ -19,10 +20,10 @@ from rlckpt.networks.description import Filter
 from rlckpt.networks.new_stack import CAST, MODULE_FILTER, PREVIOUS_COLUMNS, PREVIOUS_STEP, SQUASH
 from rlckpt.networks.weights import to_array
 from rlckpt.rules import Step, change
-from rlckpt.upgrade.new_stack.converted import Converted, built
+from rlckpt.upgrade.new_stack.converted import Converted
 from rlckpt.upgrade.new_stack.default_module import DefaultModule
 from rlckpt.upgrade.new_stack.embedding import Embedder
-from rlckpt.upgrade.new_stack.settings import NewConfig
+from rlckpt.upgrade.new_stack.settings import NewConfig, clips_in_learner
 
 _FLATTEN = f"{PACKAGE}env_to_module.flatten_observations.FlattenObservations"
 FILTER = f"{PACKAGE}env_to_module.mean_std_filter.MeanStdFilter"
@@ -34,19 +35,21 @@ def pieces(pipeline: PipelineKind, policies: list[Converted], config: NewConfig)
     if pipeline is PIPELINES[0]:
         if _rays_connector_flattens(policies):
             own.append(_FLATTEN)
-        if policies[0].filter and not config.multi_agent:
+        if policies[0].filter and not filters_by_module(policies, config.multi_agent):
             own.append(FILTER)
     paths = pipeline.paths(own, config.multi_agent)
     view, state = Settings(config.entries), Entries(filter_state(policies, config))
     return [(kind, (), options_of(kind.name, view, state)) for kind in map(Global.of, paths)]
 
 
+def filters_by_module(policies: list[Converted], is_multi_agent: bool) -> bool:
+    """Ray's own filter is for one agent, and from 2.48 on takes no Dict or Tuple."""
+    return any(each.filter and (is_multi_agent or each.filter.by_parts) for each in policies)
+
+
 def filter_state(policies: list[Converted], config: NewConfig) -> dict[Any, Any]:
-    return {
-        each.id if config.multi_agent else None: _stored(each.filter)
-        for each in policies
-        if each.filter
-    }
+    by_id = filters_by_module(policies, config.multi_agent)
+    return {each.id if by_id else None: _stored(each.filter) for each in policies if each.filter}
 
 
 def _stored(old: Filter) -> dict[str, Any]:
@@ -65,19 +68,30 @@ def _stored(old: Filter) -> dict[str, Any]:
     }
 
 
-def add_factories(agent: Agent, policies: list[Converted], step: Step) -> Iterator[Finding]:
+def add_factories(
+    agent: Agent, policies: list[Converted], rescales: bool, step: Step
+) -> Iterator[Finding]:
     """A config holds a function that makes the connectors, in bytecode for the target's Python."""
     incoming, outgoing = (agent.pipeline(kind).pieces or [] for kind in PIPELINES)
     several = bool(agent.config and agent.config.is_multi_agent)
     shapes = {each.id: each.filter.mean.shape for each in policies if each.filter}
     fed = {each.id: each.previous_step for each in policies if each.previous_step}
     raw_spaces = {
-        each.id: (built(each.flat_space), _preprocessor_options(each))
+        each.id: (space_object(each.flat_space), _preprocessor_options(each))
         for each in policies
         if each.flattens and not _rays_connector_flattens(policies)
     }
     width = None if several else policies[0].module_shape[0]
-    code = Embedder(step.target, shapes=shapes, fed=fed, raw_spaces=raw_spaces, width=width)
+    limits = {each.id: each.reward_clip for each in policies if each.reward_clip}
+    code = Embedder(
+        step.target,
+        shapes=shapes,
+        fed=fed,
+        raw_spaces=raw_spaces,
+        width=width,
+        limits=limits,
+        rescalings={each.id: each.rescaling for each in policies},
+    )
 
     def added(wanted: dict[str, Any]) -> list[Piece]:
         return [(code[name], (), {}) for name in wanted if wanted[name]]
@@ -87,12 +101,12 @@ def add_factories(agent: Agent, policies: list[Converted], step: Step) -> Iterat
     ]
     later = {
         CAST: any(each.casts for each in policies),
-        MODULE_FILTER: several and shapes,
+        MODULE_FILTER: filters_by_module(policies, several),
         PREVIOUS_STEP: fed,
         PREVIOUS_COLUMNS: any(each.takes_previous_columns for each in policies),
     }
     first = added({"PreprocessByModule": raw_spaces}) + shipped + added(later)
-    last = added({SQUASH: any(each.squashes for each in policies)})
+    last = added({SQUASH: any(each.squashes for each in policies), "RescaleByModule": rescales})
     incoming[: len(shipped)], outgoing[-2:-2] = first, last
     for kind, own, listed in zip(PIPELINES, (first, last), (incoming, outgoing), strict=True):
         if own:
@@ -101,6 +115,10 @@ def add_factories(agent: Agent, policies: list[Converted], step: Step) -> Iterat
             for config in agent.complete_configs:
                 config[kind.factory] = deepcopy(factory)
                 yield change(f"{kind.factory} makes the agent's connectors")
+    if limits and clips_in_learner(agent):
+        for config in agent.complete_configs:
+            config["_learner_connector"] = deepcopy(code["ClipRewards"])
+            yield change("_learner_connector clips the rewards", name="clip_rewards")
 
 
 def _rays_connector_flattens(policies: list[Converted]) -> bool:

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from rlckpt.agent.agent import Agent
+from rlckpt.agent.entries import Entries
 from rlckpt.agent.layouts.optimizers import torch_state
 from rlckpt.agent.layouts.policies import WorkerPolicy
 from rlckpt.agent.space_objects import can_build, space_object
 from rlckpt.agent.spaces import Space
+from rlckpt.agent.stock_environments import is_stock_environment
 from rlckpt.agent.torch_archives import make_tensor
 from rlckpt.findings import Finding
 from rlckpt.formats.arrays import scalar
@@ -20,13 +22,16 @@ from rlckpt.formats.graph import Call
 from rlckpt.networks.description import Numbers, Shape, UnrecognisedError
 from rlckpt.networks.module_writer import CRITICS
 from rlckpt.networks.moments import BETAS, State
-from rlckpt.networks.spaces import parts_of
+from rlckpt.networks.old_stack import family_of
+from rlckpt.networks.spaces import boxes_of, flat_width
 from rlckpt.networks.surroundings import Surroundings
 from rlckpt.networks.weights import to_array
 from rlckpt.rules import Step, loss, note
 
 STAY = "leave out --stack new"
 DEFAULT_OPTIMIZER = "default_optimizer"
+HEADS = ("dueling", "num_atoms", "v_min", "v_max", "twin_q")
+"""The settings that shape the networks of DQN and SAC."""
 
 
 class Converted:
@@ -47,18 +52,23 @@ class Converted:
 
     def __init__(self, agent: Agent, policy: WorkerPolicy, step: Step) -> None:
         self.id, self.algorithm, self._policy = policy.id, step.algorithm or "", policy
+        self.family = family_of(self.algorithm)
+        """That of its network. Only a frozen policy's may differ from the algorithm's."""
         self.around = around = Surroundings(agent, policy, step.before)
         self.observation_space, self.action_space = policy.observation_space, policy.action_space
         for space in (self.observation_space, self.action_space):
             if space is None or not can_build(space):
                 raise UnrecognisedError(f"has the space {space}")
-        self._parts = parts_of(self.observation_space, sort=False)
-        if around.wraps_atari:
-            raise UnrecognisedError("relies on the old stack's Atari wrappers")
+        if around.wraps_atari and not is_stock_environment(around.config.get("env")):
+            raise UnrecognisedError("relies on Atari wrappers around an environment of your own")
+        options = Entries(around.config["model"])
+        self.atari_wrappers = {
+            key: options[key] for key in ("dim", "framestack") if around.wraps_atari
+        }
         self.findings: list[Finding] = [
             note(f"{self.id}: {x}", name="network") for x in around.notes
         ]
-        self.filter = around.filter()
+        self.filter, self.rescaling = around.filter(), (around.unsquashes, around.clips)
         self.model: dict[str, Any] = {}
         self.weights: dict[str, Numbers] = {}
         self.optimizers: dict[str, Any] = {}
@@ -66,11 +76,8 @@ class Converted:
         """Settings that stand for state which the new stack does not store."""
         if isinstance(policy.kl_coefficient, float) and agent.stack != "hybrid":
             self.learned["kl_coeff"] = policy.kl_coefficient
-        finite = (part.finite_bounds for part in parts_of(self.action_space, sort=True))
-        if around.unsquashes and around.clips and any(each.any() > each.all() for each in finite):
-            summary = f"the actions of {self.id} are no longer clipped to their finite bounds"
-            why = "with normalize_actions, the new API stack leaves a partly unbounded Box alone"
-            self.findings.append(loss(summary, name="clip_actions", why=why))
+        self.reward_clip = around.reward_clip is True or abs(around.reward_clip)
+        """A limit, 0 for none, or True for the sign alone."""
 
     def finish(self, agent: Agent, policy: WorkerPolicy, step: Step) -> None:
         """See the Policy once more, as the release steps before the conversion left it."""
@@ -82,11 +89,16 @@ class Converted:
     @property
     def rescales(self) -> bool:
         """Whether the environment may get another action than the one that its module chooses."""
-        finite = [
-            part.finite_bounds for part in parts_of(self.action_space, sort=True) if part.bounds
-        ]
-        unsquashes = self.around.unsquashes and any(each.all() for each in finite)
-        return unsquashes or (self.around.clips and any(each.any() for each in finite))
+        return any(self._effects(*self.rescaling))
+
+    def rescales_as(self, unsquashes: bool, clips: bool) -> bool:
+        return self._effects(unsquashes, clips) == self._effects(*self.rescaling)
+
+    def _effects(self, unsquashes: bool, clips: bool) -> tuple[bool, bool]:
+        """Whether each changes anything. Unsquashing takes all bounds, and then keeps to them."""
+        finite = [part.finite_bounds for part in boxes_of(self.action_space)]
+        left = [each for each in finite if not (unsquashes and each.all())]
+        return len(left) < len(finite), clips and any(each.any() for each in left)
 
     @property
     def flat_space(self) -> Space | None:
@@ -96,15 +108,16 @@ class Converted:
     @property
     def module_shape(self) -> Shape:
         """Of an observation that a connector has flattened."""
-        parts = self._parts
-        if self.around.atari_shape == parts[0].shape != (128,) and not parts[0].path:
+        space = self.observation_space
+        assert space
+        if self.around.atari_shape == space.shape != (128,):
             options = self.around.config["model"]
             return options["dim"], options["dim"], 1 if options["grayscale"] else 3
         counts, takes_reward = self.previous_step or ([], False)
-        return (sum(part.width for part in parts) + sum(max(n, 1) for n in counts) + takes_reward,)
+        return (flat_width(space) + sum(max(n, 1) for n in counts) + takes_reward,)
 
     def env_spaces(self) -> tuple[Call | None, Call | None]:
-        return built(self.observation_space), built(self.action_space)
+        return space_object(self.observation_space), space_object(self.action_space)
 
     def module_spaces(self) -> tuple[Call | None, Call | None]:
         observations, actions = self.env_spaces()
@@ -164,11 +177,3 @@ class Converted:
 
 def _tensor(field: str, numbers: Numbers) -> Any:
     return make_tensor(to_array(np.asarray(numbers.max() if field == "step" else numbers, "<f4")))
-
-
-def built(space: Space | None) -> Any:
-    def plain(space: Space) -> Space:
-        fields = {key: scalar(value) for key, value in space.fields.items()}
-        return Space(space.kind, fields, {key: plain(part) for key, part in space.parts.items()})
-
-    return space_object(space and plain(space))

@@ -18,7 +18,7 @@ from rlckpt.networks.moments import State, by_position, settings_of
 from rlckpt.networks.old_stack import acting_arrays
 from rlckpt.networks.surroundings import policy_config
 from rlckpt.rules import Platform, Step, blocker, note
-from rlckpt.upgrade.new_stack.converted import Converted
+from rlckpt.upgrade.new_stack.converted import HEADS, Converted
 from rlckpt.upgrade.new_stack.matching import match
 
 EDIT_THE_MAP = "save the map below as a file, correct it, and give --module-map FILE"
@@ -28,7 +28,6 @@ _SAME_KEYS = (
     *("fcnet_hiddens", "fcnet_activation", "conv_filters", "conv_activation", "vf_share_layers"),
     *("free_log_std", "use_lstm", "lstm_cell_size", "max_seq_len"),
 )
-_HEADS = ("dueling", "num_atoms", "v_min", "v_max", "twin_q")
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,7 @@ class OwnModule(Converted):
         config = policy_config(agent, policy)
         old = Entries(config["model"])
         self.model = {key: old[key] for key in _SAME_KEYS if old.get(key) is not None}
-        self.model |= {key: config[key] for key in _HEADS if key in config}
+        self.model |= {key: config[key] for key in HEADS if key in config}
         self.model |= {"head_fcnet_hiddens": [], **Entries(old.get("custom_model_config"))}
         self.model = deepcopy(self.model | self._given.get("model_config", {}))
         outline = self._outline(step)

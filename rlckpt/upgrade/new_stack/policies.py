@@ -7,7 +7,7 @@ from rlckpt.agent.layouts.policies import WorkerPolicy
 from rlckpt.networks.description import IncompleteError, UnrecognisedError
 from rlckpt.networks.old_stack import family_of, kind_of
 from rlckpt.rules import Step
-from rlckpt.upgrade.new_stack.carried import CarriedModel, CarriedPolicy
+from rlckpt.upgrade.new_stack.carried import CarriedModel, CarriedPolicy, FrozenModel
 from rlckpt.upgrade.new_stack.converted import STAY, Converted
 from rlckpt.upgrade.new_stack.default_module import DefaultModule
 from rlckpt.upgrade.new_stack.own_module import OwnModule, OwnModules
@@ -35,7 +35,10 @@ def convert(agent: Agent, policy: WorkerPolicy, step: Step, own: OwnModules | No
     except UnrecognisedError as error:
         raise _NetworkError(error) from error
     if family != family_of(step.algorithm or ""):
-        raise UnrecognisedError(f"is a {policy.class_name}, which {step.algorithm} cannot train")
+        # SAC's learner looks for critics in every module, frozen or not.
+        if not is_torch or family == "DDPG" or step.algorithm == "SAC":
+            raise UnrecognisedError(f"is a {policy.class_name}, which {step.algorithm} cannot hold")
+        return FrozenModel(agent, policy, step)
     try:
         return DefaultModule(agent, policy, step)
     except IncompleteError:

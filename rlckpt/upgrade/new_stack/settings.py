@@ -16,15 +16,23 @@ from rlckpt.findings import Finding
 from rlckpt.formats.arrays import scalar
 from rlckpt.formats.graph import Call, Global
 from rlckpt.formats.values import fresh, name_of, same
+from rlckpt.networks.new_stack import rescaling
+from rlckpt.networks.old_stack import family_of
 from rlckpt.rules import DEPRECATED, Step, blocker, change, loss, note, tidy
-from rlckpt.upgrade.new_stack.converted import STAY, Converted
+from rlckpt.upgrade.new_stack.converted import HEADS, STAY, Converted
 from rlckpt.upgrade.new_stack.embedding import Embedder
+from rlckpt.upgrade.new_stack.seats import (
+    SHARED_POLICY,
+    doubts,
+    has_default_policy,
+    is_multi_agent,
+    shares_default_policy,
+)
 from rlckpt.upgrade.python.ray_code import trained_ids
 
 _OFFLINE = ("BC", "MARWIL")
 # Settings that only the old stack acts on, with the values at which they do nothing.
 _OLD_STACK_ONLY: dict[str, tuple[Any, ...]] = {
-    "clip_rewards": (None, False),
     "output": (None,),
     "render_env": (False,),
     "env_runner_cls": (None, Global.of("ray.rllib.evaluation.rollout_worker.RolloutWorker")),
@@ -47,11 +55,10 @@ _PER_MODULE = (
     *("lr", "gamma", "grad_clip", "lambda_", "entropy_coeff", "vf_loss_coeff", "vf_clip_param"),
     *("clip_param", "kl_coeff", "kl_target", "use_kl_loss", "tau", "initial_alpha", "beta"),
     *("target_entropy", "actor_lr", "critic_lr", "alpha_lr", "target_network_update_freq"),
-    *("dueling", "num_atoms", "v_min", "v_max", "twin_q"),
+    *HEADS,
 )
-# What a Policy could have to itself, and the new stack holds once for all modules.
-_SHARED = ("normalize_actions", "clip_actions")
-_SHARED_POLICY = "shared_policy"
+# What a vector of gymnasium's environments can batch. Ray steps a single agent's through one.
+_BATCHED = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
 _SAC_RATES = {"actor_lr": "actor", "critic_lr": "critic", "alpha_lr": "entropy"}
 _PER_LEARNER = "train_batch_size_per_learner"
 _DEFAULT_CAPACITY = 10_000
@@ -76,26 +83,31 @@ def obstacles(
         yield blocker(f"{step.algorithm} on the new API stack only samples its data", hint=STAY)
     if step.algorithm in _OFFLINE and any(each.previous_step for each in policies):
         yield blocker("offline data would reach the LSTM without the previous step", hint=STAY)
-    if same(config.get("policy_mapping_fn"), NOT_STORED) and not _is_single_agent(agent):
+    if same(config.get("policy_mapping_fn"), NOT_STORED) and not has_default_policy(agent):
         hint = "convert a checkpoint that was saved as pickle"
         yield blocker("msgpack did not store policy_mapping_fn", hint=hint)
     if config.get("vtrace") is False:
         yield blocker("the new API stack has no vtrace=False", hint=STAY)
-    own = _own_configs(agent)
-    for name, each in own.items():
-        for key in (k for k in _SHARED if k in each and not same(each[k], config.get(k))):
-            why = "the new API stack has one for all modules"
-            yield blocker(
-                f"the policy {name} has a {key} of its own", each.file, why=why, hint=STAY
-            )
-    losses = (
-        found for each in (*own.values(), config) for found in _losses(each, agent, step, replaced)
-    )
+    space = policies[0].observation_space
+    if space and not is_multi_agent(agent) and {x.kind for x in space.leaves} - {*_BATCHED}:
+        why = "it steps a single agent's environment in a vector, which mixes those up"
+        yield blocker(f"the new API stack takes no observations of {space}", why=why, hint=STAY)
+    if not (clips_in_learner(agent) or step.algorithm in _OFFLINE) and any(
+        each.reward_clip for each in policies
+    ):
+        why = "with n_step, the new API stack's buffer sums them before any connector sees them"
+        yield loss("rewards are no longer clipped", config.file, name="clip_rewards", why=why)
+    yield from doubts(agent)
+    judged = [
+        (x.config or config, each.family) for x, each in zip(agent.policies, policies, strict=True)
+    ]
+    judged.append((config, family_of(step.algorithm or "")))
+    losses = (found for each in judged for found in _losses(*each, agent, replaced))
     yield from {found.summary: found for found in losses}.values()
 
 
 def _losses(
-    config: Settings, agent: Agent, step: Step, replaced: Collection[str]
+    config: Settings, family: str, agent: Agent, replaced: Collection[str]
 ) -> Iterator[Finding]:
     why = "only the old API stack acts on it"
     for key, neutral in _OLD_STACK_ONLY.items():
@@ -103,7 +115,7 @@ def _losses(
             summary = f"{key}={display(key, config[key], 60)} can no longer be honoured"
             yield loss(summary, config.file, name=key, why=why, old=config[key])
     kind = config.get("exploration_config.type")
-    usual = "EpsilonGreedy" if step.algorithm == "DQN" else "StochasticSampling"
+    usual = "EpsilonGreedy" if family == "DQN" else "StochasticSampling"
     if kind and (name := name_of(kind) or str(kind)).rpartition(".")[2] != usual:
         yield loss(f"exploration by {name} becomes {usual}", name="exploration", why=why)
     if config.get("exploration_config.random_timesteps"):
@@ -135,10 +147,14 @@ class NewConfig:
     ) -> None:
         self._step, self._old = step, _main(agent)
         self._own = [policy.config or self._old for policy in agent.policies]
-        self._renames = _shares_default_policy(agent)
+        self._renames = shares_default_policy(agent)
         if self._renames:
-            policies[0].id = _SHARED_POLICY
-        self.multi_agent = self._renames or not _is_single_agent(agent)
+            policies[0].id = SHARED_POLICY
+        self.multi_agent = is_multi_agent(agent)
+        self.rescales_by_module = not all(
+            each.rescales_as(*rescaling(self._old)) for each in policies
+        )
+        """Whether Ray's own connector, which treats all alike, would send other actions."""
         self.describes_modules = all(
             each.model == policies[0].model and not (each.module_class or each.previous_step)
             for each in policies
@@ -162,6 +178,8 @@ class NewConfig:
             updates["disable_env_checking"] = not checked_env
         else:
             updates |= policies[0].learned
+        if self.rescales_by_module:
+            updates |= {"normalize_actions": False, "clip_actions": False}
         self._updates = updates
         self.entries["_is_frozen"] = False
         self.entries["algo_class"] = as_class(old.get("algo_class") or facts.path)
@@ -194,7 +212,7 @@ class NewConfig:
             report = tidy if is_reset else change
             yield report(summary, name=key)
         if self._renames:
-            summary = f"{DEFAULT_POLICY} becomes {_SHARED_POLICY}"
+            summary = f"{DEFAULT_POLICY} becomes {SHARED_POLICY}"
             why = "several agents share it, and the new API stack keeps that id for a single one"
             yield change(summary, self._old.file, name="shared-policy", why=why)
         if self.multi_agent:
@@ -229,13 +247,9 @@ class NewConfig:
             batches = self.entries["circular_buffer_num_batches"]
             new |= {"circular_buffer_iterations_per_batch": 1, "lambda_": 1.0}
             new["target_network_update_freq"] = 1 / batches
-        exploration = Entries(old.get("exploration_config"))
-        if algorithm == "DQN" and "epsilon_timesteps" in exploration:
-            first, warmup = exploration["initial_epsilon"], exploration.get("warmup_timesteps", 0)
-            end = (warmup + exploration["epsilon_timesteps"], exploration["final_epsilon"])
-            new["epsilon"] = _schedule(
-                exploration.get("epsilon_schedule") or [(warmup, first), end]
-            )
+        epsilon = epsilon_of(Entries(old.get("exploration_config")))
+        if algorithm == "DQN" and epsilon is not None:
+            new["epsilon"] = epsilon
         return new
 
     def _data(self, asked: Mapping[str, Any]) -> dict[str, Any]:
@@ -285,9 +299,9 @@ class NewConfig:
             "algorithm_config_overrides_per_module": overrides,
         }
         new |= _latest_roles(agent, shared)
-        if weightless := [each.id for each in policies if not each.learns]:
+        if frozen := [each.id for each in policies if not each.learns]:
             trained = new.get("policies_to_train", shared["policies_to_train"])
-            new["policies_to_train"] = self._without(weightless, trained, policies)
+            new["policies_to_train"] = self._without(frozen, trained, policies)
         if self._renames:
             mapping = Embedder(self._step.target)["to_shared_policy"]
             return new | {"policy_mapping_fn": mapping, "policies_to_train": None}
@@ -299,12 +313,12 @@ class NewConfig:
             new["policy_mapping_fn"] = partial
         return new
 
-    def _without(self, weightless: list[str], trained: Any, policies: list[Converted]) -> Any:
-        """A learner cannot be asked to train a module that has nothing to learn."""
+    def _without(self, frozen: list[str], trained: Any, policies: list[Converted]) -> Any:
+        """A learner cannot be asked to train a module that its loss does not fit."""
         if trained is None or isinstance(trained, list | tuple | set):
             chosen = (each.id for each in policies if trained is None or each.id in trained)
-            return [name for name in chosen if name not in weightless]
-        code = Embedder(self._step.target, weightless=weightless, chosen=trained)
+            return [name for name in chosen if name not in frozen]
+        code = Embedder(self._step.target, weightless=frozen, chosen=trained)
         return code["trains_if_it_has_weights"]
 
 
@@ -313,14 +327,34 @@ def _latest_roles(agent: Agent, shared: Mapping[str, Any]) -> dict[str, Any]:
     worker, roles = agent.worker, {}
     if isinstance(mapping_fn := worker.get("policy_mapping_fn"), Call | Global):
         roles["policy_mapping_fn"] = mapping_fn
-    trained = worker.get("is_policy_to_train")
-    if (ids := trained_ids(trained)) is not None:
-        trained = ids
+    trained = trained_policies(agent)
     trains_all = same(trained, sorted(policy.id for policy in agent.policies))
     is_news = not (trains_all and shared["policies_to_train"] is None)
-    if is_news and trained is not None and not same(trained, NOT_STORED):
+    if is_news and trained is not None:
         roles["policies_to_train"] = trained
     return roles
+
+
+def clips_in_learner(agent: Agent) -> bool:
+    """Whether a learner's connector sees each sampled reward. Offline data was never clipped."""
+    config = _main(agent)
+    return config.get("n_step", 1) == 1 and not config.is_offline
+
+
+def trained_policies(agent: Agent) -> Any:
+    """Their ids, the user's function, or None for all. The worker has the last word."""
+    for trained in (agent.worker.get("is_policy_to_train"), agent.setting("policies_to_train")):
+        if trained is not None and not same(trained, NOT_STORED):
+            return trained if (ids := trained_ids(trained)) is None else ids
+    return None
+
+
+def epsilon_of(exploration: Entries) -> Any:
+    if "epsilon_timesteps" not in exploration:
+        return None
+    first, warmup = exploration["initial_epsilon"], exploration.get("warmup_timesteps", 0)
+    end = (warmup + exploration["epsilon_timesteps"], exploration["final_epsilon"])
+    return _schedule(exploration.get("epsilon_schedule") or [(warmup, first), end])
 
 
 def as_class(stored: Any) -> Any:
@@ -331,19 +365,6 @@ def as_class(stored: Any) -> Any:
 def _main(agent: Agent) -> Settings:
     assert agent.config, "reading the policies took one"
     return agent.config
-
-
-def _own_configs(agent: Agent) -> dict[str, Settings]:
-    return {policy.id: policy.config or _main(agent) for policy in agent.policies}
-
-
-def _is_single_agent(agent: Agent) -> bool:
-    return [policy.id for policy in agent.policies] == [DEFAULT_POLICY]
-
-
-def _shares_default_policy(agent: Agent) -> bool:
-    agents, envs = (agent.counters.get(f"num_{x}_steps_sampled") or 0 for x in ("agent", "env"))
-    return _is_single_agent(agent) and bool(scalar(agents) > scalar(envs) > 0)
 
 
 def _input(config: Settings) -> Any:

@@ -40,12 +40,14 @@ def mismatches(route: str, stored: Stored, held: Snapshot, loaded: Any) -> dict[
             held = {**held, name: held[of_the_worker]}
     pairs = {name: (held.get(name, ABSENT), live.get(name, ABSENT)) for name in {**held, **live}}
     optional = tuple(_only_for_training(stored, route, loaded))
+    idle = tuple(_idle_optimizers(loaded))
     is_alone = stored.kind == "module"  # An algorithm may lack them, but never drop them.
     found = {
         name: f"{name} is {brief(before)} in the files, but {brief(after)} once loaded"
         for name, (before, after) in pairs.items()
         if _covers(route, name, stored) and not same(before, after)
         if not (before == ABSENT and is_unsaved_optimizer(name, held))
+        if not (before == ABSENT and name.startswith(idle))
         if not (before == ABSENT and name.endswith(_FROM_THE_CONFIG))
         if not (name.startswith(optional) and ABSENT in (before, after if is_alone else None))
     }
@@ -61,6 +63,15 @@ def _only_for_training(stored: Stored, route: str, loaded: Any) -> Iterator[str]
         for part in getattr(modules[name], "get_non_inference_attributes", list)():
             yield f"weights/{name}/{part}."
         yield f"optimizer/{name}_default_optimizer/groups/"
+
+
+def _idle_optimizers(loaded: Any) -> Iterator[str]:
+    """A learner also makes one for a module that it does not train."""
+    learner = snapshot.learner_of(loaded)
+    trained = learner and learner.config.policies_to_train
+    if isinstance(trained, (list, tuple, set)):
+        for name in snapshot.modules_of(loaded).keys() - {*trained}:
+            yield f"optimizer/{name}_default_optimizer/groups/"
 
 
 def _covers(route: str, name: str, stored: Stored) -> bool:

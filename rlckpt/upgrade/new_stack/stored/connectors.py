@@ -16,6 +16,8 @@ from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space
 shapes: dict[str, tuple[int, ...]] = {}  # of the filters
 fed: dict[str, tuple[list[int], bool]] = {}  # each number's choices or 0, and if a reward follows
 raw_spaces: dict[str, tuple[Any, dict[str, Any]]] = {}  # with the preprocessor's options
+rescalings: dict[str, tuple[bool, bool]] = {}  # whether actions are unsquashed, and clipped
+limits: dict[str, float] = {}  # of the rewards, or True for their sign
 pieces: list[Any] = []  # each a class or function, its arguments and its keywords
 width: int | None = None  # of a single agent's observation, with the previous step
 
@@ -34,6 +36,46 @@ def SquashGreedyActions(env: Any = None, spaces: Any = None, device: Any = None)
             return batch
 
     return SquashGreedyActions()
+
+
+def RescaleByModule(env: Any = None, spaces: Any = None, device: Any = None) -> Any:
+    """Ray's treats all agents alike, and does not clip what it cannot unsquash."""
+
+    class RescaleByModule(ConnectorV2):
+        def __call__(self, *, rl_module: Any, batch: Any, **others: Any) -> Any:
+            from copy import deepcopy
+
+            from ray.rllib.utils.spaces.space_utils import clip_action, unsquash_action
+
+            def rescaled(action: Any, episode_id: Any, agent_id: Any, module_id: Any) -> Any:
+                module = rl_module if module_id is None else rl_module[module_id]
+                parts = get_base_struct_from_space(module.action_space)
+                unsquashes, clips = rescalings.get(module_id or "default_policy", (True, False))
+                action = unsquash_action(action, parts) if unsquashes else action
+                return clip_action(action, parts) if clips else action
+
+            batch["actions_for_env"] = deepcopy(batch["actions"])
+            self.foreach_batch_item_change_in_place(batch, "actions_for_env", rescaled)
+            return batch
+
+    return RescaleByModule()
+
+
+def ClipRewards(observations: Any = None, actions: Any = None, device: Any = None) -> Any:
+    """For a learner. Episodes keep their rewards, so that returns are reported as they were."""
+
+    class ClipRewards(ConnectorV2):
+        def __call__(self, *, batch: Any, episodes: Any, **others: Any) -> Any:
+            import numpy as np
+
+            for episode in self.single_agent_episode_iterator(episodes, False):
+                limit = limits.get(episode.module_id or "default_policy", np.inf)
+                paid = np.asarray(episode.get_rewards(slice(0, len(episode))), np.float32)
+                clipped = np.sign(paid) if limit is True else np.clip(paid, -limit, limit)
+                self.add_n_batch_items(batch, "rewards", list(clipped), len(episode), episode)
+            return batch
+
+    return ClipRewards()
 
 
 def FloatObservations(env: Any = None, spaces: Any = None, device: Any = None) -> Any:
@@ -57,13 +99,34 @@ def FilterByModule(env: Any = None, spaces: Any = None, device: Any = None) -> A
         def recompute_output_observation_space(self, observations: Any, actions: Any) -> Any:
             return observations  # Ray's fails on an agent's Dict. The modules state their spaces.
 
-        def __call__(self, *, batch: Any, episodes: Any, **others: Any) -> Any:
+        def __call__(self, *, rl_module: Any, batch: Any, episodes: Any, **others: Any) -> Any:
+            from functools import partial
+
+            import numpy as np
+            import tree
+            from ray.rllib.utils.spaces.space_utils import flatten_space
+
+            def by_parts(raw: Any, normalize: Any, module: Any) -> Any:
+                """All but the discrete ones go through the filter, as one row."""
+                kinds = map(type, flatten_space(module.observation_space))
+                chosen = [at for at, kind in enumerate(kinds) if "Discrete" not in kind.__name__]
+                parts = [*map(np.asarray, tree.flatten(raw))]
+                row = normalize(np.hstack([parts[at].ravel() for at in chosen], dtype=float))
+                for at in chosen:
+                    own, row = np.split(row, [parts[at].size])
+                    parts[at] = own.reshape(parts[at].shape).astype(parts[at].dtype)
+                return tree.unflatten_as(raw, parts)
+
             if self._filters is None:
                 self._init_new_filters()
             for episode in self.single_agent_episode_iterator(episodes):
-                if episode.module_id in shapes:
-                    raw = episode.get_observations(-1)
-                    seen = self._filters[episode.module_id](raw, update=self._update_stats)
+                name, raw = episode.module_id, episode.get_observations(-1)
+                if normalizer := self._filters.get(name or "default_policy"):
+                    normalize = partial(normalizer, update=self._update_stats)
+                    if isinstance(raw, (dict, tuple)):
+                        seen = by_parts(raw, normalize, rl_module[name] if name else rl_module)
+                    else:
+                        seen = normalize(raw)
                     episode.set_observations(at_indices=-1, new_data=seen)
             return batch
 
@@ -136,6 +199,8 @@ def PreprocessByModule(env: Any = None, spaces: Any = None, device: Any = None) 
 
             if isinstance(value, dict):
                 return OrderedDict((key, self.in_order(value[key], space[key])) for key in space)
+            if isinstance(value, list) and hasattr(space, "child_space"):
+                return [self.in_order(item, space.child_space) for item in value]
             return tuple(map(self.in_order, value, space)) if isinstance(value, tuple) else value
 
     return PreprocessByModule()

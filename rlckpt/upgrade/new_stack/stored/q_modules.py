@@ -13,7 +13,6 @@ from ray.rllib.algorithms.dqn.torch.dqn_rainbow_torch_rl_module import DQNRainbo
 from ray.rllib.algorithms.sac.sac_torch_model import SACTorchModel
 from ray.rllib.algorithms.sac.sac_torch_policy import _get_dist_class
 from ray.rllib.algorithms.sac.torch.sac_torch_rl_module import SACTorchRLModule
-from ray.rllib.models.modelv2 import ModelV2
 from ray.rllib.models.torch.torch_action_dist import TorchCategorical
 from ray.rllib.utils.schedules.scheduler import Scheduler
 
@@ -92,7 +91,7 @@ class Part:
         return iter(self.owned)
 
 
-class CarriedSAC(Carrier, SACTorchRLModule):
+class CarriedSAC(Carrier, SACTorchRLModule, OwnLoss):
     def build_model(self) -> Any:
         config, model = self.model_config, self.inputs.model_config
         self.distribution = _get_dist_class(None, {**config, "model": model}, self.action_space)
@@ -113,12 +112,27 @@ class CarriedSAC(Carrier, SACTorchRLModule):
         self.qf_twin_encoder = Part(partial(self.critic, self.model, True), critics[half:])
 
     def make_target_networks(self) -> None:
-        if type(self.model).custom_loss is not ModelV2.custom_loss:
-            raise NotImplementedError("the new API stack's SAC cannot add a model's custom_loss")
         Carrier.make_target_networks(self)
         self.target_qf = self.target_qf_twin = self.qf
         self.target_qf_encoder = Part(partial(self.critic, self.target_model, False), [])
         self.target_qf_twin_encoder = Part(partial(self.critic, self.target_model, True), [])
+
+    def compute_self_supervised_loss(self, *, learner: Any, batch: Any, **others: Any) -> Any:
+        """The learner keeps a loss for each optimizer: among its metrics, before Ray 2.43."""
+        learner.compute_loss_for_module(batch=batch, **others)
+        roles = ["policy", "qf", *["qf_twin"] * self.twin_q, "alpha"]
+        keys = [(others["module_id"], f"{role}_loss") for role in roles]
+        held = getattr(learner, "_temp_losses", None)
+        losses = [held[key] if held else learner.metrics.peek(key) for key in keys]
+        given, _ = self.inputs.of(batch)
+        given.update({name: batch[name] for name in batch if name not in given})
+        losses = self.model.custom_loss(losses, given)
+        for key, loss in zip(keys, losses):
+            if held:
+                held[key] = loss
+            else:
+                learner.metrics.log_value(key, loss, window=1)
+        return sum(losses)
 
     def features(self, model: Any, batch: Any) -> Any:
         given, _ = self.inputs.of({"obs": batch["obs"]})
