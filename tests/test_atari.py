@@ -1,9 +1,17 @@
 """Which games keep Ray's Atari wrappers. The expectations are what Ray 2.2 and 2.3 do with Pong."""
 
+import subprocess
+from pathlib import Path
+
 import pytest
 from test_releases_2_0_to_2_5 import POLICY, UNFILTERED, everywhere, migrated, obstacles, opened
 
+import rlckpt
+from rlckpt.agent.agent import Agent
 from rlckpt.agent.stock_environments import is_atari
+from rlckpt.releases import resolve
+from rlckpt.verify.environments import ensure
+from rlckpt.verify.uv import Uv
 
 EARLY, LATER = "2.2.0/ppo-filter", "2.4.0/ppo-filter"
 
@@ -56,3 +64,20 @@ def test_an_id_without_ale_had_wrappers_only_before_2_3(fixture, wrapped):
 def test_rewards_were_clipped_only_along_with_the_wrappers():
     settings = game("ALE/Pong-v5") | {"preprocessor_pref": "rllib"}
     assert "ClipRewardAgentConnector" not in connectors(EARLY, settings)
+
+
+@pytest.mark.ray
+@pytest.mark.matrix
+def test_a_game_keeps_its_wrappers_on_the_new_stack(tmp_path):
+    python, packages = ensure(resolve("2.40")), tmp_path / "packages"
+    games = ["ale-py==0.10.1", "opencv-python-headless==4.10.0.84"]
+    Uv(python.parents[1]).install(games, "--no-deps", f"--target={packages}")
+    command = [python, Path(__file__).with_name("training_child.py"), tmp_path, "atari"]
+    subprocess.run(command, env={"HOME": str(tmp_path), "PYTHONPATH": str(packages)}, check=True)
+
+    original, output = tmp_path / "atari", tmp_path / "new"
+    assert rlckpt.migrate(original, to="2.61", stack="new", output=output).succeeded
+    assert Agent.open(output).config["_learner_connector"], "its rewards are still clipped"
+    report = rlckpt.verify(output, against=original, source=packages, trust=True, episodes=2)
+    assert report.complete and not report.stand_ins, report
+    assert all(each.original == each.verified for each in report.episodes.played)

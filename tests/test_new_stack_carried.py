@@ -21,6 +21,7 @@ OFFLINE = {"settings": {"input_": "/data/demonstrations"}}
 
 def converted(fixture, tmp_path, to="2.61", **options):
     options |= OFFLINE if fixture.endswith(("bc-normed", "marwil-normed")) else {}
+    options |= {"accept": ["dict-order"]} if fixture.endswith(("swapped", "timed")) else {}
     report = convert(fixture, tmp_path, to, **options)
     assert obstacles(report) == []
     return report.output

@@ -117,3 +117,28 @@ def test_each_goes_on_learning_as_it_did(to, tmp_path):
     (before,), (after,) = counted["counts"]
     assert before > 128 and after > before + 64
     assert "default_policy/model.idle" in decaying["moved"]
+
+
+def test_the_order_of_a_dict_is_in_doubt_only_where_its_parts_fit_both(tmp_path):
+    assert [name for name, _ in obstacles(convert(f"{MODELS}/ppo-swapped", tmp_path))] == [
+        "dict-order"
+    ]
+    assert obstacles(convert("2.5.1/ppo-dict", tmp_path)) == []
+
+
+def test_a_sequence_of_earlier_steps_fits_a_minibatch(tmp_path):
+    def shrink(checkpoint):
+        for config in checkpoint.configs:
+            config["sgd_minibatch_size"] = 12
+
+    folder = edited(f"{MODELS}/ppo-frames", tmp_path / "agent", shrink)
+    (module,) = Agent.open(converted(str(folder), tmp_path)).policies
+    assert module.model_config["max_seq_len"] == 12
+
+
+@pytest.mark.ray
+@pytest.mark.matrix
+def test_noisy_layers_act_the_same_on_the_same_noise(tmp_path):
+    original, code = FIXTURES / MODELS / "dqn-noisy", {"source": FIXTURES, "trust": True}
+    output = converted(f"{MODELS}/dqn-noisy", tmp_path)
+    assert rlckpt.verify(output, against=original, episodes=1, **code).complete

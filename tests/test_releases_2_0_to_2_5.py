@@ -638,6 +638,15 @@ def test_forced_connectors_delay_what_an_attention_network_sees(source, to, lost
     assert list(obstacles(opened(f"{source}/ppo-filter", settings | UNFILTERED), to)) == lost
 
 
+@pytest.mark.parametrize(
+    ("to", "clip", "lost"),
+    [("2.38", True, []), ("2.39", None, []), ("2.39", 0.5, ["previous-reward"])],
+)
+def test_forced_connectors_clip_the_reward_that_an_lstm_reads(to, clip, lost):
+    settings = {"model.lstm_use_prev_reward": True, "clip_rewards": clip}
+    assert list(obstacles(opened("2.2.0/ppo-filter", settings | UNFILTERED), to)) == lost
+
+
 def test_ppo_without_a_kl_coefficient_still_skips_the_divergence():
     checkpoint = migrated("2.4.0/ppo-filter", {"kl_coeff": 0.0}, to="2.58")
     assert everywhere(checkpoint, "use_kl_loss") is False

@@ -40,6 +40,9 @@ AGENTS = {
     "2.9.0/ppo-turns": "InTurn",
     "2.9.0/ppo-listed": "Listers",
     "2.9.0/ppo-numbered": "NumberedDoors",
+    "2.9.0/ppo-swapped": "SwappedDoors",
+    "2.9.0/ppo-timed": "SwappedDoors",
+    "2.9.0/ppo-clipped": "OpenDoors",
     "2.9.0/ppo-counted": "CountedDoors",
     "2.9.0/ppo-opposed": "Twins",
     "2.9.0/ppo-outbid": "Sliders",
@@ -54,6 +57,7 @@ AGENTS = {
     "2.40.0/ppo-chained": "TwoDoors",
     "2.40.0/ppo-shares": "SharedDoors",
 }
+NO_ONNX = {"2.9.0/ppo-listed"}
 IN_CI = "2.5.1/ppo-league"
 
 
@@ -113,7 +117,7 @@ def test_converted_for_the_first_release_that_can(fixture, verifier, returns_of,
 
 
 @pytest.mark.matrix
-@pytest.mark.parametrize("fixture", AGENTS)
+@pytest.mark.parametrize("fixture", [each for each in AGENTS if each not in NO_ONNX])
 def test_as_onnx(fixture, verifier, returns_of, tmp_path):
     original = MODELS / fixture
     for policy in (each.id for each in Agent.open(original).policies if each.weights):

@@ -75,6 +75,13 @@ def league():
     )
 
 
+def atari():
+    """Needs ale-py and OpenCV."""
+    model = {"dim": 20, "conv_filters": [[4, [4, 4], 4], [8, [5, 5], 1]]}
+    config = small_ppo(model=model).api_stack(False, False)
+    return config.environment("ale_py:ALE/Breakout-v5", env_config={"frameskip": 1})
+
+
 class Moves(DefaultCallbacks):
     def on_episode_step(self, *, metrics_logger, **others):
         metrics_logger.log_value("moves", 1, reduce="sum")

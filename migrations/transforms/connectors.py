@@ -19,6 +19,7 @@ from rlckpt.rules import Step, Transform, blocker, loss
 _MEAN_STD = ("MeanStdFilter", "ConcurrentMeanStdFilter")
 _FILTER_FIELDS = ("shape", "no_preprocessor", "demean", "destd", "clip")
 _ATTENTION_HISTORY = ("model.attention_use_n_prev_actions", "model.attention_use_n_prev_rewards")
+_MAY_READ_REWARDS = ("model.lstm_use_prev_reward", _ATTENTION_HISTORY[1], "model.custom_model")
 _OF_THE_SAMPLER = ("clip_rewards", "clip_actions", "normalize_actions", "preprocessor_pref")
 _STAY_WITHOUT = "migrate --to 2.38, the last release that runs without connectors"
 
@@ -62,6 +63,14 @@ def _build_connectors(agent: Agent, step: Step) -> Iterator[Finding]:
             )
         # The sampler clipped and rescaled for all policies alike, whatever their own configs said.
         shared = agent.config or config
+        if _reward_clipping(shared) and any(map(config.get, _MAY_READ_REWARDS)):
+            yield loss(
+                f"if {policy.id} reads its previous reward, it will see it clipped",
+                policy.file,
+                name="previous-reward",
+                why="connectors clip a reward at once, where the sampler did so only to learn",
+                hint=f"accept it if your model reads none; or {_STAY_WITHOUT}",
+            )
         if filtering and filtering[0][1]:
             # Ray builds the same connectors from the config, and fills their filter from the
             # worker's. One that `Policy.set_state` puts in its place is never merged again.
@@ -79,16 +88,19 @@ def _build_connectors(agent: Agent, step: Step) -> Iterator[Finding]:
         )
 
 
+def _reward_clipping(config: Settings) -> list[Connector]:
+    clip = config.get("clip_rewards")
+    if clip is True or (clip is None and is_atari(config)):
+        return [("ClipRewardAgentConnector", {"sign": True, "limit": None})]
+    if clip and type(clip) is float:
+        return [("ClipRewardAgentConnector", {"sign": False, "limit": abs(clip)})]
+    return []
+
+
 def _agent_connectors(config: Settings, filtering: list[Connector]) -> list[Connector]:
-    atari = is_atari(config)
-    clip, preference = config.get("clip_rewards"), config.get("preprocessor_pref", "deepmind")
-    connectors: list[Connector] = []
-    if clip is True or (clip is None and atari):
-        connectors.append(("ClipRewardAgentConnector", {"sign": True, "limit": None}))
-    elif clip and type(clip) is float:
-        connectors.append(("ClipRewardAgentConnector", {"sign": False, "limit": abs(clip)}))
+    connectors, preference = _reward_clipping(config), config.get("preprocessor_pref", "deepmind")
     # Ray's Atari wrappers take the preprocessor's place.
-    wrapped = atari and preference == "deepmind"
+    wrapped = is_atari(config) and preference == "deepmind"
     if preference is not None and not wrapped and not config.get("_disable_preprocessor_api"):
         connectors.append(("ObsPreprocessorConnector", None))
     stateless = [("StateBufferConnector", None), ("ViewRequirementAgentConnector", None)]

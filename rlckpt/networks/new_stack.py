@@ -8,6 +8,8 @@ from typing import Any
 
 from rlckpt.agent.agent import Agent
 from rlckpt.agent.entries import Entries
+from rlckpt.agent.layouts.parts import container_of
+from rlckpt.agent.layouts.policies import Module
 from rlckpt.agent.pipeline import PIPELINES, PipelineKind, input_space
 from rlckpt.agent.policy import Policy
 from rlckpt.agent.spaces import Space
@@ -34,6 +36,8 @@ _PLUMBING = {
 
 def read_actor(agent: Agent, module: Policy, release: Release) -> Actor:
     model = module_recipe(module)
+    if container := own_container(module):
+        raise UnrecognisedError(f"is called through {container}")
     incoming, outgoing = (_Connectors(agent, pipeline) for pipeline in PIPELINES)
     incoming.require_only(_FLATTEN, _FILTER, CAST, MODULE_FILTER, PREVIOUS_STEP, PREVIOUS_COLUMNS)
     outgoing.require_only(SQUASH)
@@ -58,6 +62,12 @@ def rescaling(config: Mapping[str, Any], both: bool = False) -> tuple[bool, bool
     """Whether actions are unsquashed, and clipped. Only the old stack's connectors do `both`."""
     unsquashes = bool(config.get("normalize_actions"))
     return unsquashes, bool(config.get("clip_actions")) and (both or not unsquashes)
+
+
+def own_container(module: Policy) -> str | None:
+    """The user's MultiRLModule, which may do anything around the modules that it holds."""
+    name = name_of(container_of(module).stored_class) if isinstance(module, Module) else None
+    return None if not name or name.startswith("ray.rllib.core.") else name
 
 
 def module_recipe(module: Policy) -> dict[str, Any]:

@@ -97,10 +97,10 @@ class StoredPolicy:
         if around.exploration.endswith("ParameterNoise"):
             raise UnrecognisedError("may have been saved with ParameterNoise in its weights")
         network = self.network(list(self.variables.values()))
-        parts, action = parts_of(self.policy.observation_space, sort=False), self.blueprint.action
+        parts, action = parts_of(around.flat_space, sort=False), self.blueprint.action
         rescaling, normalizer = (around.unsquashes, around.clips), whole(around.filter())
         return Actor(
-            parts, normalizer, network, action, *rescaling, around.reward_clip, around.notes
+            parts, normalizer, network, action, *rescaling, around.fed_reward_clip, around.notes
         )
 
     def _hybrid_model(self) -> Mapping[str, Any]:

@@ -43,6 +43,17 @@ def action_parts(space: Space | None) -> list[Part]:
     return parts
 
 
+def as_flattened(space: Space) -> Space:
+    """The old stack's preprocessor sorts a plain dict, and pours its values into the space's slots.
+
+    Where they would not fit, the environment must have given an OrderedDict in the space's order.
+    """
+    parts = {key: as_flattened(part) for key, part in space.parts.items()}
+    own = replace(space, parts=parts)
+    by_key = replace(space, parts={key: parts[key] for key in sorted(parts)})
+    return by_key if [*map(str, by_key.leaves)] == [*map(str, own.leaves)] else own
+
+
 def flat_width(space: Space) -> int:
     """How many numbers the old stack's preprocessor makes of an observation."""
     if space.item:  # The list's length comes first.

@@ -18,6 +18,7 @@ from rlckpt.formats.values import name_of, show
 from rlckpt.networks.description import Filter, IncompleteError, UnrecognisedError
 from rlckpt.networks.filters import read_filter
 from rlckpt.networks.new_stack import rescaling
+from rlckpt.networks.spaces import as_flattened
 from rlckpt.releases import Release
 
 _FILTER = re.compile(r"(Concurrent)?MeanStdObservationFilterAgentConnector")
@@ -34,9 +35,9 @@ _EXPLORATIONS = {
 }
 _ATARI_SHAPES = ((210, 160, 3), (128,))
 _PREPROCESSOR_IS_OPTIONAL = (2, 1)
-_KEY_ORDER = (
-    "its Dict space is not in alphabetical order, and is flattened in its own; Ray did "
-    "so for observations that were OrderedDicts in that order, and sorted plain dicts"
+KEY_ORDER = (
+    "its Dict space is not in alphabetical order, and is flattened as if it were; Ray did "
+    "so for observations that were plain dicts, and kept the order of an OrderedDict"
 )
 
 
@@ -81,22 +82,37 @@ class Surroundings:
         return plays and config.get("preprocessor_pref") == "deepmind"
 
     @property
+    def flat_space(self) -> Space | None:
+        """The observation space, with its parts in the order in which the network gets them."""
+        space = self._policy.observation_space
+        return as_flattened(space) if space and self.preprocesses else space
+
+    @property
+    def guesses_order(self) -> bool:
+        return str(self.flat_space) != str(self._policy.observation_space)
+
+    @property
     def notes(self) -> list[str]:
         notes = []
-        if any([*each.parts] != sorted(each.parts) for each in self._spaces):
-            notes.append(_KEY_ORDER)
+        if self.guesses_order:
+            notes.append(KEY_ORDER)
         if self.wraps_atari:
             notes.append("it takes frames as Ray's Atari wrappers resize and stack them")
         return notes
 
     @property
     def reward_clip(self) -> Any:
-        """A limit, or True for the sign alone."""
+        """Of the rewards that it learns from: a limit, or True for the sign alone."""
         if self.connectors:
             stored = Entries(self.connectors.get("ClipRewardAgentConnector"))
             return stored.get("sign") or scalar(stored.get("limit")) or False
         clip = scalar(self._sampling.get("clip_rewards"))
         return self.wraps_atari if clip is None else clip
+
+    @property
+    def fed_reward_clip(self) -> Any:
+        """Of the previous reward that a model reads. A sampler without connectors clips later."""
+        return self.reward_clip if self.connectors else False
 
     def filter(self) -> Filter | None:
         """A connector's copy is the live one."""

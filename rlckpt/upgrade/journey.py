@@ -130,9 +130,10 @@ class Journey:
         count = len(self.findings)
         self.run([conversion.write], replace(whole, before=turn, after=turn))
         earlier, written = self.findings[:count], self.findings[count:]
-        undone = conversion.undone(written) if written else set()
-        self.findings = [f for f in earlier if f.kind is not Kind.NOTE or f.name not in undone]
-        self.findings += written
+        self.findings = [
+            *(conversion.still_true(earlier, written) if written else earlier),
+            *written,
+        ]
 
         # The new components catch up with a later source's config. That is no news.
         count = len(self.findings)

@@ -14,7 +14,7 @@ from rlckpt.agent.agent import Agent
 from rlckpt.agent.layouts import learner_folder
 from rlckpt.agent.layouts.components import policy_files
 from rlckpt.agent.spaces import Space
-from rlckpt.findings import Finding
+from rlckpt.findings import Finding, Kind
 from rlckpt.formats.blob import FormatError
 from rlckpt.networks.description import UnrecognisedError
 from rlckpt.rules import Step, Transform, blocker, change, loss
@@ -33,6 +33,7 @@ HYBRID_FLAGS = (
     *("_enable_new_api_stack", "enable_rl_module_and_learner"),
 )
 _HYBRID_SPECS = ("rl_module_spec", "_rl_module_spec", "__marl_module_spec")
+_LOST_TO_OLD_CONNECTORS = {"attention-history", "previous-reward", "frozen-filter"}
 _DISCRETE_ACTIONS_WORK = (2, 49)
 _CHECKS_NO_ENV = (2, 20)
 
@@ -59,9 +60,11 @@ class Conversion:
             why=f"{_WHY} builds them from code",
         )
 
-    def undone(self, written: list[Finding]) -> set[str]:
-        """The settings that were kept for the old stack's sake, and are kept no longer."""
-        return {*HYBRID_FLAGS, "enable_env_runner_and_connector_v2", *(f.name for f in written)}
+    def still_true(self, earlier: list[Finding], written: list[Finding]) -> list[Finding]:
+        """Without what was said of the old stack's settings and connectors, which are gone."""
+        settings = {*HYBRID_FLAGS, "enable_env_runner_and_connector_v2", *(f.name for f in written)}
+        undone = {Kind.NOTE: settings, Kind.LOSS: _LOST_TO_OLD_CONNECTORS}
+        return [each for each in earlier if each.name not in undone.get(each.kind, ())]
 
     def _read(self, agent: Agent, step: Step) -> Iterator[Finding]:
         if step.algorithm not in ALGORITHMS:

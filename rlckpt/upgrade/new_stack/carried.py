@@ -52,10 +52,12 @@ class _Carried(Converted):
         self._options: dict[str, Any] = {
             "preprocessor": around.preprocesses,
             "had_connectors": bool(around.connectors),
-            "reward_limit": self.reward_clip,
+            "reward_limit": around.fed_reward_clip and self.reward_clip,
         }
         if self.flattens:
             self._options["original_space"] = space_object(space)
+        elif around.guesses_order:
+            self._options["flat_space"] = space_object(self.flat_space)
         if (frozen := self.filter) and agent.kind == "policy":
             if frozen.by_parts:
                 raise UnrecognisedError("is a lone Policy with a filter for each part of its input")
@@ -97,6 +99,9 @@ class CarriedModel(_Carried):
             keys = ("policy_model_config", "q_model_config", "normalize_actions")
             options = {key: config[key] for key in (*keys, "_use_beta_distribution")}
         self._describe(_CLASSES[family], config, step, **options)
+        # Views of earlier steps make it recurrent to Ray, which fits a sequence into a minibatch.
+        if size := agent.setting("minibatch_size"):
+            self.model["max_seq_len"] = min(self.model["max_seq_len"], size)
         arrays = acting_arrays(policy)
         # The old stack did not store target networks, but copied them on loading.
         holders = ["model", "target_model"] if self.algorithm in _WITH_TARGET else ["model"]

@@ -24,9 +24,9 @@ from rlckpt.networks.module_writer import CRITICS
 from rlckpt.networks.moments import BETAS, State
 from rlckpt.networks.old_stack import family_of
 from rlckpt.networks.spaces import boxes_of, flat_width
-from rlckpt.networks.surroundings import Surroundings
+from rlckpt.networks.surroundings import KEY_ORDER, Surroundings
 from rlckpt.networks.weights import to_array
-from rlckpt.rules import Step, loss, note
+from rlckpt.rules import Step, loss
 
 STAY = "leave out --stack new"
 DEFAULT_OPTIMIZER = "default_optimizer"
@@ -65,9 +65,10 @@ class Converted:
         self.atari_wrappers = {
             key: options[key] for key in ("dim", "framestack") if around.wraps_atari
         }
-        self.findings: list[Finding] = [
-            note(f"{self.id}: {x}", name="network") for x in around.notes
-        ]
+        self.findings: list[Finding] = []
+        if around.guesses_order:
+            hint = f"accept it if your environment gives plain dicts; otherwise {STAY}"
+            self.findings.append(loss(f"{self.id}: {KEY_ORDER}", name="dict-order", hint=hint))
         self.filter, self.rescaling = around.filter(), (around.unsquashes, around.clips)
         self.model: dict[str, Any] = {}
         self.weights: dict[str, Numbers] = {}
@@ -103,7 +104,7 @@ class Converted:
     @property
     def flat_space(self) -> Space | None:
         """The space whose order a connector flattens in."""
-        return self.observation_space
+        return self.around.flat_space
 
     @property
     def module_shape(self) -> Shape:

@@ -306,7 +306,7 @@ class NewConfig:
             mapping = Embedder(self._step.target)["to_shared_policy"]
             return new | {"policy_mapping_fn": mapping, "policies_to_train": None}
         mapping_fn = new.get("policy_mapping_fn", shared["policy_mapping_fn"])
-        if isinstance(mapping_fn, Global) and not mapping_fn.module.startswith("ray."):
+        if isinstance(mapping_fn, Global):
             # It is stored by name, so only this is known of it: the old stack passed a worker.
             state = (mapping_fn, (), {"worker": None}, None)
             partial: Any = Call(Global("functools", "partial"), (mapping_fn,), state=state)

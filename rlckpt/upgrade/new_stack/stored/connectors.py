@@ -207,7 +207,7 @@ def PreprocessByModule(env: Any = None, spaces: Any = None, device: Any = None) 
 
 
 def AddPreviousStep(env: Any = None, spaces: Any = None, device: Any = None) -> Any:
-    """Adds `prev_actions` and `prev_rewards`. Ray maps agents by the first column, so for all."""
+    """Adds its action, reward and number. Ray maps agents by the first column, so for all."""
     import numpy as np
     import tree
 
@@ -222,6 +222,7 @@ def AddPreviousStep(env: Any = None, spaces: Any = None, device: Any = None) -> 
                 typed = [np.asarray(x, part.dtype) for x, part in zip(action, tree.flatten(parts))]
                 self.add_batch_item(batch, "prev_actions", tree.unflatten_as(parts, typed), episode)
                 self.add_batch_item(batch, "prev_rewards", np.float32(reward), episode)
+                self.add_batch_item(batch, "t", np.int64(episode.t - 1), episode)
             return batch
 
     return AddPreviousStep()

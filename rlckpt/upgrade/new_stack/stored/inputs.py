@@ -112,6 +112,8 @@ class Inputs:
             if column.startswith("state_out_"):  # Only as it is where a sequence begins
                 whole = state[column] if self.reaches[column] > 1 else state[column][:, None]
                 given[name] = self.window(whole, shifts, 1)
+        if "t" in batch:
+            given["t"] = batch["t"].flatten()
         if "state_in_0" in given:
             device = given["state_in_0"].device
             lengths = batch.get("seq_lens")
@@ -161,7 +163,7 @@ class Inputs:
             and seen.shape[2:] == self.space.shape
         ):
             return seen
-        flat = self.flattened(seen, self.raw_space)
+        flat = self.flattened(seen, self.config.get("flat_space", self.raw_space))
         return flat.reshape(*flat.shape[:2], *self.space.shape)
 
     def filtered(self, seen: Any, shift: Any, scale: Any, limit: Any) -> Any:

@@ -102,7 +102,8 @@ class CarriedModel(
 
     def _forward(self, batch: Any, **others: Any) -> Any:
         # As outputs, these are kept in the episode, and so reach the learner.
-        previous = {name: batch[name] for name in ("prev_actions", "prev_rewards") if name in batch}
+        columns = ("prev_actions", "prev_rewards", "t")
+        previous = {name: batch[name] for name in columns if name in batch}
         with torch.no_grad():
             return {**self.run(self.model, batch, False), **previous}
 
