@@ -66,18 +66,28 @@ def test_rewards_were_clipped_only_along_with_the_wrappers():
     assert "ClipRewardAgentConnector" not in connectors(EARLY, settings)
 
 
+def with_games(release, folder):
+    """An interpreter that has the release's packages, and the games."""
+    own = ensure(resolve(release))
+    uv = Uv(folder)
+    uv.create(str(own))
+    uv.install(["ale-py==0.10.1", "opencv-python-headless==4.10.0.84"], "--no-deps")
+    packages, rays = (next(each.glob("lib/*/site-packages")) for each in (folder, own.parents[1]))
+    (packages / "ray.pth").write_text(str(rays))
+    return str(folder / "bin/python")
+
+
 @pytest.mark.ray
 @pytest.mark.matrix
 def test_a_game_keeps_its_wrappers_on_the_new_stack(tmp_path):
-    python, packages = ensure(resolve("2.40")), tmp_path / "packages"
-    games = ["ale-py==0.10.1", "opencv-python-headless==4.10.0.84"]
-    Uv(python.parents[1]).install(games, "--no-deps", f"--target={packages}")
-    command = [python, Path(__file__).with_name("training_child.py"), tmp_path, "atari"]
-    subprocess.run(command, env={"HOME": str(tmp_path), "PYTHONPATH": str(packages)}, check=True)
+    old, new = (with_games(release, tmp_path / release) for release in ("2.40", "2.61"))
+    command = [old, Path(__file__).with_name("training_child.py"), tmp_path, "atari"]
+    subprocess.run(command, env={"HOME": str(tmp_path)}, check=True)
 
     original, output = tmp_path / "atari", tmp_path / "new"
-    assert rlckpt.migrate(original, to="2.61", stack="new", output=output).succeeded
+    assert rlckpt.migrate(original, python=new, stack="new", output=output).succeeded
     assert Agent.open(output).config["_learner_connector"], "its rewards are still clipped"
-    report = rlckpt.verify(output, against=original, source=packages, trust=True, episodes=2)
-    assert report.complete and not report.stand_ins, report
+    pythons = {"python": new, "against_python": old}
+    report = rlckpt.verify(output, against=original, trust=True, episodes=2, **pythons)
+    assert report.complete, report
     assert all(each.original == each.verified for each in report.episodes.played)

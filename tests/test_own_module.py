@@ -122,3 +122,44 @@ def test_a_wrong_guess_prints_a_map_that_can_be_corrected(cli, tmp_path):
     (tmp_path / "map.json").write_text(json.dumps(printed))
     run = cli(*command, "--module-map=map.json")
     assert run.returncode == 0 and (tmp_path / "new").is_dir(), run.stdout
+
+
+def rays(algorithm):
+    package = f"ray.rllib.algorithms.{algorithm.lower()}.torch"
+    return f"{package}.default_{algorithm.lower()}_torch_rl_module:Default{algorithm}TorchRLModule"
+
+
+@pytest.mark.ray
+@pytest.mark.matrix
+@pytest.mark.parametrize(
+    ("module", "original"),
+    [
+        ("user_q_module:MaskedQ", "models/2.5.1/dqn-masked"),
+        (rays("PPO"), "1.13.0/impala"),
+        (rays("APPO"), "2.39.0/appo"),
+        (rays("DQN"), "networks/2.5.1/dqn-plain"),
+        (rays("SAC"), "networks/2.5.1/sac-discrete"),
+        (rays("PPO"), "2.22.0/ppo-hybrid"),
+    ],
+)
+def test_other_algorithms_take_one_too(module, original, tmp_path):
+    code = {} if "models/" in original else {"imports": []}
+    report = convert(module, tmp_path, FIXTURES / original, verify=True, **code)
+    assert report.succeeded, [each for each in report.findings if each.blocks]
+    assert report.proof.complete and report.proof["act"].largest_difference < 1e-5
+
+
+@pytest.mark.ray
+@pytest.mark.matrix
+def test_sacs_greedy_action_is_still_squashed(tmp_path):
+    """Up to Ray 2.54, its default critics are shaped as the old stack's."""
+    original = FIXTURES / "networks/2.5.1/sac"
+    assert convert(rays("SAC"), tmp_path, original, to="2.54", verify=True).proof.complete
+
+
+@pytest.mark.ray
+@pytest.mark.matrix
+def test_a_module_that_kills_the_learners_thread_fails_the_proof_at_once(tmp_path):
+    """Ray's masking module counts on PPO's order of calls."""
+    report = convert(RAYS_MASKING, tmp_path, FIXTURES / "models/2.9.0/impala-masked", verify=True)
+    assert "must be Tensor, not dict" in report.proof["train"].summary

@@ -57,7 +57,6 @@ AGENTS = {
     "2.40.0/ppo-chained": "TwoDoors",
     "2.40.0/ppo-shares": "SharedDoors",
 }
-NO_ONNX = {"2.9.0/ppo-listed"}
 IN_CI = "2.5.1/ppo-league"
 
 
@@ -117,7 +116,7 @@ def test_converted_for_the_first_release_that_can(fixture, verifier, returns_of,
 
 
 @pytest.mark.matrix
-@pytest.mark.parametrize("fixture", [each for each in AGENTS if each not in NO_ONNX])
+@pytest.mark.parametrize("fixture", AGENTS)
 def test_as_onnx(fixture, verifier, returns_of, tmp_path):
     original = MODELS / fixture
     for policy in (each.id for each in Agent.open(original).policies if each.weights):

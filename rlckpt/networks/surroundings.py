@@ -53,7 +53,11 @@ class Surroundings:
         # Without connectors, the sampler clips and rescales for all policies alike.
         self._sampling = config if self.connectors else agent.config or config
         self.unsquashes, self.clips = rescaling(self._sampling, both=bool(self.connectors))
-        self._spaces = list(_nested(policy.observation_space))
+        space = policy.observation_space
+        self._spaces = list(_nested(space))
+        self.flat_space = as_flattened(space) if space and self.preprocesses else space
+        """The observation space, with its parts in the order in which the network gets them."""
+        self.guesses_order = str(self.flat_space) != str(space)
         for name in self.connectors:
             if name not in _CONNECTORS and not _FILTER.fullmatch(name):
                 raise UnrecognisedError(f"has the connector {show(name, 60)}")
@@ -80,16 +84,6 @@ class Surroundings:
         config, is_image = self.config, [len(each.shape) for each in self._spaces] == [3]
         plays = is_image and bool(is_atari(config) or config.get("is_atari"))
         return plays and config.get("preprocessor_pref") == "deepmind"
-
-    @property
-    def flat_space(self) -> Space | None:
-        """The observation space, with its parts in the order in which the network gets them."""
-        space = self._policy.observation_space
-        return as_flattened(space) if space and self.preprocesses else space
-
-    @property
-    def guesses_order(self) -> bool:
-        return str(self.flat_space) != str(self._policy.observation_space)
 
     @property
     def notes(self) -> list[str]:

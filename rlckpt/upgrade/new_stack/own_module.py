@@ -75,12 +75,16 @@ class OwnModule(Converted):
         self.flattens = bool(self.around.atari_shape or (self.filter and self._can_flatten))
         # Release steps would edit these for Ray's old models, or drop the hybrid stack's.
         self._arrays = acting_arrays(policy.module or policy)
+        self._hybrid_model = {**policy.module.model_config} if policy.module else {}
+        self.squashes = self.algorithm == "SAC" and self.rescales and self.around.unsquashes
         self._keep_temperature(self._arrays)
         self._states, self._groups = self._read_moments(policy)
 
     def finish(self, agent: Agent, policy: WorkerPolicy, step: Step) -> None:
         config = policy_config(agent, policy)
-        old = Entries(config["model"])
+        # SAC's actor has a config of its own, and so has the hybrid stack's module.
+        old = {**Entries(config["model"]), **Entries(config.get("policy_model_config"))}
+        old |= self._hybrid_model
         self.model = {key: old[key] for key in _SAME_KEYS if old.get(key) is not None}
         self.model |= {key: config[key] for key in HEADS if key in config}
         self.model |= {"head_fcnet_hiddens": [], **Entries(old.get("custom_model_config"))}

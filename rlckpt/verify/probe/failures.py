@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import os
+import signal
+import threading
 import traceback
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, Iterator
 
 
 class NotRunError(Exception):
@@ -13,6 +16,27 @@ class NotRunError(Exception):
 
 class MissingCodeError(Exception):
     """The checkpoint needs code of the user's that nothing can stand in for."""
+
+
+@contextmanager
+def failing_with_any_thread() -> Iterator[None]:
+    """Once its learner's thread has died, IMPALA would wait for it for ever."""
+    errors, main = [], threading.get_ident()
+
+    def interrupt(failure: Any) -> None:
+        errors.append(failure.exc_value)
+        signal.pthread_kill(main, signal.SIGUSR1)
+
+    signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    usual, threading.excepthook = threading.excepthook, interrupt
+    try:
+        yield
+    except KeyboardInterrupt:  # Ray would swallow an ordinary error.
+        if errors:
+            raise errors[0] from None
+        raise
+    finally:
+        threading.excepthook = usual
 
 
 def one_line(error: BaseException) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 from . import snapshot, sums
 from .arrival import sync_runners
 from .differences import some
-from .failures import NotRunError
+from .failures import NotRunError, failing_with_any_thread
 from .snapshot import ITERATION, STEPS, Snapshot
 
 # Learners with a queue or an empty replay buffer take a few iterations to make their first update.
@@ -20,6 +20,7 @@ _LEAST_TRIES, _MOST_TRIES, _PATIENCE_SECONDS = 8, 100, 20
 _SYNTHETIC_ROWS = 32
 
 
+@failing_with_any_thread()
 def train_until_updated(algorithm: Any) -> list[dict[str, Any]]:
     # Ray 2.40's APPO has a thread that spins while it waits, and would starve the sampling.
     sys.setswitchinterval(1e-4)
