@@ -73,7 +73,7 @@ def require_vtrace(agent: Agent, step: Step) -> Iterator[Finding]:
     for config in agent.holding("vtrace"):
         if not config["vtrace"]:
             config["vtrace"] = True
-            yield loss("further training will use V-trace")
+            yield loss("further training will use V-trace", hint="migrate --to 2.9")
 
 
 MIGRATION = Migration(

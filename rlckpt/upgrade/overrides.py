@@ -127,7 +127,8 @@ def _judge(agent: Agent, config: Settings, key: str, value: Any) -> Iterator[Fin
         raise RlckptError("Ray would ignore train_batch_size for this agent", hint=hint)
     if _DECIDES_THE_NETWORK.search(key) and old is not ABSENT and not same(old, value):
         why = "the stored weights were made for the old value"
-        yield loss(f"with another {key}, the weights will not load", name=key, why=why, old=old)
+        summary, hint = f"with another {key}, the weights will not load", f"leave out --set {key}"
+        yield loss(summary, name=key, why=why, old=old, hint=hint)
 
 
 def _changes_the_roster(agent: Agent, key: str, value: Any) -> bool:

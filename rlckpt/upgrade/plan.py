@@ -83,7 +83,7 @@ def plan(checkpoint: Checkpoint | Agent, options: Options, source: Source | None
     journey.settle()
     journey.close()
 
-    findings = journey.findings
+    findings = [each for each in journey.findings if not _is_mended(each, options.settings)]
     if not journey.is_stuck:
         _require_still_whole(agent)
         require_trainable(agent, options.settings)
@@ -114,6 +114,15 @@ def _require_still_whole(agent: Agent) -> None:
     except RlckptError as error:
         hint = "this is a fault of rlckpt's; please report it"
         raise RlckptError(f"rlckpt would write a broken checkpoint: {error}", hint) from error
+
+
+def _is_mended(finding: Finding, settings: Mapping[str, Any]) -> bool:
+    """A release's rules come before `--set`, so they do not see that their hint was followed."""
+    name = finding.name
+    is_followed = name in settings and (finding.hint or "").endswith(
+        f"--set {name}={settings[name]}"
+    )
+    return is_followed and finding.kind is Kind.LOSS and not finding.edits
 
 
 def _idle_accepts(findings: list[Finding], accepted: Collection[str]) -> Iterator[Finding]:

@@ -125,6 +125,8 @@ class EditedJourney(_Reshaping):
         left = {name: each for name, each in options.replace.items() if name not in taken}
         self.options = replace(options, replace=left)
         super().settle()
+        followed = tuple(f"--add-policy {name}=" for name in options.edits.add)
+        self.findings = [f for f in self.findings if not (f.hint or "").startswith(followed)]
         if options.edits.reshapes:
             self.run([STATE_SPACES] if self.selection.heirs or options.replace else ())
             self.run([mappings.follow, *(donor.joining() for donor in donors)])

@@ -182,7 +182,7 @@ def starts_elsewhere(checkpoint: str) -> Finding:
         f"trials that have no checkpoint yet start from {checkpoint}, which is not migrated",
         name="restore",
         why="it is not part of the experiment",
-        hint="migrate that one with --in-place",
+        hint="migrate that one with --in-place, and then --accept restore",
     )
 
 
