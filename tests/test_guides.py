@@ -49,6 +49,18 @@ def demo(tmp_path_factory):
     return clone
 
 
+@pytest.mark.matrix
+def test_the_readmes_first_commands_work_in_a_fresh_clone(tmp_path):
+    """It downloads the dependencies from whichever index pip is set to."""
+    for name in ("rlckpt", "migrations", "fixtures/projects"):
+        shutil.copytree(ROOT / name, tmp_path / name)
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, tmp_path)
+    printed = shell(f"{blocks('README.md', 'sh')[0]}command -v rlckpt", tmp_path, PYTHONPATH="")
+    assert printed.endswith(f"\n{tmp_path}/.venv/bin/rlckpt\n")
+    assert (tmp_path / "demo/migrated/rlckpt_migration.json").exists()
+
+
 def test_the_readme_takes_a_project_to_the_latest_ray(demo):
     assert ".env_runners(num_env_runners=0" in (demo / "demo/train.py").read_text()
     assert "1 ready" in shell("rlckpt check demo/migrated --to latest --source demo", demo)

@@ -9,6 +9,7 @@ from raw import rename_classes
 from test_verify import POLICY, planted
 
 import rlckpt
+from rlckpt.agent.agent import Agent
 from rlckpt.formats.graph import Call, Global, mapping
 from rlckpt.releases import resolve
 from rlckpt.store.record import RECORD
@@ -25,6 +26,23 @@ def everywhere(**settings):
             config.update(settings)
 
     return edit
+
+
+@ray
+@pytest.mark.parametrize(
+    ("weight", "status"),
+    [("pi.log_std_clip_param_const", "passed"), ("pi.net.mlp.0.bias", "failed")],
+)
+def test_only_a_constant_from_the_config_may_be_missing(weight, status, verifier, copy_of):
+    """A user's module from before Ray 2.38 lacks it, if it has one of Ray's heads."""
+
+    def leave_out(checkpoint):
+        del Agent(checkpoint).modules[0].tensors[weight]
+
+    folder = planted(copy_of("2.61.0/ppo-filter-new"), leave_out)
+    load = verifier.verify(folder, level="load")["load"]
+    assert load.status == status
+    assert all(weight in each for each in load.problems)
 
 
 @ray
