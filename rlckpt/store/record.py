@@ -3,15 +3,25 @@
 from __future__ import annotations
 
 import json
+import re
 from typing import Any
 
+from packaging.version import VERSION_PATTERN
+
 from rlckpt.errors import RlckptError
-from rlckpt.formats.blob import Blob
+from rlckpt.formats.blob import Blob, FormatError
+from rlckpt.formats.shapes import require_shape
 from rlckpt.store.contents import Contents
 from rlckpt.store.storage import Location
 
 RECORD = "rlckpt_migration.json"
 FORMAT = 2
+_VERSION = re.compile(VERSION_PATTERN, re.VERBOSE | re.IGNORECASE)
+VERSIONS = {
+    "ray": _VERSION,
+    **dict.fromkeys(("python?", "numpy?", "gym?", "gymnasium?", "torch?"), (_VERSION, None)),
+}
+"""The shape of a source or a target."""
 
 
 def history_of(checkpoint: Contents) -> list[dict[str, Any]]:
@@ -31,8 +41,9 @@ def _decode(stored: Blob, path: Location) -> list[dict[str, Any]]:
         record = json.loads(stored.read())
         if record["format"] > FORMAT:
             raise RlckptError(f"{path} was written by a newer rlckpt", hint="upgrade rlckpt")
+        require_shape(record, {"migrations": [{"source": VERSIONS, "target": VERSIONS}]}, "it")
         return [dict(migration) for migration in record["migrations"]]
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
+    except (FormatError, ValueError, LookupError, TypeError, RecursionError) as error:
         raise RlckptError(
             f"{path} is damaged ({error})", hint="restore it, or move it away: Ray does not read it"
         ) from error

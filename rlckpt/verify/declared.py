@@ -9,12 +9,23 @@ from typing import Any, NamedTuple
 
 from rlckpt.agent.journal import SETTINGS
 from rlckpt.agent.layouts.policies import policy_id_in
+from rlckpt.errors import RlckptError
 from rlckpt.findings import Edit
+from rlckpt.formats.blob import FormatError
+from rlckpt.formats.shapes import require_shape
 from rlckpt.formats.values import MASK
 from rlckpt.releases import Release
 from rlckpt.rules import DEPRECATED
+from rlckpt.store.record import RECORD
+from rlckpt.store.storage import Location
 
 Migration = Mapping[str, Any]
+_EDIT = {"subject": str, "key": str, "old": (str, None), "new": (str, None)}
+_OPTIONS = {"set?": dict, "strip?": [str], "add_policy?": {"*": {"from": str, "digest": str}}}
+_MIGRATION = {
+    "options?": _OPTIONS,
+    "findings?": [{"kind": str, "name": str, "places?": [str], "edits?": [_EDIT]}],
+}
 
 # By the name of a loss: the part of the state, the answer or the ability that goes with it.
 _PARTS = {
@@ -45,6 +56,15 @@ _IN_ANY_DICT = "*."
 _UNKNOWN = "…"
 _GONE = {None, str(DEPRECATED)}
 _SETTING_IN_TEXT = re.compile(r"\w*[._][\w.]*\w")
+
+
+def require_sound(history: list[Migration], root: Location) -> None:
+    """Other commands read little of a record. A proof counts on all of it."""
+    try:
+        require_shape(history, [_MIGRATION], "a migration")
+    except FormatError as error:
+        hint = "restore it, or migrate the original again"
+        raise RlckptError(f"{root / RECORD} is damaged: {error}", hint) from error
 
 
 class Loss(NamedTuple):

@@ -33,7 +33,7 @@ def own_modules(
 ) -> OwnModules:
     """`origin` says how to run the original: `from_release`, `python` and `source`."""
     ids = [policy.id for policy in Agent.open(root).policies]
-    given = _read_map(Path(map_file)) if map_file else {}
+    given = read_map(Path(map_file)) if map_file else {}
     for name in (name for name in (*classes, *given) if name and name not in ids):
         raise RlckptError(f"{root} has no policy {name}", hint=f"it has {', '.join(ids)}")
     for name in (name for name in classes.values() if not _CLASS.fullmatch(name)):
@@ -58,7 +58,7 @@ def _outline(verifier: Verifier, target: Platform, algorithm: str, recipe: Any) 
     return Outline(weights, reply["parameters"], reply["copies"])
 
 
-def _read_map(file: Path) -> dict[str, Any]:
+def read_map(file: Path) -> dict[str, Any]:
     hint = "migrate without --module-map prints one to start from"
     try:
         given = json.loads(file.read_bytes())

@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from rlckpt.agent.layouts.tune_folders import checkpoint_number
-from rlckpt.agent.layouts.tune_search import Spec
+from rlckpt.agent.layouts.tune_search import SEARCH, Spec
 from rlckpt.agent.layouts.tune_state import TRIALS, StateFile
 from rlckpt.agent.layouts.tune_storage import Storage
-from rlckpt.agent.layouts.tune_trial import StoredTrial
+from rlckpt.agent.layouts.tune_trial import TRIAL, StoredTrial
 from rlckpt.formats.graph import Call
+from rlckpt.formats.shapes import require_shape
 
 _PROGRESS = {
     "start_time": "start_time",
@@ -22,6 +23,7 @@ _PROGRESS = {
     "n_steps": "_n_steps",
     "metric_n_steps": "metric_n_steps",
 }
+_TRIAL = {**dict.fromkeys(_PROGRESS, object), "checkpoint_config": Call, "sync_config": Call}
 _GONE = (
     *("_orig_experiment_path", "_orig_experiment_dir_name", "experiment_dir_name"),
     *("_local_experiment_path", "_remote_experiment_path", "location", "runner", "last_debug"),
@@ -31,6 +33,7 @@ _GONE = (
 
 
 def convert_trial(trial: StoredTrial) -> None:
+    require_shape(trial.fields, _TRIAL, TRIAL)
     fields, kept, latest = trial.fields, trial.checkpoints, trial.latest_checkpoint
     progress: dict[str, Any] = {new: fields.pop(old) for old, new in _PROGRESS.items()}
     progress["checkpoint_manager"] = Call.instance(
@@ -48,6 +51,7 @@ def convert_trial(trial: StoredTrial) -> None:
 
 
 def convert_spec(spec: Spec) -> None:
+    require_shape(spec.fields, {"sync_config": Call}, SEARCH)
     spec.fields["storage"] = Storage.new(spec.fields["sync_config"], None, 0).node
 
 

@@ -8,11 +8,18 @@ from typing import Any
 
 from rlckpt.agent.layouts.tune_storage import Place, Storage
 from rlckpt.agent.search_space import Path
-from rlckpt.formats.blob import FormatError
 from rlckpt.formats.graph import Call, Global, attributes, dig, mapping
+from rlckpt.formats.shapes import require_shape
 
 Chosen = dict[Path, Any]
 """The settings that a search has chosen, by their paths."""
+
+SEARCH = "a search of Tune's"
+
+_COUNT = (int, float)  # Samples may be infinite.
+_SPEC = {"run": object, "config": (dict, Call), "restore?": (str, None)}
+_VARIANTS = {"num_samples_left": _COUNT, "points_to_evaluate": [dict]}
+_SUGGESTIONS = {"finished": object, "counter": _COUNT, "total_samples": _COUNT, "experiment": Call}
 
 
 @dataclass(frozen=True)
@@ -63,8 +70,7 @@ class Search:
     """One search space, and how far Tune has got in it."""
 
     def __init__(self, fields: dict[str, Any], spec: Any) -> None:
-        if not mapping(spec).keys() >= {"run", "config"}:
-            raise FormatError("it is not the state of a search")
+        require_shape(spec, _SPEC, SEARCH)
         self._fields, self.space = fields, Spec(spec)
 
     @property
@@ -113,8 +119,7 @@ class Search:
 
 def variant_searches(state: Any) -> list[Search]:
     """Those of grid and random search."""
-    if "_iterators" not in mapping(state):
-        raise FormatError("it is not the state of a search")
+    require_shape(mapping(state), {"_iterators": [_VARIANTS]}, SEARCH)
     # Tune makes it anew from the iterators, and Python 3.14 cannot unpickle it.
     state.update({"_trial_iter": None} if "_trial_iter" in state else {})
     state["_points_to_evaluate"] = []
@@ -124,6 +129,7 @@ def variant_searches(state: Any) -> list[Search]:
 
 def suggested_search(state: Any) -> Search:
     """The one of a searcher. Of the Experiment object in it, Tune reads only the spec."""
+    require_shape(mapping(state), _SUGGESTIONS, SEARCH)
     experiment = attributes(mapping(state).get("experiment"))
     for key in experiment.keys() - {"spec", "_run_identifier"}:
         del experiment[key]

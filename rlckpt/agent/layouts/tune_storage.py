@@ -14,12 +14,14 @@ from typing import Any
 from urllib.parse import urlencode
 
 from rlckpt.formats.graph import Call, Global, attributes, dig
+from rlckpt.formats.shapes import require_shape
 from rlckpt.formats.values import show
 from rlckpt.store.storage import Location
 
 LOCAL_FILESYSTEM = Call(Global("pyarrow.fs", "LocalFileSystem"))
 _MODULE = "ray.train._internal.storage"
 _LOCAL_CACHE = "storage_local_path"
+_CONTEXT = {"current_checkpoint_index": int, "sync_config": Call}
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,7 @@ class Storage:
     """A StorageContext. While it is being migrated, it has no filesystem."""
 
     def __init__(self, node: Call) -> None:
+        require_shape(node, _CONTEXT, "a storage context of Tune's")
         self.node, self._fields = node, attributes(node)
 
     @classmethod

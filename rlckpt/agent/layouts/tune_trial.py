@@ -14,12 +14,27 @@ from rlckpt.agent.layouts.tune_placeholders import objects_behind
 from rlckpt.agent.layouts.tune_storage import LOCAL_FILESYSTEM, Place, Storage
 from rlckpt.agent.search_space import Path, path_named
 from rlckpt.formats.arrays import scalar
-from rlckpt.formats.blob import FormatError
 from rlckpt.formats.graph import Call, Pickle, attributes, calls, mapping
+from rlckpt.formats.shapes import require_shape
 
 TrialText = list[str]
 """A trial as the state file holds it: JSON of the trial and, from Ray 2.7 on, of its progress."""
 
+TRIAL = "a trial of Tune's"
+
+_FIELDS = {
+    **dict.fromkeys(("trial_id", "trainable_name", "status"), str),
+    **dict.fromkeys(("relative_logdir?", "restore_path?"), (str, None)),
+    "config": dict,
+}
+_SAVED = ({"metrics": object, "checkpoint?": {"path": str}}, None)
+_MANAGER = {
+    "_top_persisted_checkpoints?": [{"priority": [object], "tracked_checkpoint": _SAVED}],
+    "_latest_persisted_checkpoint?": _SAVED,
+    "_checkpoint_results?": [_SAVED],
+    "_latest_checkpoint_result?": _SAVED,
+}
+_PROGRESS = {"checkpoint_manager": (_MANAGER, None)}
 _IN_HEX = (
     *("results", "best_result", "param_config", "extra_arg", "_resources"),
     *("placement_group_factory", "_default_placement_group_factory"),
@@ -47,9 +62,9 @@ class StoredTrial:
     def __init__(self, text: TrialText, *, whole: bool = True) -> None:
         """Unless it is read `whole`, it only tells its folder, status and checkpoints."""
         self.parts = [tune_json.decode(part, unpickling=whole) for part in text]
-        if not self.fields.keys() >= {"trial_id", "trainable_name", "status", "config"}:
-            raise FormatError("a trial in it is not as Tune saves one")
+        require_shape(self.parts[0] if text else None, _FIELDS, TRIAL)
         self.progress["checkpoint_manager"] = tune_json.unpickled(self.manager)
+        require_shape(self.progress, _PROGRESS, TRIAL)
         for key in self.fields.keys() & _IN_HEX if whole else ():
             self.fields[key] = tune_json.from_hex(self.fields[key])
 

@@ -6,9 +6,13 @@ import json
 from dataclasses import asdict, dataclass
 
 from rlckpt.errors import RlckptError
+from rlckpt.formats.blob import FormatError
+from rlckpt.formats.shapes import require_shape
+from rlckpt.store.record import VERSIONS
 from rlckpt.store.storage import Location
 
 RECORD = "rlckpt_experiment.json"
+_SHAPE = {"source": VERSIONS, "target": VERSIONS, "state": str, "original": str, "losses": [str]}
 
 
 @dataclass(frozen=True)
@@ -31,9 +35,11 @@ def read_record(folder: Location) -> Record | None:
     if not (path := folder / RECORD).is_file():
         return None
     try:
-        return Record(**json.loads(path.read_bytes()))
-    except (ValueError, TypeError) as error:
+        fields = json.loads(path.read_bytes())
+        require_shape(fields, _SHAPE, "it")
+        return Record(**fields)
+    except (FormatError, ValueError, TypeError, RecursionError) as error:
         raise RlckptError(
-            f"{path} is damaged, or from a newer rlckpt",
+            f"{path} is damaged, or from a newer rlckpt ({error})",
             hint="restore it, or move it away and name the experiment's release with --from",
         ) from error
