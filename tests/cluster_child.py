@@ -1,4 +1,4 @@
-"""Runs on a real cluster: `write RECIPE FOLDER SETTINGS`, or `resume REPORT CHECKPOINT...`."""
+"""Runs on a real cluster: `FUNCTION ARGUMENTS...`, for one of the functions here."""
 
 import json
 import shutil
@@ -53,6 +53,17 @@ def resume(report, *checkpoints):
     Path(report).write_text(json.dumps(seen))
 
 
+def carry_on(report, checkpoint):
+    """The same for an agent with a model of the user's, and no evaluation."""
+    import user_models  # noqa: F401 (it registers the models)
+
+    algorithm = Algorithm.from_checkpoint(checkpoint)
+    loaded = held(algorithm)
+    algorithm.train()
+    Path(report).write_text(json.dumps([loaded, held(algorithm)]))
+    algorithm.stop()
+
+
 if __name__ == "__main__":
     ray.init(num_cpus=5, include_dashboard=False, object_store_memory=200_000_000)
-    {"write": write, "resume": resume}[sys.argv[1]](*sys.argv[2:])
+    {"write": write, "resume": resume, "carry_on": carry_on}[sys.argv[1]](*sys.argv[2:])

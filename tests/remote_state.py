@@ -70,9 +70,10 @@ def _runner(runner):
 
 
 def _pipeline_filter(pipeline):
-    (piece,) = (each for each in pipeline.connectors if hasattr(each, "_filters"))
-    piece.get_state()  # It makes its filter on first use.
-    return _statistics(piece._filters[None])
+    for piece in (each for each in pipeline.connectors if hasattr(each, "_filters")):
+        piece.get_state()  # It makes its filter on first use.
+        return _statistics(*piece._filters.values())
+    return None
 
 
 def _statistics(normalizer):

@@ -183,3 +183,12 @@ def test_one_policys_filter_leaves_anothers_dict_alone(verifier, tmp_path):
     league = edited("models/2.5.1/ppo-league", tmp_path / "league", add_filter)
     report = verifier.verify(converted(str(league), tmp_path))
     assert [report[step].status for step in ("load", "train")] == ["passed", "passed"]
+
+
+@pytest.mark.ray
+@pytest.mark.matrix
+@pytest.mark.parametrize("fixture", ["2.5.1/ppo-gru", "2.9.0/ppo-counted", "2.9.0/ppo-limited"])
+def test_the_stored_code_runs_after_it_has_followed(fixture, verifier, tmp_path):
+    first = converted(f"models/{fixture}", tmp_path, "2.40")
+    later = rlckpt.migrate(first, to="2.61", python="3.13", output=tmp_path / "later").output
+    assert verifier.verify(later, against=FIXTURES / "models" / fixture, episodes=1).complete

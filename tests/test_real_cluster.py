@@ -116,3 +116,19 @@ def test_the_local_runner_takes_over_from_remote_ones(resumed):
     assert_goes_on(saved, loaded, trained)
     assert trained["runners"] == []
     assert trained["filter"]["count"] >= saved["filter"]["count"] + 64
+
+
+@pytest.mark.parametrize("fixture", ["2.5.1/ppo-masked", "2.5.1/ppo-gru", "2.9.0/ppo-counted"])
+def test_remote_workers_and_a_remote_learner_take_a_carried_model(fixture, tmp_path):
+    remote = {"num_env_runners": 2, "num_cpus_per_env_runner": 1, "num_learners": 1}
+    output = tmp_path / "new"
+    options = {"to": "2.61", "stack": "new", "settings": remote, "output": output}
+    assert rlckpt.migrate(FIXTURES / "models" / fixture, **options).succeeded
+    on_cluster("2.61", "carry_on", "seen.json", output, cwd=tmp_path)
+    loaded, trained = json.loads((tmp_path / "seen.json").read_text())
+    assert (loaded["steps"], trained["steps"]) == (128, 192)
+    assert loaded["weights"] != trained["weights"]
+    for held in (loaded, trained):
+        assert [each["weights"] for each in held["runners"]] == [held["weights"]] * 2
+    if "counted" in fixture:
+        assert_filters_merge(loaded, trained)

@@ -21,22 +21,25 @@ class MissingCodeError(Exception):
 @contextmanager
 def failing_with_any_thread() -> Iterator[None]:
     """Once its learner's thread has died, IMPALA would wait for it for ever."""
-    errors, main = [], threading.get_ident()
+    errors, main, is_over = [], threading.get_ident(), threading.Event()
 
     def interrupt(failure: Any) -> None:
         errors.append(failure.exc_value)
-        signal.pthread_kill(main, signal.SIGUSR1)
+        while not is_over.wait(1):  # Now and then Ray swallows even this.
+            signal.pthread_kill(main, signal.SIGUSR1)
 
     signal.signal(signal.SIGUSR1, signal.default_int_handler)
     usual, threading.excepthook = threading.excepthook, interrupt
     try:
         yield
-    except KeyboardInterrupt:  # Ray would swallow an ordinary error.
-        if errors:
-            raise errors[0] from None
-        raise
+    except KeyboardInterrupt:
+        if not errors:
+            raise
     finally:
+        is_over.set()
         threading.excepthook = usual
+    if errors:
+        raise errors[0]
 
 
 def one_line(error: BaseException) -> str:
