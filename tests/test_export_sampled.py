@@ -5,6 +5,7 @@ The probe plays an agent step by step, by its own reading of Ray. These episodes
 
 import json
 import os
+import shutil
 import subprocess
 from functools import cache
 from pathlib import Path
@@ -23,7 +24,12 @@ pytestmark = [pytest.mark.ray, pytest.mark.matrix]
 CODE = Path(__file__).with_name("sampled")
 OLD = ["recent", "graph", "pooled", "angles", "attending", "lists", "unsorted"]
 NEW = ["strict", "centred", "sharing", "frames", "from_minus_one", "filters", "column", "sides"]
-EXPORTED = {"2.0.0": ["recent", "angles", "attending"], "2.9.0": OLD, "2.61.0": NEW}
+EXPORTED = {
+    "2.0.0": ["recent", "angles", "attending"],
+    "2.5.1": ["unsorted"],
+    "2.9.0": OLD,
+    "2.61.0": NEW,
+}
 SERVED_ONLY = {"2.9.0": ["coincidence"], "2.61.0": ["tipped", "late"]}
 OTHERS = {"2.9.0": ["noisy", "dice"]}
 
@@ -96,6 +102,27 @@ def test_the_onnx_file(release, name, saved_by, tmp_path):
     code = export(folder, release, name, tmp_path / "policy.onnx").code
     assert_as_sampled([[*played_by(code, each)] for each in episodes(folder, name)], folder, name)
     assert ("its place in ['left', 'right']" in code) == (name in ("filters", "sides"))
+
+
+def test_a_lone_policy_keeps_the_order_of_its_keys(saved_by, tmp_path):
+    folder = saved_by("2.5.1")
+    [policy] = (folder / "unsorted").glob("*/policies/default_policy")
+    shutil.copytree(policy, tmp_path / "alone")
+    code = export(tmp_path, "2.5.1", "alone", tmp_path / "policy.onnx").code
+    played = [[*played_by(code, each)] for each in episodes(folder, "unsorted")]
+    assert_as_sampled(played, folder, "unsorted")
+
+
+def test_a_lone_module_is_served_through_the_encoder_that_it_shares(saved_by, tmp_path):
+    folder = saved_by("2.61.0")
+    shutil.copytree(folder / "sharing/learner_group/learner/rl_module", tmp_path / "sharing")
+    with pytest.raises(RlckptError, match="acts inside SharingAnEncoder"):
+        export(tmp_path, "2.61.0", "sharing", tmp_path / "policy.onnx")
+    shutil.copy(folder / "sharing.json", tmp_path)
+    export(tmp_path, "2.61.0", "sharing", tmp_path / "served_sharing.py")
+    played = json.loads(run("2.61.0", tmp_path, "serve.py", "sharing").splitlines()[-1])
+    unsquashed = 2 * np.array(played["sharing"])  # A lone module leaves that out.
+    assert_as_sampled(unsquashed, folder, "sharing")
 
 
 @pytest.mark.parametrize("release", EXPORTED)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rlckpt.agent.agent import Agent
+from rlckpt.agent.layouts.policies import WorkerPolicy
 from rlckpt.agent.policy import Policy
 from rlckpt.errors import RlckptError
 from rlckpt.formats.blob import FormatError
@@ -19,6 +20,8 @@ from rlckpt.formats.safetensors_file import safetensors_pieces
 from rlckpt.formats.values import show
 from rlckpt.networks.description import IncompleteError, UnrecognisedError
 from rlckpt.networks.read import read_actor
+from rlckpt.networks.spaces import as_flattened
+from rlckpt.networks.surroundings import KEY_ORDER
 from rlckpt.networks.weights import unread_arrays
 from rlckpt.store import staging
 from rlckpt.store.storage import Location, PathLike, location, shown
@@ -206,6 +209,9 @@ def _onnx(
             model, notes = tracing.trace(agent, policy.id, from_release)
         except UnrecognisedError as untraceable:
             raise refusal(untraceable, _OTHER_WAYS) from untraceable
+        space = policy.observation_space if isinstance(policy, WorkerPolicy) else None
+        if space and str(as_flattened(space)) != str(space):
+            notes.append(KEY_ORDER)
     return lambda file: file.write_bytes(model.SerializeToString()), dataclasses.replace(
         report,
         code="\n".join(running_code(report.output, model)),

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from rlckpt.agent.policy import Policy
-from rlckpt.agent.spaces import Space
 from rlckpt.formats.values import name_of
 
 Reward = Literal["needed", "offered", None]
@@ -49,9 +48,3 @@ def is_rays_module(module: Policy) -> bool:
     catalog = name_of(module.catalog) or str(module.catalog or "ray.rllib.")
     names = (module.class_name or "", catalog)
     return all(name.startswith("ray.rllib.") and ".examples." not in name for name in names)
-
-
-def every_part(space: Space) -> Iterator[Space]:
-    yield space
-    for part in space.parts.values():
-        yield from every_part(part)

@@ -12,7 +12,7 @@ from rlckpt.agent.pipeline import PIPELINES, input_space
 from rlckpt.agent.settings import Settings
 from rlckpt.agent.spaces import Space
 from rlckpt.formats.graph import Global, walk
-from rlckpt.formats.values import name_of
+from rlckpt.networks.new_stack import own_container
 from rlckpt.printed.serving import Reward, Serving, UnservableError, is_rays_module, rescaling
 from rlckpt.releases import Release
 
@@ -34,10 +34,7 @@ def module_serving(
     choices = space.array("nvec") if space and agent.framework == "torch" else None
     first, end = _ARRAYS_IN_TORCH_FILES
     container = parts.container_of(module)
-    # The user's own MultiRLModule may hold an encoder that its modules share.
-    is_shared = not (name_of(container.stored_class) or "ray.rllib.core.").startswith(
-        "ray.rllib.core."
-    )
+    is_shared = bool(own_container(module))
     connects = config and (algorithm == "DreamerV3" or is_shared or _has_own_connectors(config))
     in_container = is_shared and container.folder != module.component.folder
     if config and connects:

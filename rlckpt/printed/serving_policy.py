@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import re
 from collections import ChainMap
-from collections.abc import MutableMapping
+from collections.abc import Iterator, MutableMapping
 from typing import Any
 
 from rlckpt.agent.agent import Agent
 from rlckpt.agent.branches import with_unsaved_branches
 from rlckpt.agent.layouts import parts
 from rlckpt.agent.layouts.policies import WorkerPolicy
+from rlckpt.agent.spaces import Space
 from rlckpt.agent.stock_environments import is_atari
-from rlckpt.printed.literals import Literals
+from rlckpt.printed.literals import quoted
 from rlckpt.printed.serving import (
     Reward,
     Serving,
     UnservableError,
-    every_part,
     is_rays_module,
     rescaling,
 )
@@ -134,15 +134,18 @@ def _loading(
         "single_file": single_file,
         "trial_file": trial_file,
         "algorithm": algorithm,
-        "ordered_space": None if single_file else _unsorted_space(policy),
+        "key_orders": [] if single_file else [*_unsorted(policy.observation_space)],
         "is_flattened": parts.is_flattened(policy),
     }
 
 
-def _unsorted_space(policy: WorkerPolicy) -> str | None:
-    """The observation space as source, if a Policy that is loaded alone would get it wrong."""
-    space = policy.observation_space
-    orders = ([*part.parts] for part in every_part(space) if part.kind == "Dict") if space else ()
-    if space and any(keys != sorted(keys, key=str) for keys in orders):
-        return Literals().space(space)
-    return None
+def _unsorted(space: Space | None, path: str = "") -> Iterator[tuple[str, str]]:
+    """The Dicts whose keys a Policy that is loaded alone would sort: as source, each and its keys."""
+    if not space:
+        return
+    keys = [*space.parts]
+    if space.kind == "Dict" and keys != sorted(keys, key=str):
+        yield path, f"[{', '.join(map(quoted, keys))}]"
+    for key, part in space.parts.items():
+        yield from _unsorted(part, f"{path}[{quoted(key)}]")
+    yield from _unsorted(space.item, f"{path}.child_space")

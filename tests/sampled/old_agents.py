@@ -67,7 +67,8 @@ class Pooled(Model):
 
 class Angles(Model):
     def encode(self, batch):
-        x, y = batch["obs"], batch["obs"].flip(1)
+        x, y = torch.tensor(batch["obs"]), batch["obs"].data.flip(1)
+        y = y + x.diff().mean(1, keepdim=True)
         angles = torch.atan2(y, x) + x.rad2deg().deg2rad() + torch.atanh(x / 3) + x.asinh()
         return self.body(angles + x.expm1() + torch.hypot(x, y) - x.logaddexp(y).cosh() + y.sinh())
 
@@ -105,6 +106,11 @@ class Dice(Policy):
         pass
 
 
+class Keyed(Model):
+    def encode(self, batch):
+        return self.body(torch.cat([batch["obs"]["x"], batch["obs"]["y"]], 1))
+
+
 def agent(model, settings=(), **world):
     ModelCatalog.register_custom_model(model.__name__, model)
     return {"model": {"custom_model": model.__name__}, "env_config": world, **dict(settings)}
@@ -125,7 +131,7 @@ AGENTS = {
     "angles": agent(Angles),
     "attending": agent(Attending, sees=box(3, 8)),
     "lists": agent(Model, sees=spaces.Dict({"me": box(2), "players": PLAYERS})),
-    "unsorted": agent(Model, sees=spaces.Dict([("y", box(2)), ("x", box(2))])),
+    "unsorted": agent(Keyed, sees=spaces.Dict([("y", box(2)), ("x", box(2))])),
     "coincidence": agent(Coincidence),
     "noisy": agent(Noisy),
     "dice": agent(Model, {"env": Pair, "multiagent": AGAINST_DICE}, does=spaces.Discrete(4)),

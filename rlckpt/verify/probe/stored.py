@@ -212,4 +212,6 @@ def _in_stored_order(space: Any, stored: dict[str, Any]) -> Any:
         )
     elif parts:
         space.spaces = tuple(map(_in_stored_order, space.spaces, parts))
+    elif "child_space" in stored:
+        _in_stored_order(space.child_space, stored["child_space"])
     return space

@@ -22,7 +22,7 @@ from . import acting, routes, snapshot
 from .acting_spaces import Player
 from .arrival import load_fully, mismatches
 from .failures import one_line
-from .stored import DEFAULT, Stored
+from .stored import DEFAULT, Stored, read
 from .tracing_branches import frozen_branch, watching
 from .tracing_memory import Memory
 from .tracing_modules import ModuleStep
@@ -39,13 +39,14 @@ _NOT_A_FUNCTION = (
 
 def trace(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
     held, name = snapshot.of_stored(stored), request["policy"]
-    subject = load_fully(stored, held)
+    if stored.kind == "module" and (container := _own_container(stored)):
+        return {"refused": f"acts inside {container}, which is traced only with its Algorithm"}
+    subject, route = _load(stored, held, name)
     # Ray skips weights that the user's code no longer has a place for.
-    route = {"policy": routes.POLICY, "module": routes.MODULE}.get(stored.kind, routes.RESTORE)
     for piece, text in mismatches(route, stored, held, subject).items():
         if piece.startswith(f"weights/{name}/") and "target" not in piece:
             return {"refused": f"does not load as it was saved: {text}"}
-    if stored.kind != "algorithm":
+    if route != routes.RESTORE:
         subject, name = subject.get(name) or subject[DEFAULT], DEFAULT
     runner = acting.local_runner(subject)
     players = _players(subject, runner, name)
@@ -62,6 +63,35 @@ def trace(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
     except UntraceableError as error:
         return {"refused": str(error)}
     return {**reply, "agents": list(players)}
+
+
+def _own_container(stored: Stored) -> str | None:
+    kind: Any = (read(stored.path / "class_and_ctor_args") or {}).get("class")
+    is_own = hasattr(kind, "foreach_module") and not kind.__module__.startswith("ray.rllib.core.")
+    return kind.__name__ if is_own else None
+
+
+def _load(stored: Stored, held: Any, name: str) -> tuple[Any, str]:
+    """The Algorithm, or its parts by name; and the route that this amounts to."""
+    if stored.kind == "module":
+        return load_fully(stored, held), routes.MODULE
+    if stored.kind == "algorithm":
+        try:
+            return load_fully(stored, held), routes.RESTORE
+        except (
+            Exception
+        ):  # R2D2, for one, rejects its own config. With connectors, a Policy is whole.
+            if not stored.policies.get(name, {}).get("connector_configs"):
+                raise
+    from ray.rllib.policy.policy import Policy, PolicySpec
+
+    name = name if name in stored.policies else DEFAULT
+    spec = PolicySpec.deserialize(stored.policies[name]["policy_spec"])
+    # Some releases sort a Dict's keys here, and so would flatten it otherwise than in training.
+    if hasattr(spec.observation_space, "original_space"):
+        spec.observation_space.original_space = stored.policy_spaces()[name][0]
+    with mock.patch.object(PolicySpec, "deserialize", lambda _: spec):
+        return {name: Policy.from_state(stored.policies[name])}, routes.POLICY
 
 
 def _players(subject: Any, runner: Any, name: str) -> dict[Any, Player]:

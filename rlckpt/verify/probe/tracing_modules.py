@@ -124,8 +124,9 @@ class ModuleStep:
             output = module.forward_inference(given)
         memory.keep_nest(output.get("state_out") or {})
         action, inputs = output.get("actions"), output.get("action_dist_inputs")
-        if inputs is None and hasattr(module, "compute_q_values"):
-            inputs = module.compute_q_values(batch)["qf_preds"]
+        q_values = getattr(module, "compute_q_values", None) or getattr(module, "_qf", None)
+        if inputs is None and q_values:
+            inputs = q_values(batch)["qf_preds"]
         if self._initial:
             action, inputs = tree.map_structure(_without_time, (action, inputs))
         return self._greedy(inputs) if action is None else action, inputs

@@ -14,7 +14,19 @@ from unittest import mock
 import numpy as np
 import torch
 
-_squeeze = torch.squeeze
+_squeeze, _tensor = torch.squeeze, torch.tensor
+
+
+def _copied(data: Any, dtype: Any = None, **options: Any) -> Any:
+    """A trace would take the copy of a tensor for a constant."""
+    if not torch.is_tensor(data):
+        return _tensor(data, dtype=dtype, **options)
+    return data.detach().clone().to(dtype or data.dtype)
+
+
+def _diff(x: Any, n: int = 1, dim: int = -1) -> Any:
+    length = int(x.shape[dim]) - 1
+    return _diff(x.narrow(dim, 1, length) - x.narrow(dim, 0, length), n - 1, dim) if n else x
 
 
 def _squeezed(x: Any, dim: Any = None, axis: Any = None) -> Any:
@@ -59,6 +71,8 @@ def _pooled(reduce: Any, axes: int, x: Any, output_size: Any, *_: Any) -> Any:
 
 
 _STAND_INS: dict[str, Any] = {
+    "tensor": _copied,
+    "diff": _diff,
     "squeeze": _squeezed,
     "nansum": _nansum,
     "nanmean": _nanmean,
@@ -90,6 +104,9 @@ def exportable_operators() -> Iterator[None]:
         for owner in (torch, torch.Tensor, torch.nn.functional):
             for name in filter(partial(hasattr, owner), _STAND_INS):
                 patches.enter_context(mock.patch.object(owner, name, _STAND_INS[name]))
+        patches.enter_context(
+            mock.patch.object(torch.Tensor, "data", property(torch.Tensor.detach))
+        )
         # In every release, this keeps attention layers off their fused path, which ONNX lacks.
         patches.enter_context(mock.patch("torch.overrides.has_torch_function", lambda _: True))
         yield

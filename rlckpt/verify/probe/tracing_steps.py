@@ -183,23 +183,25 @@ def rescaled(action: Any, space: Any, unsquash: bool, clip: bool) -> Any:
 
 def through_numpy(owner: Any, call: Callable[[Any], Any], value: Any) -> Any:
     """Run the numpy code of `owner`'s class on the first row, with torch's stand-in for numpy."""
-    try:
-        import torch._numpy as stand_in
+    name = type(owner).__name__
+    if torch.__version__ < "2.1":
+        raise UntraceableError(f"has {name}, whose numpy takes torch 2.1 or later to trace")
+    import torch._numpy as stand_in
 
+    try:
         with ExitStack() as patches:
             # With this, numpy's own arrays leave arithmetic to the stand-in's.
             patches.enter_context(
                 mock.patch.object(stand_in.ndarray, "__array_ufunc__", None, create=True)
             )
             for names in _namespaces(owner):
-                uses = {name: stand_in for name, each in names.items() if each is np}
+                uses = {key: stand_in for key, each in names.items() if each is np}
                 patches.enter_context(mock.patch.dict(names, uses))
             result = call(tree.map_structure(lambda x: stand_in.asarray(x[0]), value))
         return tree.map_structure(lambda x: stand_in.asarray(x).tensor[None], result)
     except UntraceableError:
         raise
     except Exception as error:
-        name = type(owner).__name__
         raise UntraceableError(f"has {name}, which cannot be traced: {one_line(error)}") from error
 
 
