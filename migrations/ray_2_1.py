@@ -20,7 +20,7 @@ from rlckpt.rules import (
     Transform,
     change,
 )
-from rlckpt.rules.source import MoveName, Removed, RenameMember, Review, TrimPath
+from rlckpt.rules.source import Caution, MoveName, Removed, RenameMember, Review, TrimPath
 
 from .transforms import complex_input, early_files
 from .transforms.early_settings import (
@@ -148,6 +148,11 @@ _A_FOLDER = "a checkpoint is now a folder, not a file in one"
 
 SOURCE = [
     MoveName("convert_to_non_torch_type", to="convert_to_numpy", why="renamed"),
+    Caution(
+        "gym*.Space",
+        why="saving a checkpoint now fails for a space of your own",
+        hint="use a Box, Discrete, MultiDiscrete, Tuple or Dict, or derive from one",
+    ),
     TrimPath(r"(?<=checkpoint_\d{6})[/\\]+checkpoint-\d+", why=_A_FOLDER),
     Review(
         "Algorithm.restore",

@@ -1,7 +1,7 @@
 """Ray 2.53: metrics are rewritten, with one class for each way of reducing them."""
 
 from rlckpt.rules import AddKeys, Harmless, Migration, MoveClass, Transform
-from rlckpt.rules.source import ReplaceArgument
+from rlckpt.rules.source import AddMethod, ReplaceArgument
 
 from .transforms import counters, runner_model
 
@@ -37,7 +37,19 @@ MIGRATION = Migration(
 )
 
 
+_SET_STATE = """\
+def set_state(self, state):
+    from ray.rllib.utils.torch_utils import convert_to_torch_tensor
+    self.load_state_dict(convert_to_torch_tensor(state), strict=False)
+"""
+
 SOURCE = [
+    AddMethod(
+        "TorchRLModule",
+        beside="get_state",
+        source=_SET_STATE,
+        why="Ray's set_state now raises if get_state leaves out weights that the module has",
+    ),
     ReplaceArgument(
         "MetricsLogger.log_value", "reduce", None, "item_series", why="None now takes an average"
     ),

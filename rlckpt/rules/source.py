@@ -122,6 +122,15 @@ class AddBase(NamedTuple):
     why: str
 
 
+class AddMethod(NamedTuple):
+    """A subclass of `cls` that defines the method `beside` gains that in `source`."""
+
+    cls: str
+    beside: str
+    source: str
+    why: str
+
+
 class MoveResult(NamedTuple):
     """A key of `train()`'s result, as Tune names it: `a/b`. `*` stands for one level."""
 
@@ -189,7 +198,7 @@ class LengthenTuples(NamedTuple):
 
 
 class Caution(NamedTuple):
-    """Code that uses a name like `pattern` may fail, depending on what only a run shows."""
+    """Code that calls or derives from a name like `pattern` may fail, depending on what only a run shows."""
 
     pattern: str
     why: str

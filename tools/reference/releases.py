@@ -24,6 +24,7 @@ _VERDICTS: dict[type, str] = {Refuse: "Blocker", Lose: "Loss", Advise: "Note"}
 _IN_CODE: dict[type, str] = {
     source.AddBase: "a subclass of `{cls}` with `{method}` gains the base `{base}`",
     source.AddFlags: "your own {flags} prevails",
+    source.AddMethod: "a subclass of `{cls}` with `{beside}` gains a small method",
     source.CallSetting: "`{key}` gains the parameters that Ray passes",
     source.Caution: "**Note:** `{pattern}`",
     source.DefaultsAsDict: "`{pattern}` becomes a config object's dict",

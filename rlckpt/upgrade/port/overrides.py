@@ -6,6 +6,7 @@ import ast
 from collections.abc import Collection, Iterator
 
 from rlckpt.code.file import SourceFile, Span
+from rlckpt.code.imports import helper_name
 from rlckpt.code.items import parameters
 from rlckpt.code.values import Class, Function, Imported, only
 from rlckpt.findings import Kind
@@ -13,6 +14,7 @@ from rlckpt.releases import Release, resolve
 from rlckpt.releases.interface import Interface, Signature
 from rlckpt.rules.source import (
     AddBase,
+    AddMethod,
     HideProperty,
     NoResult,
     RenameArgument,
@@ -92,6 +94,7 @@ class _Subclass:
     def port(self) -> None:
         self._add_bases()
         self._hide_properties()
+        self._add_methods()
         for method in self.methods:
             if method.name == "__init__":
                 self._constructor(method)
@@ -114,6 +117,17 @@ class _Subclass:
                 self.editor.items(self.node).add(name, before=next(iter(self.node.keywords), None))
                 summary = f"{self.node.name} derives from {name} too"
                 self.work.say(Kind.CHANGE, self.file, self.node, summary, release, rule.why)
+
+    def _add_methods(self) -> None:
+        lineage = self.work.flow.lineage(Class(self.node, self.file))
+        for release, rule in self.route.rules(AddMethod):
+            name = helper_name(rule.source)
+            is_needed = any(each.name == rule.beside for each in self.methods)
+            is_there = any(_declares(each.node, name) for each in lineage)
+            if rule.cls in self.names and is_needed and not is_there:
+                self.editor.prepend(self.node, *rule.source.replace("    ", "\t").splitlines())
+                summary, say = f"{self.node.name} gains {name}", self.work.say
+                say(Kind.CHANGE, self.file, self.node, summary, release, rule.why, breaks=False)
 
     def _hide_properties(self) -> None:
         flow, cls = self.work.flow, Class(self.node, self.file)
@@ -165,18 +179,33 @@ class _Subclass:
         if "new" not in self.work.stacks_of(self.file):
             return
         for release, rule in self.route.rules(NoResult):
-            if rule.cls in self.names and rule.method == method.name and self._has_result(method):
+            applies = rule.cls in self.names and rule.method == method.name
+            if applies and self._has_result(method, release, rule.why):
                 summary = f"{method.name} may no longer return a result"
                 self.work.say(
                     Kind.BLOCKER, self.file, method, summary, release, rule.why, rule.hint
                 )
 
-    def _has_result(self, method: ast.FunctionDef) -> bool:
-        """One that calls its base's method may only be handing on what that returns."""
+    def _has_result(self, method: ast.FunctionDef, release: Release, why: str) -> bool:
+        """After taking out each `return self.metrics.reduce()`, here or in what it returns.
+
+        One that calls its base's method may only be handing on what that returns.
+        """
         if any(getattr(each, "attr", None) == method.name for each in ast.walk(method)):
             return False
-        values = (each.value for each in self._returns(method))
-        return any(each and ast.unparse(each) != "None" for each in values)
+        own, found = {f"self.{each.name}": each for each in self.methods}, False
+        followed = [method]
+        for each in followed:
+            for node in self._returns(each):
+                called = ast.unparse(getattr(node.value, "func", node))
+                if ast.unparse(node) == "return self.metrics.reduce()":
+                    self.editor.replace(node, "return")
+                    self.work.say(Kind.CHANGE, self.file, node, "return nothing", release, why)
+                elif called in own:
+                    followed += [own[called]] * (own[called] not in followed)
+                else:
+                    found |= ast.unparse(node) not in ("return", "return None")
+        return found
 
     def _returns(self, method: ast.FunctionDef) -> Iterator[ast.Return]:
         """Without those of the functions in it."""

@@ -54,14 +54,16 @@ _NEEDS = {name: need for names, need in _FOR_NEW_STACK.items() for name in names
 
 def review_names(work: Work) -> None:
     route, said = work.route, set[tuple[SourceFile, Caution]]()
-    for file, call in work.each(ast.Call):
-        for used in only(Imported, work.flow.of(call.func)):
+    called = [(file, call.func) for file, call in work.each(ast.Call)]
+    bases = [(file, base) for file, cls in work.each(ast.ClassDef) for base in cls.bases]
+    for file, name in (*called, *bases):
+        for used in only(Imported, work.flow.of(name)):
             for release, rule in route.rules(Caution):
                 applies = not rule.stacks or work.stacks_of(file) & {*rule.stacks}
                 if applies and fnmatchcase(used.path, rule.pattern) and (file, rule) not in said:
                     said.add((file, rule))
                     summary = f"{used.path} needs a look"
-                    work.say(Kind.NOTE, file, call, summary, release, rule.why, rule.hint)
+                    work.say(Kind.NOTE, file, name, summary, release, rule.why, rule.hint)
     for file, node in work.each(ast.ImportFrom):
         module = node.module or ""
         moves = (route.moved(f"{module}.{each.name}") for each in node.names)
