@@ -1,46 +1,42 @@
-"""Each command beside its peer, as whole processes, in one run: `python benchmarks/run.py`."""
+"""Each job as a command and through the API, beside its peer: `python benchmarks/run.py`."""
 
 import os
+import re
 import shlex
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
-import boto3
 import inputs
 import typer
+from rows import ROWS
 
 from rlckpt.releases import resolve
 from rlckpt.verify.environments import ensure
 
-BIN = Path(sys.executable).parent
-PROBE = Path(__file__).parents[1] / "rlckpt/verify/probe"
-UNPICKLE = "import pickle, sys; pickle.load(open(sys.argv[1] + '/algorithm_state.pkl', 'rb'))"
-CONVERT = """
-import os, sys, no_cluster
-os.mkdir(sys.argv[2])
-no_cluster.disable_cluster()
-from ray.rllib.utils.checkpoints import convert_to_msgpack_checkpoint
-convert_to_msgpack_checkpoint(*sys.argv[1:])
-"""
-DOWNLOAD = "import s3fs, sys; s3fs.S3FileSystem().get(*sys.argv[1:], recursive=True)"
+RAYS = {"RAY_2_5": "2.5.1", "RAY_2_9": "2.9.0", "RAY_2_61": "2.61.0"}
+COLUMNS = ("Work", "Input", "Command", "API", "Peer", "Its cost", "Speed-up", "In CPU time")
+PATIENCE = 8  # seconds, after which a case is not repeated
 # A child inherits its parent's peak memory, so a small process starts each command and measures it.
 MEASURE = """
 import os, sys, time
 start = time.perf_counter()
-quiet = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
-child = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet)
-_, status, usage = os.wait4(child, 0)
-print(time.perf_counter() - start, usage.ru_maxrss / 1024, os.waitstatus_to_exitcode(status))
+quiet = [(os.POSIX_SPAWN_OPEN, 1, "log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)]
+quiet.append((os.POSIX_SPAWN_DUP2, 1, 2))
+child = os.posix_spawnp("sh", ["sh", "-c", sys.argv[1]], os.environ, file_actions=quiet)
+_, status, used = os.wait4(child, 0)
+print(time.perf_counter() - start, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)
+sys.exit(bool(status))
 """
 
 
 class Cost(NamedTuple):
     seconds: float
+    cpu_seconds: float
     megabytes: float
 
     def __str__(self):
@@ -48,122 +44,92 @@ class Cost(NamedTuple):
 
 
 class Bench:
-    def __init__(self, scratch, runs):
-        self.scratch, self.runs, self.out = scratch, runs, scratch / "out"
-        self.environment = {**os.environ, "PYTHONPATH": str(PROBE), "HOME": str(scratch)}
+    def __init__(self, scratch, shelf, stack):
+        self.scratch, self.shelf, self.stack = scratch, shelf, stack
+        self.environment = os.environ | {
+            "PYTHON": sys.executable,
+            "PEERS_PATH": inputs.PYTHONPATH,
+            "PEERS": str(inputs.HERE / "peers.py"),
+            "FIXTURES": str(inputs.FIXTURES),
+            **{name: str(ensure(resolve(release))) for name, release in RAYS.items()},
+        }
         self.environment.pop("PYTHONDONTWRITEBYTECODE", None)
 
-    def once(self, command, worst_code):
-        shutil.rmtree(self.out, ignore_errors=True)
-        os.sync()
-        measure = [sys.executable, "-S", "-c", MEASURE, *map(str, command)]
-        *cost, code = subprocess.check_output(measure, env=self.environment).split()
-        assert 0 <= int(code) <= worst_code, f"{shlex.join(map(str, command))} failed"
-        return Cost(*map(float, cost))
+    def input(self, name):
+        if not name.startswith("bucket-"):
+            return inputs.made(self.shelf, name)
+        import boto3
 
-    def row(self, work, ours, peer, theirs, worst_code=0):
-        """The two take turns, so that both meet the same machine."""
-        turns = [[self.once(each, worst_code) for each in (ours, theirs)] for _ in range(self.runs)]
-        mine, other = (
-            Cost(*map(statistics.median, zip(*side, strict=True)))
-            for side in zip(*turns, strict=True)
-        )
-        ratio = other.seconds / mine.seconds
-        verdict = f"{ratio:.1f}x faster" if ratio >= 1 else f"{1 / ratio:.1f}x the time"
-        print(f"| {work} | {mine} | {peer} | {other} | {verdict} |", flush=True)
+        sys.path.append(str(inputs.HERE.parent / "tests"))
+        from s3 import environment, put, server
 
-
-def rlckpt(*arguments):
-    return [BIN / "rlckpt", *arguments]
-
-
-def small(bench):
-    ray, one = ensure(resolve("2.5.1")), inputs.SMALL
-    unpickle, convert = [ray, "-c", UNPICKLE, one], [ray, "-c", CONVERT, one, bench.out]
-    migrate = rlckpt("migrate", one, "--to", "2.61", "-o", bench.out)
-    for warming in (unpickle, migrate):  # compiles their bytecode
-        bench.once(warming, 0)
-    api = [sys.executable, "-c", "import rlckpt, sys; rlckpt.inspect(sys.argv[1])", one]
-    bench.row("`inspect`", rlckpt("inspect", one), "unpickling under Ray", unpickle)
-    bench.row("`rlckpt.inspect()`", api, "unpickling under Ray", unpickle)
-    bench.row("`migrate`, 2.5 to 2.61", migrate, "`convert_to_msgpack_checkpoint`", convert)
-    bench.row("`diff` with 2.61", rlckpt("diff", one, "2.61"), "unpickling under Ray", unpickle)
-    for ending in ("onnx", "safetensors"):
-        export = rlckpt("export", one, "-o", bench.out / f"policy.{ending}")
-        bench.row(f"`export` to .{ending}", export, "unpickling under Ray", unpickle)
-
-
-def store(bench):
-    folder = inputs.store(bench.scratch / "store", 1000)
-    check = rlckpt("check", folder, "--to", "2.61")
-    bench.row("`check`, 1,000", check, "picklescan", [BIN / "picklescan", "-p", folder], 2)
-
-
-def large_store(bench):
-    whole, tenth = (
-        rlckpt("check", inputs.store(bench.scratch / str(count), count), "--to", "2.61")
-        for count in (10_000, 1000)
-    )
-    bench.row("`check`, 10,000", whole, "a tenth of them", tenth, 1)
-
-
-def s3(bench):
-    sys.path.append(str(Path(__file__).parents[1] / "tests"))
-    from s3 import environment, put, server
-
-    with server() as address:
-        bench.environment |= environment(address)
-        os.environ |= environment(address)
+        variables = environment(self.stack.enter_context(server()))
+        self.environment |= variables
+        os.environ |= variables
         (client := boto3.client("s3")).create_bucket(Bucket="store")
-        url = put(client, inputs.store(bench.scratch / "store", 50), "store")
-        fetch = [sys.executable, "-c", DOWNLOAD, url, bench.out]
-        bench.row(
-            "`check`, 50 on S3", rlckpt("check", url, "--to", "2.61"), "downloading", fetch, 1
+        return put(client, self.input(name.replace("bucket", "store")), name)
+
+    def once(self, command, given, is_rewritten):
+        shutil.rmtree(self.scratch)
+        self.scratch.mkdir()
+        if is_rewritten:
+            given = shutil.copytree(given, self.scratch / "copy")
+        os.sync()
+        done = subprocess.run(
+            [sys.executable, "-S", "-c", MEASURE, command],
+            cwd=self.scratch,
+            env=self.environment | {"IN": str(given)},
+            stdout=subprocess.PIPE,
         )
+        if done.returncode:
+            sys.exit(f"{command} failed on {given}:\n{(self.scratch / 'log').read_text()[-2000:]}")
+        return Cost(*map(float, done.stdout.split()))
+
+    def case(self, row, name, runs):
+        """The three take turns, so that all meet the same machine. Each is given its best."""
+        given, peer, turns = self.input(name), row.cases[name], []
+        if isinstance(given, Path):  # or whoever goes first would fetch it from the disk for all
+            read = ["find", given, "-type", "f", "-exec", "cat", "{}", "+"]
+            subprocess.run(read, stdout=subprocess.DEVNULL, check=True)
+        program = f"import os, rlckpt; IN = os.environ['IN']; {row.call}"
+        commands = (
+            f"$PYTHON -m rlckpt {row.command}",
+            f"$PYTHON -c {shlex.quote(program)}",
+            f"export HOME=$PWD PYTHONPATH=$PEERS_PATH; {peer.command}",  # Ray logs to its home.
+        )
+        while len(turns) < runs and sum(c.seconds for turn in turns for c in turn) < PATIENCE:
+            turns.append([self.once(each, given, row.rewrites_input) for each in commands])
+        command, api, theirs = (
+            Cost(*map(min, zip(*side, strict=True))) for side in zip(*turns, strict=True)
+        )
+        ratios = [_ratio(theirs[clock] / max(command[clock], api[clock])) for clock in (0, 1)]
+        return row.work, name, command, api, peer.name, theirs, *ratios
 
 
-def weights(bench):
-    large = inputs.large_weights(bench.scratch / "large", 2)
-    copy = ["sh", "-c", 'cp -r "$0" "$1" && sync', large, bench.out]
-    migrate = rlckpt("migrate", large, "--to", "2.61", "-o", bench.out)
-    bench.row("`migrate`, 2 GB", migrate, "`cp -r` and `sync`", copy)
-    tiny = rlckpt("inspect", inputs.SMALL)
-    bench.row("`inspect`, 2 GB", rlckpt("inspect", large), "`inspect`, tiny", tiny)
-    export = rlckpt("export", large, "-o", bench.out / "weights.safetensors")
-    bench.row("`export`, 2 GB", export, "`cp -r` and `sync`", copy)
+def _ratio(value):
+    return f"{value:.{0 if value >= 10 else 1 if value >= 1 else 2}f}x"
 
 
-def _tenfold(bench, what, make, size):
-    whole, tenth = (
-        rlckpt("migrate", make(bench.scratch / f"{what}{n}", n), "--to", "2.61", "-o", bench.out)
-        for n in (size, size // 10)
-    )
-    bench.row(f"`migrate`, {size:,} {what}", whole, "a tenth of them", tenth)
-
-
-def growth(bench):
-    _tenfold(bench, "policies", inputs.many_policies, 1000)
-    _tenfold(bench, "replay steps", inputs.replay_buffer, 1_000_000)
-
-
-def early_replay(bench):
-    _tenfold(bench, "replay steps of Ray 2.0", inputs.early_replay_buffer, 1_000_000)
-    early, plain = (
-        rlckpt("migrate", make(bench.scratch / name, 1_000_000), "--to", "2.61", "-o", bench.out)
-        for name, make in (("early", inputs.early_replay_buffer), ("plain", inputs.replay_buffer))
-    )
-    bench.row("`migrate`, 1,000,000 steps of Ray 2.0", early, "steps that gain no columns", plain)
+def _print(cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 def main(
-    groups: Annotated[list[str] | None, typer.Argument(help="Default: all.")] = None, runs: int = 5
+    pattern: Annotated[str, typer.Argument(help="Only the cases whose `WORK INPUT` has it.")] = "",
+    runs: int = 3,
+    shelf: Annotated[Path | None, typer.Option(help="Keep the inputs here, for next time.")] = None,
 ):
-    """The groups are small, store, s3, weights, growth, early_replay and large_store."""
-    print("| Work | rlckpt | Peer | Its cost | Ratio |\n| --- | --- | --- | --- | --- |")
-    for group in (small, store, s3, weights, growth, early_replay, large_store):
-        if not groups or group.__name__ in groups:
-            with tempfile.TemporaryDirectory() as scratch:
-                group(Bench(Path(scratch), runs))
+    _print(COLUMNS)
+    _print("---" for _ in COLUMNS)
+    with ExitStack() as stack:
+        top = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rlckpt-")))
+        (scratch := top / "work").mkdir()
+        (shelf := (shelf or top / "inputs").resolve()).mkdir(exist_ok=True)
+        bench = Bench(scratch, shelf, stack)
+        for row in ROWS:
+            for name in row.cases:
+                if re.search(pattern, f"{row.work} {name}"):
+                    _print(bench.case(row, name, runs))
 
 
 typer.run(main)

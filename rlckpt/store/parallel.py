@@ -9,9 +9,8 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from threading import Lock, Thread
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from rlckpt.errors import RlckptError
 from rlckpt.formats.blob import FormatError
@@ -34,6 +33,8 @@ _CONNECTIONS = 16
 _GRACE = 0.3  # seconds
 
 _at_work = Lock()
+_job: Callable[[Any], Any]
+"""A worker's own. Sent with each batch, it would forget what it has worked out."""
 
 
 def for_each(
@@ -76,9 +77,9 @@ def _in_processes(
 
     # However this process ends, the system closes its end of the pipe, and the workers stop.
     theirs, ours = Pipe(duplex=False)
-    pool = ProcessPoolExecutor(count, initializer=_start_worker, initargs=(theirs, ours))
+    pool = ProcessPoolExecutor(count, initializer=_start_worker, initargs=(job, theirs, ours))
     try:
-        for results in pool.map(partial(_work, job), _batches(items, count)):
+        for results in pool.map(_work, _batches(items, count)):
             yield from results
         pool.shutdown()
     except BrokenExecutor as error:
@@ -101,7 +102,10 @@ def _batches(items: Sequence[Item], workers: int) -> Iterator[Sequence[Item]]:
         start += size
 
 
-def _start_worker(theirs: Connection, ours: Connection) -> None:
+def _start_worker(job: Callable[[Any], Any], theirs: Connection, ours: Connection) -> None:
+    global _job
+    _job = job
+
     def stop_with_parent() -> None:
         theirs.poll(None)
         _thread.interrupt_main(signal.SIGTERM)
@@ -117,7 +121,7 @@ def _start_worker(theirs: Connection, ours: Connection) -> None:
     Thread(target=stop_with_parent, daemon=True).start()
 
 
-def _work(job: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def _work(items: Sequence[Any]) -> list[Any]:
     with _at_work:
         raise_if_stopped()
-        return [job(item) for item in items]
+        return [_job(item) for item in items]
