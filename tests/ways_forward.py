@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-import numpy as np
 from conftest import FIXTURES
 from raw import files, rename_classes
 from test_hints import with_own_module
@@ -13,10 +12,8 @@ from rlckpt.agent.checkpoint import Checkpoint
 from rlckpt.agent.layouts.tune_search import variant_searches
 from rlckpt.formats.arrays import make_array, make_scalar
 from rlckpt.formats.graph import Call, Global, attributes, dig
-from rlckpt.formats.npy import encode_array
 from rlckpt.formats.pickle_reader import read_pickle
 from rlckpt.formats.pickle_writer import dumps
-from rlckpt.networks.weights import to_array
 from rlckpt.releases import resolve
 from rlckpt.rules import Platform
 from rlckpt.upgrade.python.making import function_from
@@ -80,11 +77,15 @@ def with_buffer(agent):
     agent.state["local_replay_buffer"] = {"episodes": []}
 
 
-def half_bounded_actions(agent):
-    setting(normalize_actions=True, clip_actions=True)(agent)
-    space = agent.policies[0].state.part("policy_spec", "action_space", "space")
-    high = np.full(space["shape"], np.inf, "f4")
-    space["high"] = encode_array(to_array(high))
+def clipping_summed_rewards(agent):
+    (policy,) = agent.policies
+    clip = ("ClipRewardAgentConnector", {"sign": True, "limit": None})
+    policy.set_connectors(agent=[clip, *policy.connectors("agent")])
+    setting(n_step=3)(agent)
+
+
+def training_both(agent):
+    agent.worker["is_policy_to_train"] = ["left", "right"]
 
 
 def with_mapping(body):
@@ -315,6 +316,12 @@ CASES = [
         LATEST,
         setting(output="data", output_write_episodes=True),
     ),
+    Case(
+        "previous-reward",
+        EARLY,
+        LATEST,
+        setting(clip_rewards=True, model__lstm_use_prev_reward=True),
+    ),
     Case("record_env", FIRST, LATEST, setting(record_env=True)),
     Case(
         "recurrent-training",
@@ -344,7 +351,6 @@ CASES = [
         "2.35",
     ),
     Case("tensorflow-rl-module", NEW, LATEST, tensorflow, "2.49", first_to="2.48"),
-    Case("clip_actions", "networks/2.5.1/ppo-free-std", CONVERT, half_bounded_actions),
     Case("unported-code", "projects/self-play/checkpoint", f"{LATEST} --source agent"),
     Case(
         "optimizer",
@@ -371,7 +377,7 @@ CASES = [
     Case("layout", "2.0.0/ppo-filter", LATEST, unknown_space),
     # Code, Python and libraries
     Case("bytecode", TEAM, f"{LATEST} --python 3.12", with_mapping("yield agent_id")),
-    Case("dict-order", "2.5.1/ppo-dict", "--to 2.40"),
+    Case("dict-order", "2.5.1/ppo-dict", "--to 2.40", row="gymnasium 1.0"),
     Case(
         "lstm-input",
         "networks/2.5.1/ppo-multi-discrete",
@@ -410,7 +416,10 @@ CASES = [
         "TensorFlow SAC",
     ),
     Case("replay-buffer", "2.0.0/dqn-replay", CONVERT, row="stores its buffer"),
-    Case("clip_rewards", OLD, CONVERT, setting(clip_rewards=True), "Only the old stack"),
+    Case("render_env", OLD, CONVERT, setting(render_env=True), "Only the old stack"),
+    Case("clip_rewards", "2.5.1/dqn", CONVERT, clipping_summed_rewards),
+    Case("dict-order", "models/2.9.0/ppo-swapped", CONVERT, row="alphabetical"),
+    Case("frozen-policy", "models/2.9.0/ppo-opposed", CONVERT, training_both),
     # Tune experiments
     Case("resume", "experiments/2.40.0-pbt", f"{LATEST} --add-policy default_policy=@/{OLD}"),
     Case(

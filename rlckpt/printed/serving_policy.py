@@ -140,7 +140,7 @@ def _loading(
 
 
 def _unsorted(space: Space | None, path: str = "") -> Iterator[tuple[str, str]]:
-    """The Dicts whose keys a Policy that is loaded alone would sort: as source, each and its keys."""
+    """As source, the path and keys of each Dict that a Policy, loaded alone, would sort."""
     if not space:
         return
     keys = [*space.parts]

@@ -198,7 +198,7 @@ class LengthenTuples(NamedTuple):
 
 
 class Caution(NamedTuple):
-    """Code that calls or derives from a name like `pattern` may fail, depending on what only a run shows."""
+    """Code that calls or derives from a name like `pattern` may fail; only a run can tell."""
 
     pattern: str
     why: str

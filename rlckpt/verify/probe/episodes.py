@@ -73,7 +73,8 @@ def _episode(
     digests: list[int] = []
     chosen: list[dict[str, list[float]]] = []
     moves: list[dict[str, list[float]]] = []
-    script: Iterator[Any] = zip(earlier.get("observations", ()), earlier.get("moves", ()))
+    script: Iterator[tuple[int | None, dict[str, list[float]]]]
+    script = zip(earlier.get("observations", ()), earlier.get("moves", ()))
     observations, ended = arena.reset(seed), False
     with ExitStack() as stack:
 

@@ -78,9 +78,8 @@ def _load(stored: Stored, held: Any, name: str) -> tuple[Any, str]:
     if stored.kind == "algorithm":
         try:
             return load_fully(stored, held), routes.RESTORE
-        except (
-            Exception
-        ):  # R2D2, for one, rejects its own config. With connectors, a Policy is whole.
+        except Exception:
+            # R2D2, for one, rejects its own config. With connectors, a Policy is whole.
             if not stored.policies.get(name, {}).get("connector_configs"):
                 raise
     from ray.rllib.policy.policy import Policy, PolicySpec
