@@ -67,7 +67,9 @@ def test_a_league_whose_opponents_stay_frozen_has_lost_nothing(verifier, tmp_pat
 
 def with_a_record(folder):
     """As a migration that changed nothing would leave it."""
-    (folder / RECORD).write_text(json.dumps({"format": 1, "migrations": [{"findings": []}]}))
+    platform = {"ray": json.loads((folder / "rllib_checkpoint.json").read_text())["ray_version"]}
+    migration = {"source": platform, "target": platform, "findings": []}
+    (folder / RECORD).write_text(json.dumps({"format": 1, "migrations": [migration]}))
     return folder
 
 

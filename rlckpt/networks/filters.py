@@ -8,7 +8,6 @@ import numpy as np
 
 from rlckpt.agent.entries import Entries
 from rlckpt.formats.arrays import as_array, scalar
-from rlckpt.formats.graph import mapping
 from rlckpt.formats.npy import decode_array
 from rlckpt.networks.description import Filter, Numbers, UnrecognisedError
 from rlckpt.networks.weights import to_numpy
@@ -55,7 +54,7 @@ def _in_order(nest: Any) -> list[Any]:
     """The statistics or shapes of a Dict's or Tuple's parts, as `tree.flatten` lists them."""
     if isinstance(nest, list | tuple):
         return [leaf for part in nest for leaf in _in_order(part)]
-    if (parts := mapping(nest)) and "num_pushes" not in parts:
+    if (parts := Entries(nest)) and _first(parts, "num_pushes", "_n") is None:
         return _in_order([parts[key] for key in sorted(parts)])
     return [nest]
 

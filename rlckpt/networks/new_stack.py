@@ -66,7 +66,9 @@ def rescaling(config: Mapping[str, Any], both: bool = False) -> tuple[bool, bool
 
 def own_container(module: Policy) -> str | None:
     """The user's MultiRLModule, which may do anything around the modules that it holds."""
-    name = name_of(container_of(module).stored_class) if isinstance(module, Module) else None
+    if not (isinstance(module, Module) and module.component.folder):
+        return None
+    name = name_of(container_of(module).stored_class)
     return None if not name or name.startswith("ray.rllib.core.") else name
 
 

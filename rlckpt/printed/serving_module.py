@@ -36,9 +36,7 @@ def module_serving(
     container = parts.container_of(module)
     is_shared = bool(own_container(module))
     connects = config and (algorithm == "DreamerV3" or is_shared or _has_own_connectors(config))
-    in_container = is_shared and container.folder != module.component.folder
-    if config and connects:
-        in_container = config.is_multi_agent
+    in_container = config.is_multi_agent if config and connects else is_shared
     values: dict[str, Any] = {
         "folder": (container if in_container else module.component).folder,
         "in_container": in_container,

@@ -67,8 +67,8 @@ def _only_for_training(stored: Stored, route: str, loaded: Any) -> Iterator[str]
 
 def _idle_optimizers(loaded: Any) -> Iterator[str]:
     """A learner also makes one for a module that it does not train."""
-    learner = snapshot.learner_of(loaded)
-    trained = learner and learner.config.policies_to_train
+    config = getattr(snapshot.learner_of(loaded), "config", None)  # Early learners have none.
+    trained = getattr(config, "policies_to_train", None)
     if isinstance(trained, (list, tuple, set)):
         for name in snapshot.modules_of(loaded).keys() - {*trained}:
             yield f"optimizer/{name}_default_optimizer/groups/"
