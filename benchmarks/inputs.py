@@ -100,7 +100,7 @@ def policies(folder, count):
 
 def replay(folder, steps):
     """Each step is a dict of small arrays, as the SampleBatch of a transition is."""
-    checkpoint = Checkpoint(SMALL)
+    checkpoint = Checkpoint(FIXTURES / "2.40.0/ppo-filter")  # whose Ray reads numpy 2's arrays
     row = np.zeros(4, "f4")
     stored = [{"obs": row.copy(), "new_obs": row.copy(), "rewards": 1.0} for _ in range(steps)]
     buffer = read_pickle(pickle.dumps({"_storage": stored}, 5), fold=["_storage"])

@@ -22,6 +22,7 @@ class Peer(NamedTuple):
 UNPICKLE = Peer("unpickling", "$RAY_2_5 $PEERS unpickle $IN")
 REPICKLE = Peer("repickling", "$RAY_2_5 $PEERS repickle $IN out")
 REPICKLE_TRIALS = Peer("repickling", "$RAY_2_9 $PEERS repickle $IN out")
+REPICKLE_STEPS = Peer("repickling", "$RAY_2_40 $PEERS repickle $IN out")
 MSGPACK = Peer("to msgpack", "$RAY_2_5 $PEERS to_msgpack $IN out")
 ANALYSE = Peer("`ExperimentAnalysis`", "$RAY_2_9 $PEERS analyse $IN")
 BARE = Peer("bare calls", "$RAY_2_5 $PEERS act $IN/old && $RAY_2_61 $PEERS prove $IN/new")
@@ -72,7 +73,8 @@ ROWS = [
         "",
         "",
         {SMALL: MSGPACK, LARGE: REPICKLE, "league-200": REPICKLE, "weights-2": COPY}
-        | {"policies-1000": REPICKLE, "replay-1000000": REPICKLE, "early_replay-1000000": COPY},
+        | {"policies-1000": REPICKLE, "replay-1000000": REPICKLE_STEPS}
+        | {"early_replay-1000000": COPY},
     ),
     Row(
         "`migrate` a store",
@@ -116,7 +118,7 @@ ROWS = [
         "`--strip`",
         "--strip optimizer --strip replay-buffer",
         "strip=['optimizer', 'replay-buffer']",
-        _both(REPICKLE) | {"replay-1000000": REPICKLE},
+        _both(REPICKLE) | {"replay-1000000": REPICKLE_STEPS},
     ),
     _migrate(
         "`--algorithm`",

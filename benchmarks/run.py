@@ -18,7 +18,7 @@ from rows import ROWS
 from rlckpt.releases import resolve
 from rlckpt.verify.environments import ensure
 
-RAYS = {"RAY_2_5": "2.5.1", "RAY_2_9": "2.9.0", "RAY_2_61": "2.61.0"}
+RAYS = {"RAY_2_5": "2.5.1", "RAY_2_9": "2.9.0", "RAY_2_40": "2.40.0", "RAY_2_61": "2.61.0"}
 COLUMNS = ("Work", "Input", "Command", "API", "Peer", "Its cost", "Speed-up", "In CPU time")
 PATIENCE = 8  # seconds, after which a case is not repeated
 # A child inherits its parent's peak memory, so a small process starts each command and measures it.
