@@ -31,6 +31,6 @@ COMMON_WORDS = NAMING_WORDS | _words("""
     sampler selu sequential shaped shared short sigmoid silu simple single slow small softmax sparse
     standard start state static std step stochastic sum swish sync tanh target test tf timestep tiny
     torch training true truncate uint uniform up valid validation value vector warn warning white
-    wis yes zero
+    wis yellow yes zero
 """)
 """Text made of these alone is harmless under any key that does not say it holds a secret."""

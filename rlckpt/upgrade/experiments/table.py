@@ -17,6 +17,7 @@ from rlckpt.store.parallel import UNREADABLE, for_each
 from rlckpt.store.storage import Remote
 
 _POINTS = 8
+_WIDTH = 60
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
@@ -105,9 +106,9 @@ def _shown(settings: Any, path: tuple[str, ...]) -> str | None:
             return None
         settings = settings[key]
     if isinstance(settings, _Text):
-        return str(settings)
+        return f"{settings[: _WIDTH - 1]}…" if len(settings) > _WIDTH else str(settings)
     short = float(f"{settings:.4g}") if isinstance(settings, float) else settings
-    return _ADDRESS.sub("", display(".".join(path), short, 60))
+    return _ADDRESS.sub("", display(".".join(path), short, _WIDTH))
 
 
 def _name(folder: Folder) -> str:
