@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from rlckpt.agent.agent import Agent
 from rlckpt.findings import Finding
 from rlckpt.rules import AddFields, DropKey, Harmless, Migration, Step, Transform, change
-from rlckpt.rules.source import DropArgument, MoveName, Removed
+from rlckpt.rules.source import DropArgument, MoveName, Removed, ServeArgument
 
-from .transforms import joint_critic
+from .transforms import joint_critic, loggers
 from .transforms.parameter_numbers import UNWRAP_NUMBERS
+
+_NO_LOGS = "an Algorithm no longer writes logs itself"
 
 
 def _turn_off_layer_norms(agent: Agent, step: Step) -> Iterator[Finding]:
@@ -35,11 +37,15 @@ def _took(agent: Agent, key: str) -> bool:
 MIGRATION = Migration(
     UNWRAP_NUMBERS,
     DropKey(
+        "logger_config", why=_NO_LOGS, neutral=(None,), hint="log through Tune's LoggerCallback"
+    ),
+    # Only `AlgorithmConfig.build` read it, which neither `from_checkpoint` nor Tune calls.
+    DropKey(
         "logger_creator",
-        "logger_config",
-        why="an Algorithm no longer writes logs itself",
+        why=_NO_LOGS,
         neutral=(None,),
-        hint="log through Tune's LoggerCallback",
+        hint="pass it to build() as logger_creator=, and port again",
+        ignored_on_load=True,
     ),
     # The other new fields have their defaults on the class, where a stored object finds them.
     AddFields("DefaultModelConfig", {"fusionnet_hiddens": [256, 256]}, why="it has new fields"),
@@ -69,10 +75,14 @@ SOURCE = [
         why="renamed",
     ),
     DropArgument("ray.init", "local_mode", why="Ray no longer runs in one process"),
+    *(
+        ServeArgument(call, "logger_creator", loggers.WITH_LOGGER, why=_NO_LOGS)
+        for call in ("Algorithm", "AlgorithmConfig.build*")
+    ),
+    *loggers.CLASSES,
     Removed(
         (
             "Algorithm.__init__(logger_creator)",
-            "AlgorithmConfig.build*(logger_creator)",
             "ray.tune.logger.*Logger",
             "ray.tune.logger.LegacyLoggerCallback",
         ),

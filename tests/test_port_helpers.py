@@ -121,12 +121,43 @@ ON_GYM = """
         total += reward
     print(total, algorithm.train()["episode_reward_mean"])
 """
+LOGGING = """
+    import os
+    import tempfile
+    from ray.rllib.algorithms.ppo import PPO, PPOConfig
+    from ray.tune.logger import CSVLogger, Logger, UnifiedLogger
+
+    heard = []
+
+    class Listener(Logger):
+        def on_result(self, result):
+            heard.append(result["training_iteration"])
+
+        def close(self):
+            heard.append("closed")
+
+    def creator(loggers):
+        return lambda config: UnifiedLogger(config, tempfile.mkdtemp(), loggers=loggers)
+
+    config = PPOConfig().environment("CartPole-v1").rollouts(num_rollout_workers=0)
+    config.training(train_batch_size=64, sgd_minibatch_size=64, num_sgd_iter=1)
+    usual = config.build(
+        logger_creator=creator(None),
+    )
+    written = []
+    for algo in (usual, PPO(config, logger_creator=creator([Listener, CSVLogger]))):
+        algo.train()
+        algo.save(tempfile.mkdtemp())
+        algo.stop()
+        written.append(sorted(name.split(".")[0] for name in os.listdir(algo.logdir)))
+    print(*written[0], "|", *written[1], "|", *heard)
+"""
 
 
 @pytest.fixture(scope="module")
 def printed(tmp_path_factory):
     """What each script prints once it is ported, all from one start of Ray."""
-    scripts, commands = {"2.9": SCRIPT, "2.7": HYBRID, "2.0": ON_GYM}, []
+    scripts, commands = {"2.9": SCRIPT, "2.7": HYBRID, "2.0": ON_GYM, "2.10": LOGGING}, []
     for release, script in scripts.items():
         folder = tmp_path_factory.mktemp("script")
         _, report = port_files(folder, {"train.py": script}, release)
@@ -139,8 +170,18 @@ def printed(tmp_path_factory):
 @pytest.mark.ray
 @pytest.mark.parametrize(
     ("script", "last_line"),
-    [(SCRIPT, "{7.0} True True"), (HYBRID, "1.0 True False True"), (ON_GYM, "6.0 6.0")],
-    ids=["observation and evaluation functions", "the hybrid stack", "an environment of gym's"],
+    [
+        (SCRIPT, "{7.0} True True"),
+        (HYBRID, "1.0 True False True"),
+        (ON_GYM, "6.0 6.0"),
+        (LOGGING, "events params params progress result | progress | 1 closed"),
+    ],
+    ids=[
+        "observation and evaluation functions",
+        "the hybrid stack",
+        "an environment of gym's",
+        "loggers",
+    ],
 )
 def test_the_ported_script_runs(printed, script, last_line):
     assert printed[script].splitlines()[-1] == last_line, printed[script]

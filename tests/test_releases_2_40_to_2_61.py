@@ -538,10 +538,16 @@ def test_settings_keep_their_effect(fixture, stored, expected):
     assert {key: everywhere(checkpoint, key) for key in expected} == expected
 
 
-@pytest.mark.parametrize("key", ["env_task_fn", "logger_creator"])
+@pytest.mark.parametrize("key", ["env_task_fn", "logger_config"])
 def test_a_removed_setting_in_use_is_a_named_loss(key):
     checkpoint = opened("2.40.0/ppo-filter", **{key: Global("mine", "function")})
     assert obstacles(checkpoint)[key].kind is Kind.LOSS
+
+
+def test_a_logger_creator_goes_with_no_loss_since_loading_never_called_it():
+    checkpoint = opened("2.40.0/ppo-filter", logger_creator=Global("mine", "function"))
+    assert not obstacles(checkpoint)
+    assert "logger_creator" not in migrated(checkpoint).config
 
 
 def test_an_lstm_fed_its_previous_action_gets_a_plain_size():

@@ -287,7 +287,6 @@ CASES = [
     Case("hybrid-stack", HYBRID, LATEST, with_own_module, "2.38"),
     Case("lifetime-sums", "2.49.0/ppo-totals-new", LATEST),
     Case("logger_config", NEW, LATEST, setting(logger_config={"type": MINE})),
-    Case("logger_creator", NEW, LATEST, setting(logger_creator=MINE)),
     Case("missing-name", OLD, LATEST, setting(env=Global("ray.rllib.gone", "Env"))),
     Case("model.conv_filters", TEAM, LATEST, images((480, 640, 3), (84, 84, 3))),
     Case("monitor", FIRST, LATEST, setting(monitor=True)),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from dataclasses import dataclass
 
 from rlckpt.code.editor import Editor
@@ -10,7 +11,7 @@ from rlckpt.code.file import Span
 
 
 def helper_name(source: str) -> str:
-    return source.removeprefix("def ").partition("(")[0]
+    return re.split(r"[ (:]", source, maxsplit=2)[1]
 
 
 @dataclass(eq=False)
@@ -81,10 +82,13 @@ class Imports:
             self._added[path] = name, top
         return name
 
-    def define(self, helper: str, node: ast.AST) -> None:
-        """Put a function's source above the statement at the top that holds `node`."""
+    def define(self, helper: str, node: ast.AST, replacing: str = "") -> None:
+        """Put a definition above the statement at the top that holds `node`.
+
+        It may have the name of the import that it is `replacing`.
+        """
         top = [node, *self.file.ancestors(node)][-2]
-        if self.is_free(helper_name(helper), "") and isinstance(top, ast.stmt):
+        if self.is_free(helper_name(helper), replacing) and isinstance(top, ast.stmt):
             self._helpers[helper] = min(top, self._helpers.get(helper, top), key=self.file.span)
 
     def finish(self) -> None:

@@ -186,12 +186,19 @@ class DropKey(_KeysRule):
 
     neutral: tuple[Any, ...] | None
     hint: str | None
+    ignored_on_load: bool
+    """Loading a checkpoint never honoured them, so only a script has something to lose."""
 
     def __init__(
-        self, *keys: str, why: str, neutral: tuple[Any, ...] | None = None, hint: str | None = None
+        self,
+        *keys: str,
+        why: str,
+        neutral: tuple[Any, ...] | None = None,
+        hint: str | None = None,
+        ignored_on_load: bool = False,
     ) -> None:
         super().__init__(*keys, why=why)
-        vars(self).update(neutral=neutral, hint=hint)
+        vars(self).update(neutral=neutral, hint=hint, ignored_on_load=ignored_on_load)
 
     def describe(self) -> str:
         return f"drop {', '.join(self.keys)}"
@@ -208,7 +215,9 @@ class DropKey(_KeysRule):
                     yield loss(summary, name=key, hint=self.hint)
 
     def _is_neutral(self, key: str, value: Any, step: Step) -> bool:
-        return self.neutral is None or any(
+        if self.neutral is None or self.ignored_on_load:
+            return True
+        return any(
             same(value, default_of(step.old, key) if neutral is DEFAULT else neutral)
             for neutral in (*self.neutral, DEPRECATED)
         )

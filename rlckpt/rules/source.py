@@ -51,6 +51,26 @@ class DropArgument(NamedTuple):
     why: str
 
 
+class ServeArgument(NamedTuple):
+    """The call loses this keyword. `helper` is given what it returns, and the keyword's value."""
+
+    call: str
+    name: str
+    helper: str
+    why: str
+
+
+class SupplyClass(NamedTuple):
+    """A class is gone from `package`, and a script that uses it is given the one in `source`."""
+
+    package: str
+    name: str
+    source: str
+    as_base: bool = False
+    """It also has all that a subclass counts on."""
+    why: str = "removed"
+
+
 class WrapPath(NamedTuple):
     """A local path goes through `template`, in which `{self}` is the object and `{}` the path."""
 

@@ -60,7 +60,7 @@ def _patterns(release: Release) -> Iterator[str]:
                 yield from rule.patterns
             case rules.RenameMember():
                 yield rule.member.removesuffix("()")
-            case rules.RenameArgument() | rules.DropArgument():
+            case rules.RenameArgument() | rules.DropArgument() | rules.ServeArgument():
                 yield f"{rule.call}{'.__init__' * ('.' not in rule.call)}({rule.name})"
             case rules.SpreadParameter():
                 yield f"{rule.cls}.__init__({rule.name})"

@@ -93,7 +93,7 @@ def _entries(rule: Rule) -> Iterator[Entry]:
         kind = Kind.BLOCKER if isinstance(rule, Refuse) else Kind.LOSS
         cause = f"{sentence(rule.summary)} {sentence(rule.why)}"
         yield Entry(rule.name, kind, cause, sentence(rule.hint or ""))
-    elif isinstance(rule, DropKey) and rule.neutral is not None:
+    elif isinstance(rule, DropKey) and rule.neutral is not None and not rule.ignored_on_load:
         cause = f"Your value can no longer be honoured. {sentence(rule.why)}"
         way_forward = sentence(f"{rule.hint}, and accept") if rule.hint else ""
         yield from (Entry(key, Kind.LOSS, cause, way_forward) for key in rule.keys)

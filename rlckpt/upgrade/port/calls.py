@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from rlckpt.code.file import SourceFile, Span
-from rlckpt.code.values import Function, Imported, argument, only
+from rlckpt.code.flow import Flow
+from rlckpt.code.values import Class, Function, Imported, Values, argument, only
 from rlckpt.findings import Kind
 from rlckpt.releases import Release
 from rlckpt.releases.interface import Interface, Signature
@@ -20,6 +21,7 @@ from rlckpt.rules.source import (
     GatherKeywords,
     RenameArgument,
     ReplaceArgument,
+    ServeArgument,
     TrimPath,
     WrapPath,
 )
@@ -69,10 +71,19 @@ def port_calls(work: Work) -> None:
     for file, node in work.each(ast.Call):
         functions = work.flow.of(node.func)
         callees = [Callee.of_method(work.route, m.owner, m.name) for m in only(Member, functions)]
-        paths = sorted(each.path for each in only(Imported, functions) if each.path[:4] == "ray.")
+        imported = [*only(Imported, functions), *_constructing(work.flow, functions)]
+        paths = sorted(each.path for each in imported if each.path[:4] == "ray.")
         callees = callees or [Callee.of_name(work.route, path) for path in paths]
         if callees and node not in work.claimed and not only(Function, functions):
             _Call(work, file, node, max(callees, key=lambda each: len(each.subjects))).port()
+
+
+def _constructing(flow: Flow, called: Values) -> Iterator[Imported]:
+    """The bases whose constructors serve classes of the user's that have none."""
+    for cls in only(Class, called):
+        has_none = not only(Function, flow.attribute([cls], "__init__"))
+        if has_none and len(bases := flow.foreign_bases(cls)) == 1:
+            yield bases[0]
 
 
 def port_literal_paths(work: Work) -> None:
@@ -121,6 +132,9 @@ class _Call:
         for release, drop in self.callee.rules(self.route, DropArgument):
             if drop.name == name:
                 return self._drop(keyword, release, drop)
+        for release, serve in self.callee.rules(self.route, ServeArgument):
+            if serve.name == name:
+                return self._serve(keyword, release, serve)
         for release, rename in self.callee.rules(self.route, RenameArgument):
             if rename.name == name and rename.to not in given:
                 self._changed(keyword, f"{name} becomes {rename.to}", release, rename.why)
@@ -136,9 +150,29 @@ class _Call:
             return self.editor.rename(keyword, name)
         return self._check(keyword, name)
 
-    def _drop(self, keyword: ast.keyword, release: Release, rule: DropArgument) -> None:
+    def _drop(
+        self, keyword: ast.keyword, release: Release, rule: DropArgument | ServeArgument
+    ) -> None:
         self.editor.items(self.node).remove(keyword)
         self._changed(keyword, f"drop {rule.name}", release, rule.why)
+
+    def _serve(self, keyword: ast.keyword, release: Release, rule: ServeArgument) -> None:
+        if literal_of(keyword.value) is None:
+            return self._drop(keyword, release, rule)
+        file, node = self.file, self.node
+        self.editor.items(node).remove(keyword)
+        start, value = self.work.helper(file, node, rule.helper), file.span(keyword.value)
+        match file.parents[node]:
+            # A long chain of builders reads better with the helper on a line of its own.
+            case ast.Assign(targets=[ast.Name() | ast.Attribute() as target]) as statement if (
+                node.lineno != node.end_lineno and _has_its_lines(file, statement)
+            ):
+                whole = file.span(statement)
+                call = f"\n{file.indent(whole.start)}{start}{file.source(target)}, "
+                self.editor.replace(whole, whole, call, value, ")")
+            case _:
+                self.editor.replace(node, start, file.span(node), ", ", value, ")")
+        return self._changed(keyword, f"{start}) takes over {rule.name}", release, rule.why)
 
     def _check(self, keyword: ast.keyword, name: str) -> None:
         before, after, method = self.callee.before, self.callee.after, self.callee.method
@@ -233,6 +267,11 @@ class _Call:
         else:
             self.editor.replace(whole := Span(first.start, last.end), "dict(", whole, ")")
         self._changed(node, "pass the metrics as one dict", release, rule.why)
+
+
+def _has_its_lines(file: SourceFile, statement: ast.stmt) -> bool:
+    start, end = file.span(statement)
+    return file.begins_line(start) and not file.text[end : file.next_line(end)].strip()
 
 
 def _alternatives(node: ast.expr | None) -> list[ast.expr]:

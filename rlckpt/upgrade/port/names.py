@@ -13,6 +13,7 @@ from rlckpt.code.imports import Binding
 from rlckpt.code.values import Imported, Module, only
 from rlckpt.findings import Kind
 from rlckpt.releases import known
+from rlckpt.rules.source import SupplyClass
 from rlckpt.upgrade.port.route import Move, way_without
 from rlckpt.upgrade.port.work import Work
 
@@ -121,6 +122,9 @@ class _Names:
         if node in self.work.objects.default_dicts:
             self.replaced[root.id] += 1
             return
+        if self._supply(node, path):
+            self.replaced[root.id] += 1
+            return
         self._doubt_train(node, path)
         move = self._move(path) if node is not root or is_starred else None
         root_move = self._move(root_path)
@@ -137,6 +141,24 @@ class _Names:
                 self._report(node, path, Move(new, cause.release, cause.why, cause.breaks))
             return
         self.kept[root.id] += 1
+
+    def _supply(self, node: ast.expr, path: str) -> bool:
+        """Whether the script is given a class of its own for one that is gone."""
+        for release, rule in self.route.rules(SupplyClass):
+            is_meant = path.startswith(f"{rule.package}.") and path.endswith(f".{rule.name}")
+            if is_meant and self._may_define(rule, path):
+                self.imports.define(rule.source, node, replacing=path)
+                self.editor.replace(node, rule.name)
+                summary = f"define {rule.name} here"
+                self.work.say(Kind.CHANGE, self.file, node, summary, release, rule.why)
+                return True
+        return False
+
+    def _may_define(self, rule: SupplyClass, path: str) -> bool:
+        classes = (each for each in self.file.nodes if isinstance(each, ast.ClassDef))
+        is_base = any(self._path(base) == path for each in classes for base in each.bases)
+        is_free = self.imports.is_free(rule.name, path) and rule.name not in self.borrowed
+        return is_free and (rule.as_base or not is_base)
 
     def _doubt_train(self, node: ast.expr, path: str) -> None:
         for_tune = None if self.for_tune else self.route.moved(path, True)
