@@ -105,10 +105,22 @@ def test_no_stand_in_is_played_in(verifier, copy_of):
 
     folder = planted(copy_of("2.5.1/dqn"), lose_the_environment)
     report = verifier.verify(folder, level="config", episodes=1)
-    assert (
-        report.episodes.summary == "its environment cannot be made here: give --source or --import"
-    )
+    assert report.episodes.summary == "its environment cannot be made here"
+    assert report.episodes.hint == "give its code with --source or --import"
     assert not report.passed
+
+
+@ray
+def test_a_package_that_the_environment_imports_is_named(copy_of, tmp_path):
+    def use_the_simulator(checkpoint):
+        for config in checkpoint.configs:
+            config["env"] = Global("my_project", "Simulator")
+
+    (tmp_path / "my_project.py").write_text("import a_game_engine\n")
+    folder = planted(copy_of("2.5.1/dqn"), use_the_simulator)
+    report = rlckpt.verify(folder, source=tmp_path, level="config", episodes=1, trust=True)
+    assert report.episodes.hint.startswith("your code imports a_game_engine: give an interpreter")
+    assert any("No module named 'a_game_engine'" in note for note in report.notes)
 
 
 @ray

@@ -65,6 +65,16 @@ def test_a_league_whose_opponents_stay_frozen_has_lost_nothing(verifier, tmp_pat
     assert (load.status, load.notes) == ("passed", [])
 
 
+def test_an_agent_that_now_acts_as_it_learned_is_compared_with_its_learner(verifier, tmp_path):
+    original = trained("2.40", tmp_path, "two_networks") / "two_networks"
+    options = {"to": "2.61", "accept": ["runner-network"], "output": tmp_path / "out"}
+    output = rlckpt.migrate(original, **options).output
+    report = verifier.verify(output, against=original, level="act", episodes=1)
+    assert report.passed, report.steps
+    assert report.losses == ["runner-network"]
+    assert "an accepted loss: the original acts here through its learner's network" in report.notes
+
+
 def with_a_record(folder):
     """As a migration that changed nothing would leave it."""
     platform = {"ray": json.loads((folder / "rllib_checkpoint.json").read_text())["ray_version"]}

@@ -56,6 +56,49 @@ def test_the_original_fails_on_ported_code_and_runs_on_a_folder_of_its_own(proje
     assert rlckpt.verify(output, against_source=earlier / project.name, **options).passed
 
 
+TRAINING = """
+import ray
+from ray.rllib.models import ModelCatalog
+
+def train(iterations):
+    from user_code import GatedModel
+
+    ModelCatalog.register_custom_model("gated", GatedModel)
+    ray.init()
+
+train(100)
+"""
+
+
+@pytest.fixture
+def registering_as_it_trains(tmp_path):
+    code = (FIXTURES / "user_code.py").read_text()
+    (tmp_path / "user_code.py").write_text(
+        code.replace("ModelCatalog.register_custom_model", "print")
+    )
+    (tmp_path / "train.py").write_text(TRAINING)
+    return tmp_path
+
+
+@pytest.mark.ray
+def test_a_model_that_only_the_training_function_registers_is_found(registering_as_it_trains):
+    agent = FIXTURES / "2.40.0/sac-custom-model"
+    report = rlckpt.verify(agent, source=registering_as_it_trains, level="load", trust=True)
+    assert report.passed, report.steps
+    assert "'gated' is registered as at train.py:8" in report.notes
+
+
+def test_lines_that_register_run_only_after_consent(registering_as_it_trains):
+    asked = []
+    with pytest.raises(rlckpt.RlckptError, match="would run its code"):
+        rlckpt.verify(
+            FIXTURES / "2.40.0/sac-custom-model",
+            source=registering_as_it_trains,
+            trust=lambda root, code: asked.extend(code),
+        )
+    assert "what registers 'gated' (train.py:8)" in asked
+
+
 def test_paths_inside_the_project_follow_it_to_the_earlier_folder(tmp_path, monkeypatch):
     now, then = tmp_path / "now", tmp_path / "then"
     for file in (now / "models.py", now / "added.py", then / "models.py"):

@@ -91,6 +91,13 @@ def counting():
     return small_ppo().callbacks(Moves).rl_module(model_config={"fcnet_hiddens": [8]})
 
 
+def two_networks():
+    """Up to Ray 2.52 its env runner shares layers with the critic, and its learner does not."""
+    from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+
+    return small_ppo().rl_module(rl_module_spec=RLModuleSpec(model_config={"fcnet_hiddens": [8]}))
+
+
 for name in sys.argv[2:]:
     algorithm = globals()[name]().build()
     for _ in range(3):

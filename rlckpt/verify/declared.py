@@ -38,6 +38,7 @@ _PARTS = {
     "lifetime-sums": "sum",
     "step-count": "steps",
     "greedy-actions": "defect",
+    "runner-network": "acting network",
     "recurrent-training": "training",
     "unplayed-agents": "training",
 }

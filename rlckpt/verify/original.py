@@ -23,17 +23,21 @@ class Original:
     from_release: str | None
     python: str | None
     source: PathLike | None
+    as_learned: bool = False
+    """It is to act through its learner's network, where its env runners built another."""
 
     def examine(self) -> Examination:
         with _advising_against_python():
-            return self.prober.examine(self.path, self.from_release, self.python, self.source)
+            return self.prober.examine(
+                self.path, self.from_release, self.python, self.source, self.as_learned
+            )
 
     def sibling(self, checkpoint: Checkpoint) -> Original:
         """Another one. The original's Python and code serve it too, if it is of that release."""
         if not is_answers(self.path):
             own = identify(Checkpoint.open(self.path), self.from_release).platform.release
             if own.minor == identify(checkpoint).platform.release.minor:
-                return replace(self, path=checkpoint.root)
+                return replace(self, path=checkpoint.root, as_learned=False)
         return Original(self.prober, checkpoint.root, None, None, None)
 
     def play(
@@ -47,6 +51,7 @@ class Original:
                 from_release=self.from_release,
                 python=self.python,
                 source=self.source,
+                as_learned=self.as_learned,
                 episodes=episodes,
                 onnx=onnx,
                 earlier=earlier and earlier.get("episodes"),

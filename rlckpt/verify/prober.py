@@ -29,6 +29,7 @@ from rlckpt.verify.likeness import Examination
 from rlckpt.verify.probe.acting_compare import compare
 from rlckpt.verify.probe.differences import some
 from rlckpt.verify.project_code import ProjectCode, absolute
+from rlckpt.verify.registrations import registrations
 from rlckpt.verify.subject import Subject, prepare
 from rlckpt.verify.trust import code_to_trust
 
@@ -76,6 +77,7 @@ class Prober:
         from_release: str | None = None,
         python: str | None = None,
         source: PathLike | None = None,
+        as_learned: bool = False,
     ) -> Examination:
         """An agent's `answers`, state and settings under the Ray and Python that wrote it.
 
@@ -84,10 +86,11 @@ class Prober:
         if is_answers(path):
             return _recorded(location(path))
         checkpoint = Checkpoint.open(path)
-        key = (staging.digest(checkpoint), from_release, python, source)
+        key = (staging.digest(checkpoint), from_release, python, source, as_learned)
         if key not in self._examined:
             options: dict[str, Any] = {"from_release": from_release, "python": python}
-            reply = self.ask_own_ray(checkpoint, "examine", source=source, **options)
+            options |= {"source": source, "as_learned": as_learned}
+            reply = self.ask_own_ray(checkpoint, "examine", **options)
             self._examined[key] = {**reply, "migrations": len(history_of(checkpoint))}
         return self._examined[key]
 
@@ -127,11 +130,16 @@ class Prober:
     ) -> Iterator[Subject]:
         agent = Agent(checkpoint)
         require_whole(agent)
-        self.require_trust(agent.root, [agent])
-        probe, code = self._probe(target, agent.framework), self.code(earlier_code)
+        code = self.code(earlier_code)
         if code.source_path:
-            folders = Finder(code.root).import_folders(need.name for need in named_code(agent))
-            code = replace(code, source_path=(*code.source_path, *map(str, folders)))
+            finder, needs = Finder(code.root), named_code(agent)
+            folders = map(str, finder.import_folders(need.name for need in needs))
+            found = tuple(registrations(finder, needs))
+            code = replace(code, source_path=(*code.source_path, *folders), registrations=found)
+        runnable = (each for each in code.registrations if each["source"])
+        lines = [f"what registers {each['name']!r} ({each['place']})" for each in runnable]
+        self.require_trust(agent.root, [agent], lines)
+        probe = self._probe(target, agent.framework)
         with prepare(agent, source, target, probe, code, self.timeout, is_original) as subject:
             yield subject
 
@@ -150,10 +158,13 @@ class Prober:
             self._revisions[name] = folder
         return code.as_in(self._revisions[name])
 
-    def require_trust(self, root: Location, agents: Iterable[Agent]) -> None:
+    def require_trust(
+        self, root: Location, agents: Iterable[Agent], more: Iterable[str] = ()
+    ) -> None:
         if self._trust is True:
             return
-        code = list(dict.fromkeys(line for agent in agents for line in code_to_trust(agent)))
+        stored = (line for agent in agents for line in code_to_trust(agent))
+        code = list(dict.fromkeys([*stored, *more]))
         if not code or (root, *code) in self._trusted:
             return
         if not (callable(self._trust) and self._trust(root, code)):

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rlckpt.errors import RlckptError
+from rlckpt.verify.registrations import Registration
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class ProjectCode:
     """Searched before the interpreter's packages, among which the project may be installed."""
     search_path: tuple[str, ...]
     """Searched after them."""
+    registrations: tuple[Registration, ...] = ()
 
     @classmethod
     def here(cls, source: str | os.PathLike[str] | None, imports: Iterable[str]) -> ProjectCode:
@@ -38,11 +40,12 @@ class ProjectCode:
         )
 
     @property
-    def for_the_probe(self) -> dict[str, tuple[str, ...]]:
+    def for_the_probe(self) -> dict[str, tuple[object, ...]]:
         return {
             "imports": self.imports,
             "source_path": self.source_path,
             "search_path": self.search_path,
+            "registrations": self.registrations,
         }
 
     def as_in(self, earlier: Path) -> ProjectCode:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from rlckpt.upgrade.registry import renames
 from rlckpt.verify import local
 from rlckpt.verify.child import Reply
-from rlckpt.verify.declared import Declared, Migration, require_sound
+from rlckpt.verify.declared import Declared, Migration
 from rlckpt.verify.donors import Addition, Donor, additions, including, with_donors
 from rlckpt.verify.edited import Edited, comparable
 from rlckpt.verify.likeness import Examination, judge, unexamined
@@ -32,7 +32,6 @@ class Steps:
     """The step in which Ray raised. The later ones would only tell of the same error."""
 
     def __post_init__(self) -> None:
-        require_sound(self.history, self.subject.root)
         for each in self.edits if self.original else ():
             self.original = each.applied_to(self.original or {})
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rlckpt.agent.checkpoint import Checkpoint
@@ -15,6 +16,7 @@ from rlckpt.store.storage import PathLike, location
 from rlckpt.upgrade.source import Source, identify
 from rlckpt.upgrade.target import resolve_target
 from rlckpt.verify import exported
+from rlckpt.verify.declared import Declared, Migration, require_sound
 from rlckpt.verify.donors import find_donors
 from rlckpt.verify.episodes import PLAY, side_by_side
 from rlckpt.verify.original import Original
@@ -79,10 +81,14 @@ class Verifier(Prober):
 
         checkpoint, builder = Checkpoint.open(path), config and absolute(config)
         source = identify(checkpoint, None if original else from_release)
+        history: list[Migration] = [*history_of(checkpoint)]
+        require_sound(history, checkpoint.root)
+        if original and Declared.by(history).gives_up("acting network"):
+            original = replace(original, as_learned=True)
         with self.prepared(checkpoint, source, target_of_proof(source, to, python)) as subject:
             # The two releases start up side by side.
             examined = original.examine() if original and reaches(level, "act") else None
-            steps = Steps(subject, examined, [*history_of(checkpoint)], builder)
+            steps = Steps(subject, examined, history, builder)
             if original and examined:
                 steps.donors = find_donors(steps.added, donors, original)
             results = [self._step(steps, name, level) for name in LEVELS]

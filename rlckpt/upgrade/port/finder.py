@@ -50,16 +50,21 @@ class Finder:
         pattern = re.compile(rb"register\w*\(\s*(\w+\s*=\s*)?['\"]%b['\"]" % quoted)
         return [path for path, raw in self._files.items() if pattern.search(raw)]
 
+    def quoting(self, name: str) -> list[Path]:
+        """The files that register something, and hold that name in quotes."""
+        pattern = re.compile(rb"['\"]%b['\"]" % re.escape(name.encode(errors="replace")))
+        return [p for p, raw in self._files.items() if b"register" in raw and pattern.search(raw)]
+
     def import_folders(self, names: Iterable[str]) -> list[Path]:
         """What has to be on Python's path for those dotted names to import."""
         files = filter(None, map(self.module, names))
-        return list(dict.fromkeys(map(_import_folder, files)))
+        return list(dict.fromkeys(map(import_folder, files)))
 
 
 def module_name(file: Path) -> str:
-    parts = file.relative_to(_import_folder(file)).with_suffix("").parts
+    parts = file.relative_to(import_folder(file)).with_suffix("").parts
     return ".".join(parts).removesuffix(".__init__")
 
 
-def _import_folder(file: Path) -> Path:
+def import_folder(file: Path) -> Path:
     return next((each for each in file.parents if not (each / "__init__.py").exists()), file.parent)

@@ -40,7 +40,8 @@ def players(algorithm: Any, runner: Any, agents: list[Any]) -> dict[Any, Player]
     env = plain_env(runner)
     multi_agent = hasattr(runner.module, "_rl_modules")
     module = runner.module
-    if RELEASE < (2, 33):  # `from_checkpoint` leaves the runner untrained, until its first sync.
+    # Before 2.33, `from_checkpoint` leaves the runner untrained until its first sync.
+    if RELEASE < (2, 33) or aids.acts_as_learned:
         module = learned if multi_agent else trained[_ONLY]
     _switch_off_dropout(module, learned)
     play = partial(_play, runner, module)

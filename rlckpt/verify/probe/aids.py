@@ -11,6 +11,8 @@ defects: list[str] = []
 # A reference is an original or a control. It may be helped in ways that are denied to the
 # checkpoint on trial.
 is_reference = False
+# An original acts through its learner's network, since the migrated agent is meant to.
+acts_as_learned = False
 
 
 def treat_as_reference() -> None:

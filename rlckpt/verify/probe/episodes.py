@@ -34,7 +34,8 @@ def play(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
     if stored.kind != "algorithm":
         raise NotRunError(f"a {stored.kind} alone has no environment")
     if "env" in request["forced"]:
-        raise NotRunError("its environment cannot be made here: give --source or --import")
+        hint = "give its code with --source or --import"
+        return {"not_run": "its environment cannot be made here", "hint": hint, "lacks_code": True}
     # Some releases would step a fresh environment to check it, and others would not.
     stand_ins.force({"disable_env_checking": True}, stored.algorithm_class)
     held = snapshot.of_stored(stored)

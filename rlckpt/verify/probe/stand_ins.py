@@ -93,7 +93,12 @@ def _with_evaluation(settings: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
 def _require(absent: list[type], purpose: str) -> None:
     if absent:
-        raise MissingCodeError(f"{purpose} needs {_name(absent[0])}, which cannot be imported")
+        raise MissingCodeError(f"{purpose} needs {_name(absent[0])}, which {_fails(absent[0])}")
+
+
+def _fails(placeholder: type) -> str:
+    reason = user_code.reasons.get(placeholder.__module__)
+    return "cannot be imported" + (f" ({reason})" if reason else "")
 
 
 def _name(placeholder: type) -> str:
@@ -121,7 +126,8 @@ def _mute(placeholder: type) -> str:
     )
     silent.__init__ = lambda *args, **kwargs: None  # type: ignore[misc]
     setattr(sys.modules[placeholder.__module__], placeholder.__name__, silent)
-    return f"callbacks that do nothing stand in for {_name(placeholder)}, which cannot be imported"
+    name = _name(placeholder)
+    return f"callbacks that do nothing stand in for {name}, which {_fails(placeholder)}"
 
 
 def _env_problem(settings: dict[str, Any]) -> str | None:
@@ -131,7 +137,7 @@ def _env_problem(settings: dict[str, Any]) -> str | None:
     env = settings.get("env")
     absent = user_code.placeholders_in([env, settings.get("env_config")])
     if absent:
-        return f"{_name(absent[0])} cannot be imported"
+        return f"{_name(absent[0])} {_fails(absent[0])}"
     if not isinstance(env, str):
         by_value = getattr(env, "__module__", None) == "__main__"
         lacking = [name for name in user_code.missing if name in sys.modules and by_value]
@@ -141,6 +147,7 @@ def _env_problem(settings: dict[str, Any]) -> str | None:
     try:
         _find_env(env)
     except Exception as error:
+        user_code.explain(env, error)
         return f"{env!r} is not available here ({one_line(error)})"
     return None
 

@@ -6,6 +6,7 @@ A reply holds `summary`, `problems` and `notes`; or `error` or `not_run`, if the
 from __future__ import annotations
 
 import importlib
+import shlex
 import sys
 from typing import Any, Callable, Dict
 
@@ -25,14 +26,19 @@ def run(request: dict[str, Any]) -> dict[str, Any]:
     try:
         if request.get("is_reference"):
             aids.treat_as_reference()
+        if request.get("as_learned"):
+            aids.acts_as_learned = True
+            notes.append("an accepted loss: the original acts here through its learner's network")
         if request.get("framework") in ("tf2", "tfe"):
             _enable_eager_execution()
         _import_user_code(request)
+        notes += user_code.register(request.get("registrations", []))
         if "path" not in request:
             return _job_named(request["job"])(request)
         stored = Stored(request["path"], request.get("algorithm"))
         agents = [agent for agent, _ in (request.get("questions") or {}).get("agents", [])]
-        notes, forced = stand_ins.arrange(stored, agents)
+        standing_in, forced = stand_ins.arrange(stored, agents)
+        notes += standing_in
         if user_code.missing:  # Its classes have been replaced since.
             stored = Stored(request["path"], request.get("algorithm"))
         stand_ins.force({**request.get("local", {}), **forced}, stored.algorithm_class)
@@ -40,10 +46,20 @@ def run(request: dict[str, Any]) -> dict[str, Any]:
         reply = _job_named(request["job"])(stored, request)
     except (Exception, SystemExit) as error:
         reply = describe(error)
-    if "error" in reply and user_code.missing:
+    if user_code.lacking_modules and ("error" in reply or reply.get("lacks_code")):
+        reply["hint"] = _installing(user_code.lacking_modules[0])
+    elif "error" in reply and user_code.missing:
         lacking = ", ".join(user_code.missing[:3])
         reply.setdefault("hint", f"{lacking} could not be imported: try --source or --import")
     return {**reply, "stand_ins": notes, "needs": [*user_code.missing, *aids.needed]}
+
+
+def _installing(module: str) -> str:
+    option = "--against-python" if aids.is_reference else "--python"
+    return (
+        f"your code imports {module}: give an interpreter that has it with {option}, "
+        f"or run: uv pip install --python {shlex.quote(sys.executable)} PACKAGE"
+    )
 
 
 def _job_named(name: str) -> Job:
@@ -70,6 +86,7 @@ def _import_user_code(request: dict[str, Any]) -> None:
         try:
             user_code.import_module(name)
         except ImportError as error:
+            user_code.explain(name, error)
             raise MissingCodeError(f"--import {name}: {one_line(error)}") from error
 
 

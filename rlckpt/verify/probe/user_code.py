@@ -9,6 +9,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from .failures import one_line
+
 # A name missing from one of these is a fault of the checkpoint, and nothing may hide it.
 _STACK = {"ray", "numpy", "torch", "tensorflow", "keras", "gym", "gymnasium", "packaging"}
 _STACK |= {"cloudpickle", "tree", "scipy", "pandas", "pyarrow", "builtins", "pathlib", "enum"}
@@ -16,6 +18,10 @@ _STACK |= set(getattr(sys, "stdlib_module_names", ()))
 
 # Dotted names, in the order in which they were missed.
 missing: list[str] = []
+# What the user's own modules import, and this interpreter lacks.
+lacking_modules: list[str] = []
+# Why a module that is there does not import, by its name.
+reasons: dict[str, str] = {}
 
 
 def import_module(name: str) -> ModuleType:
@@ -24,6 +30,43 @@ def import_module(name: str) -> ModuleType:
         sys.path.append(str(Path(name).parent))
         name = Path(name).stem
     return importlib.import_module(name)
+
+
+def explain(name: str, error: Exception) -> None:
+    """Keep the reason why the code under that name did not run, unless it is simply absent."""
+    absent = (error.name or "") if isinstance(error, ModuleNotFoundError) else ""
+    if not f"{name}.".startswith(f"{absent}."):
+        reasons.setdefault(name, one_line(error))
+        if absent and absent.partition(".")[0] not in _STACK:
+            lacking_modules.append(absent)
+
+
+def register(registrations: list[dict[str, str]]) -> list[str]:
+    """Run the lines of the user's scripts that register what no import has. Returns notes."""
+    from ray.tune.registry import _global_registry
+
+    notes: dict[tuple[str, str], str] = {}
+    for each in registrations:
+        key, name, place = (each["category"], each["name"]), repr(each["name"]), each["place"]
+        if _global_registry.contains(*key):
+            continue
+        if obstacle := each["obstacle"] or _run(each):
+            notes.setdefault(key, f"{place} registers {name}, but cannot run alone: {obstacle}")
+        else:
+            notes[key] = f"{name} is registered as at {place}"
+    return [*notes.values()]
+
+
+def _run(lines: dict[str, str]) -> str | None:
+    """As part of a script, whose definitions Ray's registry stores by value."""
+    sys.path += [str(Path(lines["file"]).parent), lines["folder"]]
+    names = {"__name__": "__main__", "__file__": lines["file"], "__package__": lines["package"]}
+    try:
+        exec(compile(lines["source"], f"<from {lines['place']}>", "exec", dont_inherit=True), names)
+    except Exception as error:
+        explain(lines["place"], error)
+        return one_line(error)
+    return None
 
 
 class Placeholder:
@@ -57,9 +100,10 @@ class LenientUnpickler(pickle.Unpickler):
 def _module_or_stub(name: str) -> ModuleType:
     try:
         return importlib.import_module(name)
-    except ImportError:
+    except ImportError as error:
         if name.partition(".")[0] in _STACK:
             raise
+        explain(name, error)
     missing.append(name)
     parts = name.split(".")
     for length in range(1, len(parts) + 1):
