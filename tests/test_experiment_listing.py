@@ -76,7 +76,9 @@ def test_a_store_without_logs_is_listed_by_its_checkpoints(copy_of, tmp_path):
 def test_a_long_setting_of_a_checkpoint_is_cut(copy_of, tmp_path):
     copy_of("2.9.0/dqn", "store/first")
     long = {"env_config.sizes": [*range(1, 40)]}
-    rlckpt.migrate(FIXTURES / "2.9.0/dqn", to="2.9.0", output=tmp_path / "store/second", set=long)
+    rlckpt.migrate(
+        FIXTURES / "2.9.0/dqn", to="2.9.0", output=tmp_path / "store/second", settings=long
+    )
     shown = rlckpt.inspect_trials(tmp_path / "store").trials[1].settings["env_config.sizes"]
     assert (len(shown), shown[-1]) == (60, "…")
 

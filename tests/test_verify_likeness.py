@@ -3,7 +3,7 @@
 import pytest
 
 from rlckpt.verify.declared import Declared
-from rlckpt.verify.likeness import judge
+from rlckpt.verify.likeness import judge, unexamined
 
 FILTER = {"filter/p/connector/0/count": [128], "filter/p/connector/0/mean": [0.5]}
 
@@ -196,3 +196,8 @@ def test_only_the_second_half_of_the_weights_is_a_target_network(kept, status):
     )
     assert judge(before, after, Declared()).status == "failed"
     assert judge(before, after, Declared.by(record(name="tf-target-network"))).status == status
+
+
+def test_an_original_whose_weights_no_longer_fit_its_code_says_so():
+    result = unexamined({"error": "RuntimeError: size mismatch for a.weight", "release": "2.9.0"})
+    assert result.hint.startswith("your environment or model has changed since it was saved")

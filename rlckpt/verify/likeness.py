@@ -70,6 +70,11 @@ def unexamined(original: Examination) -> StepResult:
         summary = f"the original loads, but verify cannot make it act: {reason}"
     else:
         summary = f"the original fails under its own Ray {original['release']}: {reason}"
+        if "size mismatch" in reason:
+            hint = hint or (
+                "your environment or model has changed since it was saved: "
+                "go back to the code that trained it, on both sides"
+            )
         hint = hint or "give its code with --against-source, or its Python with --against-python"
     return StepResult("act", "not run", summary, hint=hint, traceback=original.get("traceback"))
 
