@@ -29,8 +29,10 @@ AGENTS = {
     "2.5.1/ppo-league": "League",
     "2.5.1/ppo-masked": "Doors",
     "2.5.1/ppo-normed": "SlidingDoors",
+    "2.5.1/ppo-foreseeing": "Doors",
     "2.5.1/ppo-gru": "OpenDoors",
     "2.5.1/ppo-recent": "OpenDoors",
+    "2.5.1/ppo-recalling": "CountedDoors",
     "2.5.1/ppo-painted": "PaintedDoors",
     "2.5.1/dqn-masked": "Doors",
     "2.5.1/bc-normed": "CartPole-v1",
@@ -50,6 +52,7 @@ AGENTS = {
     "2.9.0/appo-gru": "OpenDoors",
     "2.9.0/impala-masked": "Doors",
     "2.9.0/marwil-normed": "CartPole-v1",
+    "2.9.0/sac-masked": "Doors",
     "2.9.0/sac-sliding": "SlidingDoors",
     "2.9.0/sac-decaying": "SlidingDoors",
     "2.40.0/ppo-league": "League",
@@ -104,7 +107,7 @@ def test_converted(fixture, verifier, returns_of, tmp_path):
 @pytest.mark.parametrize(
     "fixture",
     cases(
-        ["2.5.1/dqn-masked", "2.40.0/ppo-league", "2.9.0/sac-decaying"]
+        ["2.5.1/dqn-masked", "2.5.1/ppo-foreseeing", "2.40.0/ppo-league", "2.9.0/sac-decaying"]
         + [f"2.9.0/ppo-{name}" for name in ("listed", "counted", "outbid", "limited")]
     ),
 )

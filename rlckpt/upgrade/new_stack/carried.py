@@ -80,6 +80,10 @@ class CarriedModel(_Carried):
         # What a model of the user's asks for shows only once it is built.
         asks = any(map(model.get, ("custom_model", *_ASKS_FOR_PREVIOUS)))
         self.takes_previous_columns = asks and self.family == "PPO"
+        is_on_policy = self.algorithm in ("PPO", "APPO", "IMPALA")
+        self.takes_next_observations = (
+            is_on_policy and self.learns and bool(model.get("custom_model"))
+        )
         summary = f"the policy {self.id} keeps its ModelV2, inside {_CLASSES[self.family]}"
         hint = (
             "register your model before you load it, as before"

@@ -115,10 +115,15 @@ def add_factories(
             for config in agent.complete_configs:
                 config[kind.factory] = deepcopy(factory)
                 yield change(f"{kind.factory} makes the agent's connectors")
-    if limits and clips_in_learner(agent):
+    for_learning = {
+        "ClipRewards": limits and clips_in_learner(agent),
+        "AddNextObservations": any(each.takes_next_observations for each in policies),
+    }
+    if own := added(for_learning):
+        factory = Embedder(step.target, pieces=own)["make_connectors"]
         for config in agent.complete_configs:
-            config["_learner_connector"] = deepcopy(code["ClipRewards"])
-            yield change("_learner_connector clips the rewards", name="clip_rewards")
+            config["_learner_connector"] = deepcopy(factory)
+            yield change("_learner_connector makes the learner's connectors")
 
 
 def _rays_connector_flattens(policies: list[Converted]) -> bool:

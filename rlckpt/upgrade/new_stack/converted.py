@@ -49,6 +49,8 @@ class Converted:
     previous_step: tuple[list[int], bool] | None = None
     """Appended to its observation: the choices of each number of the action, or 0; the reward."""
     takes_previous_columns = False
+    takes_next_observations = False
+    """Whether its loss may want them, where its learner has none."""
 
     def __init__(self, agent: Agent, policy: WorkerPolicy, step: Step) -> None:
         self.id, self.algorithm, self._policy = policy.id, step.algorithm or "", policy

@@ -78,6 +78,21 @@ def ClipRewards(observations: Any = None, actions: Any = None, device: Any = Non
     return ClipRewards()
 
 
+def AddNextObservations(observations: Any = None, actions: Any = None, device: Any = None) -> Any:
+    """For a learner. Only a model's `custom_loss` can ask for them, and they double the batch."""
+
+    class AddNextObservations(ConnectorV2):
+        def __call__(self, *, rl_module: Any, batch: Any, episodes: Any, **others: Any) -> Any:
+            modules = [rl_module[name].unwrapped() for name in rl_module.keys()]  # noqa: SIM118
+            if any(hasattr(each, "has_own_loss") and each.has_own_loss() for each in modules):
+                for episode in self.single_agent_episode_iterator(episodes, False):
+                    later = episode.get_observations(slice(1, len(episode) + 1))
+                    self.add_n_batch_items(batch, "new_obs", later, len(episode), episode)
+            return batch
+
+    return AddNextObservations()
+
+
 def FloatObservations(env: Any = None, spaces: Any = None, device: Any = None) -> Any:
     class FloatObservations(ConnectorV2):
         def __call__(self, *, batch: Any, episodes: Any, **others: Any) -> Any:

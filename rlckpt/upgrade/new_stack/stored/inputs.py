@@ -122,6 +122,20 @@ class Inputs:
         given.set_training(True)  # As the old stack did, also to act
         return given, kept
 
+    def for_loss(self, batch: Any) -> Any:
+        """The model's input, and the batch's other columns in the old stack's form."""
+        given, _ = self.of(batch)
+        columns = {name: x for name, x in batch.items() if torch.is_tensor(x)}
+        if "new_obs" in batch:
+            later = self.newest({"obs": batch["new_obs"]})["obs"]
+            given["new_obs"] = tree.map_structure(lambda x: x.flatten(0, 1), later)
+        columns["actions"] = self.as_stored(batch["actions"], 1 + self.is_stateful)
+        for name in columns.keys() - {*given, "seq_lens"}:
+            given[name] = tree.map_structure(
+                lambda x: x.flatten(0, int(self.is_stateful)), columns[name]
+            )
+        return given
+
     def next_state(self, batch: Any, kept: Any, states: Any) -> Any:
         for index, state in enumerate(states):
             column = f"state_out_{index}"
@@ -208,7 +222,7 @@ class Inputs:
         def chosen(part: Any) -> Any:
             length = int(part.shape[1])
             if length == steps:
-                return part.flatten(0, 1)
+                return part.flatten(0, 1).clone()  # A model may scale its input in place.
             places = np.arange(length - steps, length)[:, None] + shifts
             return part[:, torch.from_numpy(places if shifts.size > 1 else places[:, 0])].flatten(
                 0, 1

@@ -6,6 +6,7 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 import tree
 from ray.rllib.core.rl_module.apis.inference_only_api import InferenceOnlyAPI
@@ -15,6 +16,7 @@ from ray.rllib.core.rl_module.apis.value_function_api import ValueFunctionAPI
 from ray.rllib.core.rl_module.rl_module import RLModule
 from ray.rllib.core.rl_module.torch.torch_rl_module import TorchRLModule
 from ray.rllib.models.catalog import ModelCatalog
+from ray.rllib.models.modelv2 import ModelV2
 from ray.rllib.utils.numpy import convert_to_numpy
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
@@ -38,10 +40,21 @@ class Carrier:
         self.inputs.follow(self.model.view_requirements, self.model.get_initial_state())
 
     def from_catalog(self, outputs: Any, **options: Any) -> Any:
-        inputs = self.inputs
-        return ModelCatalog.get_model_v2(
-            inputs.space, inputs.action_space, outputs, inputs.model_config, "torch", **options
-        )
+        """A space's sizes are numpy's integers, which torch's recurrent layers no longer take."""
+        from unittest import mock
+
+        inputs, build = self.inputs, torch.nn.RNNBase.__init__
+
+        def plain(value: Any) -> Any:
+            return int(value) if isinstance(value, np.integer) else value
+
+        def with_plain_sizes(*args: Any, **named: Any) -> None:
+            build(*map(plain, args), **{key: plain(named[key]) for key in named})
+
+        with mock.patch.object(torch.nn.RNNBase, "__init__", with_plain_sizes):
+            return ModelCatalog.get_model_v2(
+                inputs.space, inputs.action_space, outputs, inputs.model_config, "torch", **options
+            )
 
     def get_initial_state(self) -> Any:
         return self.inputs.initial_state(self.model.get_initial_state())
@@ -73,11 +86,25 @@ class OwnLoss(SelfSupervisedLossAPI):
 
     def compute_self_supervised_loss(self, *, learner: Any, batch: Any, **others: Any) -> Any:
         loss = learner.compute_loss_for_module(batch=batch, **others)
-        given, _ = self.inputs.of(batch)
-        for name, column in batch.items():
-            if name not in given and torch.is_tensor(column) and name != "seq_lens":
-                given[name] = column.flatten(0, 1) if self.inputs.is_stateful else column
-        return sum(tree.flatten(self.model.custom_loss([loss], given)))
+        if not self.has_own_loss():
+            return loss
+        if "loss_mask" in batch and not self.inputs.is_stateful:
+            batch = self.real_steps(batch)
+            # The loss may use what the model has kept from its last call.
+            self._forward_train(batch)
+        return sum(tree.flatten(self.model.custom_loss([loss], self.inputs.for_loss(batch))))
+
+    def has_own_loss(self) -> bool:
+        return type(self.model).custom_loss is not ModelV2.custom_loss
+
+    def real_steps(self, batch: Any) -> Any:
+        """The new stack makes up a step after each episode, for the value of its last state."""
+        is_real = batch["loss_mask"].bool()
+        return {
+            name: tree.map_structure(lambda x: x[is_real], column)
+            for name, column in batch.items()
+            if all(map(torch.is_tensor, tree.flatten(column)))
+        }
 
 
 class CarriedModel(
@@ -94,7 +121,15 @@ class CarriedModel(
     def run(self, model: Any, batch: Any, training: bool) -> Any:
         given, kept = self.inputs.of(batch)
         model.train(training)
+        # With a guard for Ray's dummy batch, a model would do without these in silence.
+        rows = len(tree.flatten(given["obs"])[0])
+        blanks = {"agent_index": torch.zeros(rows, dtype=torch.long)}
+        if "infos" in model.view_requirements:
+            blanks["infos"] = np.array([{}] * rows)
+        given.update(blanks)
         logits, states = model(given)
+        for name in given.accessed_keys.intersection(blanks):
+            raise ValueError(f"a carried model gets no {name}: put what it reads into `obs`")
         output = {"action_dist_inputs": self.inputs.with_time(logits, batch)}
         if self.inputs.is_stateful:
             output["state_out"] = self.inputs.next_state(batch, kept, states)

@@ -146,6 +146,14 @@ class CarriedSAC(Carrier, SACTorchRLModule, OwnLoss):
         ask = model.get_twin_q_values if twin else model.get_q_values
         return ask(self.features(model, batch), None if model.discrete else batch["actions"])[0]
 
+    def _forward_train_discrete(self, batch: Any) -> Any:
+        """Ray takes the log of a masked action's probability, and multiplies it by that 0."""
+        output = SACTorchRLModule._forward_train_discrete(self, batch)
+        for ending in ("", "_next"):
+            chances = output[f"action_probs{ending}"]
+            output[f"action_log_probs{ending}"] = chances.clamp(min=1e-30).log()
+        return output
+
     def _qf_forward_train_helper(
         self, batch: Any, encoder: Any, head: Any, squeeze: bool = True
     ) -> Any:
