@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from conftest import FIXTURES
 from raw import rename_classes
@@ -10,7 +11,8 @@ from test_verify import POLICY, planted
 
 import rlckpt
 from rlckpt.agent.agent import Agent
-from rlckpt.formats.graph import Call, Global, mapping
+from rlckpt.formats.graph import Call, Global, mapping, walk
+from rlckpt.networks.weights import to_array
 from rlckpt.releases import resolve
 from rlckpt.store.record import RECORD
 from rlckpt.verify.declared import Declared
@@ -226,3 +228,42 @@ def test_only_a_tensorflow_optimizer_may_be_unsaved_and_only_as_a_whole():
 def test_what_ray_2_4_copies_for_its_learners_is_no_setting():
     stored = {"gamma": 0.95, "_learner_hps": {"discount_factor": 0.99}}
     assert entries(stored) == {"gamma": 0.95}
+
+
+@ray
+@pytest.mark.matrix
+def test_an_original_from_gym_0_21_loads_without_its_params(verifier, copy_of):
+    def as_gym_0_21_pickled_it(checkpoint):
+        graphs = [file.document.graph for file in checkpoint.indexed]
+        boxes = [x.state for x in walk(*graphs) if isinstance(x, Call) and x.path.endswith(".Box")]
+        assert [box.pop("low_repr") for box in boxes]
+
+    alone = planted(copy_of("1.13.0/ppo-filter/checkpoint_000002"), as_gym_0_21_pickled_it)
+    assert "answers" in verifier.examine(alone)
+
+
+def test_an_original_may_hold_annotations_from_before_python_3_9_8():
+    program = (
+        "import typing; from rlckpt.verify.probe import aids; aids.treat_as_reference(); "
+        "name = typing.ForwardRef('Policy'); del name.__forward_module__; hash(name)"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@ray
+def test_a_key_that_the_originals_ray_ignored_too_is_no_fault(verifier, copy_of, tmp_path):
+    original = planted(copy_of("2.40.0/ppo-image"), everywhere(num_sgd_iter=2))
+    output = rlckpt.migrate(original, to="2.61", output=tmp_path / "out").output
+    config = verifier.verify(output, level="config")["config"]
+    assert config.status == "passed" and "num_sgd_iter" in config.notes[0]
+
+
+@ray
+def test_a_deviation_that_rounds_to_zero_leaves_the_greedy_action(verifier, copy_of):
+    def be_certain(checkpoint):
+        bias = np.array([0, 0, -200, -200], "<f4")
+        checkpoint[POLICY]["weights"]["_logits._model.0.bias"] = to_array(bias).node()
+
+    certain = planted(copy_of("2.5.1/ppo-dict"), be_certain)
+    (played,) = verifier.examine(certain)["answers"]["policies"].values()
+    assert "failure" not in played and played["answers"]["actions"]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from packaging.version import Version
+
 from rlckpt.formats.values import same
 from rlckpt.releases import Release, minors
 from rlckpt.rules import DEPRECATED
@@ -10,11 +12,18 @@ from rlckpt.verify.child import Reply
 from rlckpt.verify.probe.differences import some
 
 
-def with_stale_keys(reply: Reply, algorithm: str | None, release: Release) -> Reply:
+def with_stale_keys(
+    reply: Reply, algorithm: str | None, release: Release, origin: Version | None
+) -> Reply:
+    """`origin` wrote the agent that was migrated. A key that it ignored too has lost nothing."""
     places: dict[str, str] = {}
     for place, keys in reply.get("unread", {}).items():
         places = {**dict.fromkeys(keys, place), **places}
-    stale = {key: last for key in places if (last := _last_reader(key, algorithm, release))}
+    stale = {
+        key: last
+        for key in places
+        if (last := _last_reader(key, algorithm, release)) and not _is_before(last, origin)
+    }
     problems = [
         f"{places[key]} holds {key}, which Ray ignores: {last.minor} last read it"
         for key, last in stale.items()
@@ -26,6 +35,10 @@ def with_stale_keys(reply: Reply, algorithm: str | None, release: Release) -> Re
         "problems": reply.get("problems", []) + some(problems),
         "notes": reply.get("notes", []) + notes,
     }
+
+
+def _is_before(release: Release, other: Version | None) -> bool:
+    return other is not None and release.version.release[:2] < other.release[:2]
 
 
 def _last_reader(key: str, algorithm: str | None, target: Release) -> Release | None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
+from packaging.version import Version
+
 from rlckpt.upgrade.registry import renames
 from rlckpt.verify import local
 from rlckpt.verify.child import Reply
@@ -53,7 +55,9 @@ class Steps:
 
     def config(self) -> StepResult:
         algorithm, release = self.subject.source.algorithm, self.subject.target.release
-        return self._result("config", with_stale_keys(self._ask("config"), algorithm, release))
+        origin = Version(self.history[0]["source"]["ray"]) if self.history else None
+        reply = with_stale_keys(self._ask("config"), algorithm, release, origin)
+        return self._result("config", reply)
 
     def load(self) -> StepResult:
         reply = self._ask("load", builder=self.builder, lacking=Declared.by(self.history).lacking)

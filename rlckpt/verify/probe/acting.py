@@ -14,8 +14,11 @@ has none. One that raised has a `failure` as well.
 from __future__ import annotations
 
 import random
+import sys
+from contextlib import nullcontext
 from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -110,11 +113,20 @@ def _answers_to(
     reseed(seed)
     observations = [for_space(player.space, drawn) for drawn in episode["observations"]]
     given: dict[str, list[list[float]]] = {}
-    for step in player.play((*turn, {}) for turn in zip(observations, episode["rewards"])):
-        for quantity, value in step.items():
-            if value is not None:
-                given.setdefault(quantity, []).append(numbers(value))
+    with _any_deviation():
+        for step in player.play((*turn, {}) for turn in zip(observations, episode["rewards"])):
+            for quantity, value in step.items():
+                if value is not None:
+                    given.setdefault(quantity, []).append(numbers(value))
     return given
+
+
+def _any_deviation() -> Any:
+    """A made-up observation may round a deviation to 0, which has no bearing on a greedy action."""
+    if (torch := sys.modules.get("torch")) is None:
+        return nullcontext()
+    checks = torch.distributions.Normal.arg_constraints
+    return mock.patch.dict(checks, scale=torch.distributions.constraints.real)
 
 
 def _is_multi_agent(subject: Any) -> bool:

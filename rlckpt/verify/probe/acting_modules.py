@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections import defaultdict
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, Iterator
 
@@ -200,25 +200,43 @@ def _play(runner: Any, module: Any, seat: _Solo | _Seat, trained: Any, turns: Tu
 
 
 def _copy(batch: Any) -> Any:
-    """A module may take its batch apart, as those that mask actions do."""
+    """A module may take its batch apart, as those that mask actions do, or scale it in place."""
     if isinstance(batch, dict):
         return {key: _copy(part) for key, part in batch.items()}
-    return batch
+    if type(batch) is tuple:
+        return tuple(map(_copy, batch))
+    return batch.clone() if hasattr(batch, "clone") else batch
 
 
 def _mend_multi_discrete(module: Any, output: Any, space: Any) -> None:
     """Some releases choose this greedy action in a shape that their own connectors reject."""
+    from ray.rllib.utils.spaces.space_utils import flatten_space
+
     logits = output.get("action_dist_inputs")
-    if not (hasattr(space, "nvec") and hasattr(logits, "detach")) or "actions" in output:
+    has_choices = any(hasattr(part, "nvec") for part in flatten_space(space))
+    if not (has_choices and hasattr(logits, "detach")) or "actions" in output:
         return
     distribution = module.get_inference_action_dist_cls().from_logits(logits)
-    if not type(distribution).__module__.startswith("ray."):
-        return
-    parts = logits.split(space.nvec.tolist(), dim=-1)
-    greedy = sys.modules["torch"].stack([part.argmax(-1) for part in parts], -1)
-    if getattr(distribution.to_deterministic().sample(), "shape", None) != greedy.shape:
-        output["actions"] = greedy
+    action, rays = greedy(distribution), None
+    with suppress(RuntimeError):  # With a time axis, some cannot choose at all.
+        rays = _shapes(distribution.to_deterministic().sample())
+    if rays != _shapes(action):
+        output["actions"] = action
         aids.defects.append(_NO_GREEDY_ACTION)
+
+
+def greedy(distribution: Any) -> Any:
+    """Part by part, since some releases mix up the axes of a MultiDiscrete action."""
+    if hasattr(distribution, "_flat_child_distributions"):
+        parts = [*map(greedy, distribution._flat_child_distributions)]
+        return tree.unflatten_as(distribution._original_struct, parts)
+    if hasattr(distribution, "_cats") and "torch" in type(distribution._cats[0]).__module__:
+        return sys.modules["torch"].stack([*map(greedy, distribution._cats)], -1)
+    return distribution.to_deterministic().sample()
+
+
+def _shapes(action: Any) -> list[Any]:
+    return [part.shape for part in tree.flatten(action)]
 
 
 def _connect(module: Any, episode: Any, shared: Any, pipeline: Any, batch: Any) -> Any:
@@ -256,8 +274,7 @@ def _play_bare(module: Any, config: Any, turns: Turns) -> Steps:
         state, inputs = output.get("state_out"), output.get("action_dist_inputs")
         action = output.get("actions")
         if action is None:
-            distribution = module.get_inference_action_dist_cls().from_logits(inputs)
-            action = distribution.to_deterministic().sample()
+            action = greedy(module.get_inference_action_dist_cls().from_logits(inputs))
         if config is not None:
             first = (0,) * len(axes)
             action = tree.map_structure(lambda leaf: leaf[first], convert_to_numpy(action))  # noqa: B023

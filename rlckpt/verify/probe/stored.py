@@ -104,7 +104,7 @@ class Stored:
         self.policies = self.worker["state"]
         self.config = (
             read(self.path / "params")
-            or (self.tune.get("last_result") or {}).get("config")
+            or _as_given((self.tune.get("last_result") or {}).get("config"))
             or self.worker.get("policy_config")
             or _read_params(self.path / "params.json")
         )
@@ -175,6 +175,13 @@ class Stored:
         for name in ("env_runner", "learner_group", "learner_group/learner") * self.components:
             copies[name] = constructor_arguments(self.path / name).get("config")
         return {place: config for place, config in copies.items() if config is not None}
+
+
+def _as_given(reported: Any) -> Any:
+    """Ray 1.13 copies the config into its evaluation's, and would then reject that."""
+    if isinstance(reported, dict):
+        (reported.get("evaluation_config") or {}).pop("in_evaluation", None)
+    return reported
 
 
 def _read_params(path: Path) -> Any:

@@ -35,6 +35,7 @@ _NOT_A_FUNCTION = (
     "answers the same observation differently each time: it draws random numbers, "
     "as DQN's noisy layers do, or remembers outside its state"
 )
+_UNSAVED = "has a layer that torch does not know of, as in a plain list, and so never saved"
 
 
 def trace(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
@@ -151,6 +152,8 @@ def _trace(graph: _Graph, trials: Trials, folder: Path) -> dict[str, Any]:
     except UntraceableError:
         raise
     except Exception as error:
+        if "requires grad as a constant" in str(error):
+            raise UntraceableError(f"{_UNSAVED}{_users_line(error)}") from error
         reason = one_line(error).partition(" Please feel free")[0].rstrip(".")
         raise UntraceableError(f"cannot be traced: {reason}{_users_line(error)}") from error
     if place := frozen_branch(conversions, graph.run, [{**given, **each} for each in drawn]):

@@ -11,6 +11,7 @@ import torch
 import tree
 
 from . import tracing_steps as steps
+from .acting_modules import greedy
 from .stored import DEFAULT
 from .tracing_memory import Memory
 from .tracing_steps import UntraceableError, is_a
@@ -129,14 +130,9 @@ class ModuleStep:
             inputs = q_values(batch)["qf_preds"]
         if self._initial:
             action, inputs = tree.map_structure(_without_time, (action, inputs))
-        return self._greedy(inputs) if action is None else action, inputs
-
-    def _greedy(self, inputs: Any) -> Any:
-        distribution = self.network.get_inference_action_dist_cls().from_logits(inputs)
-        if is_a(distribution, "TorchMultiCategorical"):  # Some releases mix up its axes.
-            parts = inputs.split(self.action_space.nvec.tolist(), 1)
-            return torch.stack([part.argmax(1) for part in parts], 1)
-        return distribution.to_deterministic().sample()
+        if action is None:
+            action = greedy(module.get_inference_action_dist_cls().from_logits(inputs))
+        return action, inputs
 
     def _for_each_agent(self, connector: Any, call: Any, value: Any, memory: Memory) -> Any:
         """Go through a connector of the user's. Runs before the trace learn what bears on it."""

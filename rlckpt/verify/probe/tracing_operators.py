@@ -55,6 +55,12 @@ def _index_add(scatter_add: Any, x: Any, dim: int, index: Any, source: Any, alph
     return scatter_add(x, dim, index.long().reshape(along).expand_as(source), source * alpha)
 
 
+def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
+    added = torch.ones_like(x, dtype=torch.long) if weights is None else weights
+    length = torch.maximum(x.max() + 1, x.new_zeros(()) + minlength)
+    return added.new_zeros(length).scatter_add(0, x.long(), added)
+
+
 def _rms_norm(x: Any, shape: Any, weight: Any = None, eps: float | None = None) -> Any:
     mean_square = (x * x).mean([*range(-len(shape), 0)], keepdim=True)
     normed = x / (mean_square + (torch.finfo(x.dtype).eps if eps is None else eps)).sqrt()
@@ -89,6 +95,7 @@ _STAND_INS: dict[str, Any] = {
     "rad2deg": lambda x: x * (180 / math.pi),
     "index_add": lambda *given, **named: _index_add(torch.scatter_add, *given, **named),
     "index_add_": lambda *given, **named: _index_add(torch.Tensor.scatter_add_, *given, **named),
+    "bincount": _bincount,
     "rms_norm": _rms_norm,
     **{
         f"adaptive_{kind}_pool{axes}d": partial(_pooled, reduce, axes)

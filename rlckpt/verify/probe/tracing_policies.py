@@ -20,6 +20,7 @@ _PLUMBING = (
     *("StateBufferConnector", "ViewRequirementAgentConnector"),
     *("ConvertToNumpyConnector", "ImmutableActionsConnector"),
 )
+_UNKNOWN = {"infos": {}, "agent_index": 0}
 _TORCH_POLICIES = ("ray.rllib.policy.torch_policy", "ray.rllib.policy.torch_policy_v2")
 
 
@@ -55,7 +56,10 @@ class PolicyStep:
             for column, reach in _reaches(views).items()
         }
         batch = {name: _view_of(past[column], *view) for name, (column, *view) in views.items()}
-        action, states, extras = self._act(SampleBatch(batch), memory)
+        given = SampleBatch({**batch, **self._blanks()})
+        action, states, extras = self._act(given, memory)
+        for name in given.accessed_keys & _UNKNOWN.keys():
+            raise UntraceableError(f"reads {name}, which is no part of its observation")
         memory.keep_action(action)
         if "state_out" in past:  # The hybrid stack's
             memory.keep_nest(states)
@@ -63,6 +67,16 @@ class PolicyStep:
             window = torch.cat([past[f"state_out_{index}"], state[:, None]], 1)[:, 1:]
             memory.keep(self._state_name(index), window if window.shape[1] > 1 else state)
         return self._outgoing(action), extras.get("action_dist_inputs")
+
+    def _blanks(self) -> dict[str, Any]:
+        """Only to see if they are read: a model may do without them in silence."""
+        views = self._policy.view_requirements
+        is_hybrid = hasattr(self.network, "forward_inference")  # Ray reads every column for it.
+        return {
+            name: np.array([blank])
+            for name, blank in _UNKNOWN.items()
+            if name in views and views[name].used_for_compute_actions and not is_hybrid
+        }
 
     def _incoming(self, seen: Any) -> tuple[Any, Any]:
         policy, worker = self._policy, self._worker
