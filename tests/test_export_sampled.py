@@ -30,8 +30,8 @@ EXPORTED = {
     "2.9.0": OLD,
     "2.61.0": NEW,
 }
-SERVED_ONLY = {"2.9.0": ["coincidence"], "2.61.0": ["tipped", "late"]}
-OTHERS = {"2.9.0": ["noisy", "dice"]}
+SERVED_ONLY = {"2.9.0": ["coincidence", "told"], "2.61.0": ["tipped", "late"]}
+OTHERS = {"2.9.0": ["noisy", "dice", "seated", "loose"]}
 
 
 def code_for(release):
@@ -140,6 +140,9 @@ def test_the_script(release, saved_by):
     [
         ("2.9.0", "coincidence", r"would freeze the result: old_agents\.py, line \d+$"),
         ("2.9.0", "noisy", "answers the same observation differently each time"),
+        ("2.9.0", "told", "reads infos, which is no part of its observation"),
+        ("2.9.0", "seated", "reads agent_index"),
+        ("2.9.0", "loose", r"never saved \(old_agents\.py, line \d+\)$"),
         ("2.61.0", "tipped", "reads 'tip' from the environment's info"),
         ("2.61.0", "late", "has Adding, which depends on the episode's length"),
     ],
@@ -175,3 +178,11 @@ def test_episodes_give_connectors_the_environments_info(saved_by):
     ).episodes.played
     first = episodes(folder, "tipped")[0]  # This environment's first seed is 0 too.
     assert played.verified.total == pytest.approx(first["return"], abs=1e-4)
+
+
+@pytest.mark.parametrize(("name", "column"), [("told", "infos"), ("seated", "agent_index")])
+def test_a_carried_model_does_not_go_without_a_column_in_silence(name, column, saved_by, tmp_path):
+    original, options = saved_by("2.9.0") / name, {"trust": True, **code_for("2.9.0")}
+    output = rlckpt.migrate(original, to="2.61", stack="new", output=tmp_path / "new").output
+    report = rlckpt.verify(output, against=original, level="act", **options)
+    assert not report.passed and f"a carried model gets no {column}" in report["act"].summary

@@ -67,6 +67,14 @@ def test_it_gives_a_tensorflow_agents_actions(tmp_path):
     assert faults(ensure(resolve("2.5.1"), framework="tf"), jobs, tmp_path) == {}
 
 
+@pytest.mark.matrix
+def test_the_last_result_stands_in_for_the_trials_params(copy_of, tmp_path):
+    root = copy_of("1.13.0/ppo-filter/checkpoint_000002")
+    jobs = [*served("1.13.0/ppo-filter", tmp_path, root)]
+    python = identify(Agent.open(root).raw).python
+    assert faults(ensure(resolve("1.13.0"), python), jobs, tmp_path) == {}
+
+
 @pytest.mark.ray
 def test_it_gives_the_originals_actions_after_a_migration(tmp_path):
     kept = ["2.0.0/ppo-filter", "2.5.1/ppo-dict", "2.34.0/ppo-filter-new", "2.40.0/sac-new"]

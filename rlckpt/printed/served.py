@@ -210,7 +210,7 @@ def _user_imports(imports: Sequence[str], folder: Path | None) -> Iterator[str]:
 def _usage(plan: Serving, name: str) -> list[str]:
     arguments = "obs, reward" if plan.reward else "obs"
     first = "  # reward is 0.0 at first" if plan.reward else ""
-    first += "; add info if a connector reads it" * plan.takes_info
+    first += "; add info if your code reads it" * plan.takes_info
     return [
         f"from {name} import Agent",
         "",

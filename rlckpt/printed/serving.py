@@ -31,7 +31,7 @@ class Serving:
     """What `Agent` cannot do without."""
     notes: list[str] = field(default_factory=list)
     takes_info: bool = False
-    """Whether a connector may read the environment's info."""
+    """Whether a connector or a model may read the environment's info."""
 
 
 def rescaling(config: Mapping[str, Any], policy: Policy) -> str | None:

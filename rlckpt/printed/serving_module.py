@@ -31,7 +31,7 @@ def module_serving(
             "acts through an env runner of DreamerV3's own",
             "load the Algorithm, with its environment",
         )
-    choices = space.array("nvec") if space and agent.framework == "torch" else None
+    kinds = {part.kind for part in space.leaves} if space else set()
     first, end = _ARRAYS_IN_TORCH_FILES
     container = parts.container_of(module)
     is_shared = bool(own_container(module))
@@ -45,7 +45,7 @@ def module_serving(
         "spaces_in_config": release.version.release < _SPACES_ON_THE_MODULE,
         "stores_arrays_with_torch": agent.framework == "torch"
         and first <= release.version.release < end,
-        "choices": choices and choices.flat(),
+        "has_choices": agent.framework == "torch" and "MultiDiscrete" in kinds,
     }
     if config and connects:
         return _with_connectors(agent, config, module, release, values)

@@ -79,7 +79,7 @@ def policy_serving(
     agent: Agent, policy: WorkerPolicy, algorithm: str | None, release: Release
 ) -> Serving:
     sampling: ChainMap[str, Any] = ChainMap(agent.config or {})
-    if agent.single_file and not parts.worker_has_config(agent):
+    if agent.single_file and not parts.worker_has_config(agent) and parts.trial_config_file(agent):
         sampling = ChainMap(parts.trial_config(agent), {**facts_of(release, algorithm).defaults})
     traits = PolicyTraits(policy, sampling)
     if traits.config.get("observation_fn"):
@@ -93,7 +93,7 @@ def policy_serving(
     if is_atari(traits.config):
         notes.append("it takes frames as Ray's Atari wrappers resize and stack them")
     if traits.connectors:
-        reads = traits.has_own_connectors
+        reads = not traits.is_rays
         return Serving(
             "policy_with_connectors", values, traits.reward, notes=notes, takes_info=reads
         )
@@ -116,7 +116,7 @@ def policy_serving(
 def _loading(
     agent: Agent, policy: WorkerPolicy, algorithm: str | None, traits: PolicyTraits
 ) -> dict[str, Any]:
-    single_file, trial_file = bool(agent.single_file), None
+    single_file, trial_file, result_file = bool(agent.single_file), None, None
     if single_file and (traits.connectors or not policy.stored_class):
         raise UnservableError("is stored in a form that only its Algorithm loads", _MIGRATE)
     if single_file and policy in with_unsaved_branches(agent):
@@ -125,14 +125,16 @@ def _loading(
             "restore it into an Algorithm with the seed that it trained with, or train it again",
         )
     if single_file and not parts.worker_has_config(agent):
-        trial_file = parts.trial_config_file(agent)
-        if not (trial_file and algorithm):
+        trial_file = parts.trial_config_file(agent) if algorithm else None
+        result_file = parts.reported_config_file(agent)
+        if not (trial_file or result_file):
             raise UnservableError("was saved without its params.pkl", _MIGRATE)
     return {
         "file": policy.file,
         "is_msgpack": parts.is_msgpack(policy),
         "single_file": single_file,
         "trial_file": trial_file,
+        "result_file": result_file,
         "algorithm": algorithm,
         "key_orders": [] if single_file else [*_unsorted(policy.observation_space)],
         "is_flattened": parts.is_flattened(policy),

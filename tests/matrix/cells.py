@@ -31,7 +31,8 @@ OWN_ERAS = {
 ONE_ERA = ("ppo", "ppo-continuous", "ppo-tuple", "ppo-multi-discrete", "ppo-image", "ppo-mixed")
 ONE_ERA += ("ppo-lstm-previous", "ppo-lstm-continuous", "ppo-attention")
 # These exist for `export` and `--stack new`, whose own tests judge them.
-NETWORK_SHAPES = ("ppo-free-std", "ppo-head*", "ppo-image-*", "dqn-plain", "dqn-atoms", "dqn-image")
+NETWORK_SHAPES = ("ppo-free-std", "ppo-head*", "ppo-image-*", "ppo-*choices")
+NETWORK_SHAPES += ("dqn-plain", "dqn-atoms", "dqn-image")
 NETWORK_SHAPES += ("sac-discrete", "*-*-tf", "dqn-tf*", "sac-tf*")
 # Ray, Python -> Ray, Python
 CROSSINGS = [

@@ -53,7 +53,8 @@ class Graph(Model):
         edges = batch["obs"]["edges"].long() + 4 * torch.arange(nodes.shape[0])[:, None, None]
         messages = nodes.flatten(0, 1)[edges[:, 0].flatten()]
         summed = torch.zeros_like(nodes.flatten(0, 1)).index_add(0, edges[:, 1].flatten(), messages)
-        return summed.reshape(-1, 4, 8).amax(1)
+        degrees = torch.bincount(edges[:, 1].flatten(), minlength=summed.shape[0])
+        return (summed / degrees.clamp(min=1)[:, None]).reshape(-1, 4, 8).amax(1)
 
 
 class Pooled(Model):
@@ -95,6 +96,33 @@ class Noisy(Model):
         return self.body(batch["obs"] + torch.randn_like(batch["obs"]))
 
 
+class Told(Model):
+    """Reads the environment's info, which Ray's dummy batch does not hold."""
+
+    def build(self):
+        self.view_requirements["infos"] = ViewRequirement()
+        return super().build()
+
+    def encode(self, batch):
+        infos = batch.get("infos", [None])
+        tips = [each.get("tip", 0.0) if isinstance(each, dict) else 0.0 for each in infos]
+        # After a reset, Ray hands on all agents' infos in the place of this one's.
+        return super().encode(batch) + (torch.tensor(tips) * (batch["t"] >= 0))[:, None]
+
+
+class Seated(Model):
+    def encode(self, batch):
+        return super().encode(batch) + batch.get("agent_index", torch.zeros(1))[:, None]
+
+
+class Loose(Model):
+    def encode(self, batch):
+        return self.layers[0](batch["obs"])
+
+    def build(self):
+        self.layers = [super().build()]
+
+
 class Dice(Policy):
     def compute_actions(self, obs_batch, *args, **kwargs):
         return np.random.default_rng().integers(4, size=len(obs_batch)), [], {}
@@ -133,6 +161,9 @@ AGENTS = {
     "lists": agent(Model, sees=spaces.Dict({"me": box(2), "players": PLAYERS})),
     "unsorted": agent(Keyed, sees=spaces.Dict([("y", box(2)), ("x", box(2))])),
     "coincidence": agent(Coincidence),
+    "told": agent(Told),
+    "seated": agent(Seated),
+    "loose": agent(Loose),
     "noisy": agent(Noisy),
     "dice": agent(Model, {"env": Pair, "multiagent": AGAINST_DICE}, does=spaces.Discrete(4)),
 }

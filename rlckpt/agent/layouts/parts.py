@@ -47,6 +47,12 @@ def trial_config(algorithm: StoredAlgorithm) -> Settings:
     )
 
 
+def reported_config_file(algorithm: StoredAlgorithm) -> str | None:
+    """Tune's metadata, where the last result in it holds the whole config."""
+    metadata = algorithm.tune_metadata
+    return metadata.place if metadata.at("last_result", "config") else None
+
+
 def container_of(module: Module) -> Component:
     """The multi-agent module that holds it."""
     above = module.component.folder.rstrip("/").rpartition("/")[0]
