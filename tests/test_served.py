@@ -81,6 +81,7 @@ def test_it_gives_the_originals_actions_after_a_migration(tmp_path):
     converted = ["2.5.1/ppo-filter", "2.5.1/ppo-dict", "networks/2.5.1/sac"]
     converted += ["networks/2.5.1/ppo-multi-agent-filter", "networks/2.5.1/ppo-lstm-previous"]
     converted += ["models/2.5.1/ppo-masked", "models/2.5.1/ppo-gru"]
+    converted += ["networks/2.5.1/ppo-multi-discrete"]
     jobs = [job for fixture in fixtures_of("2.61.0") for job in served(fixture, tmp_path)]
     for stack, fixtures in ((None, kept), ("new", converted)):
         for fixture in fixtures:

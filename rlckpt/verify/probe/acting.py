@@ -123,7 +123,8 @@ def _answers_to(
 
 def _any_deviation() -> Any:
     """A made-up observation may round a deviation to 0, which has no bearing on a greedy action."""
-    if (torch := sys.modules.get("torch")) is None:
+    torch = sys.modules.get("torch")
+    if torch is None:
         return nullcontext()
     checks = torch.distributions.Normal.arg_constraints
     return mock.patch.dict(checks, scale=torch.distributions.constraints.real)

@@ -27,7 +27,8 @@ def treat_as_reference() -> None:
 
 def _take_earlier_pickles() -> None:
     """The gym and the Python here may be later ones, which read attributes that those lack."""
-    if gym := sys.modules.get("gym"):  # 0.22, in the place of 0.21
+    gym = sys.modules.get("gym")
+    if gym:  # 0.22, in the place of 0.21
         gym.spaces.Box.low_repr = gym.spaces.Box.high_repr = "..."
 
     def unset(reference: typing.Any, name: str) -> None:

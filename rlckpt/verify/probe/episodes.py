@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 import random
 import zlib
 from collections import defaultdict, deque
@@ -250,5 +249,5 @@ def _as_action(space: Any, flat: Iterator[float]) -> Any:
         return {key: _as_action(parts[key], flat) for key in sorted(parts)}
     if parts is not None:
         return tuple(_as_action(part, flat) for part in parts)
-    values = [next(flat) for _ in range(math.prod(space.shape))]
+    values = [next(flat) for _ in range(int(np.prod(space.shape)))]
     return np.array(values, space.dtype).reshape(space.shape)[()]

@@ -167,7 +167,10 @@ def _samples(controller: Any) -> tuple[list[Any], list[str]]:
     for trial in controller.get_trials():
         with contextlib.suppress(Exception):  # Only to make room under a limit on concurrency.
             search.on_trial_complete(trial.trial_id, error=True)
-    while len(found) < _MOST_SAMPLES and (trial := search.next_trial()):
+    while len(found) < _MOST_SAMPLES:
+        trial = search.next_trial()
+        if not trial:
+            break
         if "_ph'" in repr(trial.config) and not controller._placeholder_resolvers:
             return found, ["samples that need your param_space were not tried"]
         controller.add_trial(trial)

@@ -40,7 +40,8 @@ _UNSAVED = "has a layer that torch does not know of, as in a plain list, and so 
 
 def trace(stored: Stored, request: dict[str, Any]) -> dict[str, Any]:
     held, name = snapshot.of_stored(stored), request["policy"]
-    if stored.kind == "module" and (container := _own_container(stored)):
+    container = stored.kind == "module" and _own_container(stored)
+    if container:
         return {"refused": f"acts inside {container}, which is traced only with its Algorithm"}
     subject, route = _load(stored, held, name)
     # Ray skips weights that the user's code no longer has a place for.
@@ -156,7 +157,8 @@ def _trace(graph: _Graph, trials: Trials, folder: Path) -> dict[str, Any]:
             raise UntraceableError(f"{_UNSAVED}{_users_line(error)}") from error
         reason = one_line(error).partition(" Please feel free")[0].rstrip(".")
         raise UntraceableError(f"cannot be traced: {reason}{_users_line(error)}") from error
-    if place := frozen_branch(conversions, graph.run, [{**given, **each} for each in drawn]):
+    place = frozen_branch(conversions, graph.run, [{**given, **each} for each in drawn])
+    if place:
         raise UntraceableError(
             "takes what it sees out of torch, for an `if` or for numpy, "
             f"and tracing would freeze the result: {place}"

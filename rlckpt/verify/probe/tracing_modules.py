@@ -96,14 +96,16 @@ class ModuleStep:
 
     def _with_previous(self, connector: Any, seen: Any, memory: Memory) -> dict[str, Any]:
         result = {connector.ORIG_OBS_KEY: seen}
-        if count := connector.n_prev_actions:
+        count = connector.n_prev_actions
+        if count:
             actions = tree.flatten(memory.actions(self.action_space, count))
             parts = sorted(steps.leaves(self.action_space), key=lambda leaf: leaf[0])
             acted = memory.has_acted(count).reshape(-1, 1)
             rows = (steps.flat(x.flatten(0, 1), p) * acted for x, (_, p) in zip(actions, parts))
             joined = torch.cat([row.reshape(memory.rows, -1) for row in rows], 1)
             result[connector.PREV_ACTIONS_KEY] = joined
-        if count := connector.n_prev_rewards:
+        count = connector.n_prev_rewards
+        if count:
             result[connector.PREV_REWARDS_KEY] = memory.latest("rewards", memory.reward(), count)
         return result
 

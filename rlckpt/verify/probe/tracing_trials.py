@@ -54,7 +54,8 @@ class Trials:
         }
 
     def _draw(self, space: Any, style: str) -> Any:
-        if (parts := parts_of(space)) is not None:
+        parts = parts_of(space)
+        if parts is not None:
             return joined(space, {key: self._draw(part, style) for key, part in parts.items()})
         if is_a(space, "Repeated"):
             count = self._random.randint(style != "mostly low", space.max_len + 1)

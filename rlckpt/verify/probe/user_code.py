@@ -50,7 +50,8 @@ def register(registrations: list[dict[str, str]]) -> list[str]:
         key, name, place = (each["category"], each["name"]), repr(each["name"]), each["place"]
         if _global_registry.contains(*key):
             continue
-        if obstacle := each["obstacle"] or _run(each):
+        obstacle = each["obstacle"] or _run(each)
+        if obstacle:
             notes.setdefault(key, f"{place} registers {name}, but cannot run alone: {obstacle}")
         else:
             notes[key] = f"{name} is registered as at {place}"
