@@ -24,13 +24,14 @@ from rlckpt.rules import (
     Transform,
     tidy,
 )
-from rlckpt.rules.source import Removed, RenameMember
+from rlckpt.rules.source import Removed, RenameMember, UnsetSetting
 
 from .transforms import counters, dueling
 from .transforms.rl_modules import has_refused_learner
 
 _ALGORITHMS = "ray.rllib.algorithms"
 _PER_LEARNER = "_train_batch_size_per_learner"
+_WOULD_WIN = "the size per learner, which the old stack ignored, would now win"
 _RUNNERS_MAPPING = "agent_to_module_mapping_fn"
 _BC_LAYERS = {"encoder": "_encoder", "pi": "_pi_head"}
 _RENAMED = {
@@ -155,7 +156,7 @@ MIGRATION = Migration(
         "train_batch_size",
         _keep_old_stack_batch,
         does="set _train_batch_size_per_learner to None, so that train_batch_size stays in force",
-        why="the size per learner, which the old stack ignored, would now win",
+        why=_WOULD_WIN,
     ).only(stack="old"),
     DropKey(
         "env_task_fn",
@@ -288,6 +289,7 @@ MIGRATION = Migration(
 
 
 SOURCE = [
+    UnsetSetting(_PER_LEARNER, over="train_batch_size", why=_WOULD_WIN, stacks=("old",)),
     RenameMember("AlgorithmConfig.is_multi_agent()", to="is_multi_agent"),
     RenameMember("EnvRunnerGroup.foreach_worker", to="foreach_env_runner"),
     RenameMember("EnvRunnerGroup.foreach_worker_async", to="foreach_env_runner_async"),

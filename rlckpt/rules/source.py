@@ -179,6 +179,16 @@ class PinSetting(NamedTuple):
     stacks: tuple[str, ...] = ()
 
 
+class UnsetSetting(NamedTuple):
+    """It had no effect, and would now win over the setting `over` unless it is None."""
+
+    key: str
+    over: str
+    why: str
+    algorithms: tuple[str, ...] = ()
+    stacks: tuple[str, ...] = ()
+
+
 class PinOptions(NamedTuple):
     """The user's RLModules no longer find the defaults of `model` in the dict at `key`."""
 

@@ -52,6 +52,7 @@ _IN_CODE: dict[type, str] = {
     source.SupplyClass: "`{package}.{name}` becomes a small class in the script",
     source.TrimPath: "a path to a checkpoint's file names its folder",
     source.WrapPath: "rewrite the path that is given to `{call}`",
+    source.UnsetSetting: "set `{key}` to None, so that `{over}` stays in force",
     source.WrapSetting: "pass `{key}` through a small function",
 }
 

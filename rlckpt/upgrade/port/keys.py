@@ -11,8 +11,8 @@ from typing import Any
 
 from rlckpt.formats.values import same
 from rlckpt.releases import Algorithm, Release, minors
-from rlckpt.rules import ABSENT, DEFAULT, DEPRECATED, ConvertKey, DropKey, RenameKey
-from rlckpt.rules.source import MoveSetting, Review
+from rlckpt.rules import ABSENT, DEFAULT, DEPRECATED, ConvertKey, DropKey, RenameKey, ResetKeys
+from rlckpt.rules.source import MoveSetting, Review, UnsetSetting
 from rlckpt.upgrade.port.route import Route, rules_of
 from rlckpt.upgrade.registry import hops
 
@@ -133,6 +133,18 @@ class Keys:
                 return Fate(fate.key, fate.value, release, rule.why, True, problem)
         return fate
 
+    def awakened(self, key: str) -> Fate | None:
+        """For a setting that was ignored and would now count, the value that keeps it idle."""
+        for _, release in self.route.hops:
+            for rule in filter(self.applies, _idle_rules(release)):
+                is_unset = isinstance(rule, UnsetSetting)
+                for name in [rule.key] if is_unset else rule.keys:
+                    value = None if is_unset else self.default(release, name)
+                    fate = self.onwards(Fate(name, value), release)
+                    if fate.key == key and is_literal(fate.value):
+                        return replace(fate, release=release, why=rule.why)
+        return None
+
     def _lost(self, fate: Fate) -> Fate:
         """It is gone, by a change that only a checkpoint's transform can make up for."""
         having = [after for _, after in self.route.hops if self.is_live(after, fate.key)]
@@ -153,6 +165,11 @@ class Keys:
 def _key_rules(release: Release) -> list[Any]:
     kinds = RenameKey | MoveSetting | ConvertKey | DropKey
     return [rule for rule in rules_of(release) if isinstance(rule, kinds)]
+
+
+@cache
+def _idle_rules(release: Release) -> list[Any]:
+    return [rule for rule in rules_of(release) if isinstance(rule, ResetKeys | UnsetSetting)]
 
 
 @cache

@@ -13,7 +13,7 @@ from rlckpt.findings import Kind
 from rlckpt.formats.values import same
 from rlckpt.releases import Release, minors
 from rlckpt.rules import ABSENT, DEPRECATED, KeepDefault, RenameKey, SetKey
-from rlckpt.rules.source import PinOptions, PinSetting, WrapSetting
+from rlckpt.rules.source import PinOptions, PinSetting, UnsetSetting, WrapSetting
 from rlckpt.upgrade.port.configs import Config, Site
 from rlckpt.upgrade.port.hybrids import FLATTENING
 from rlckpt.upgrade.port.keys import Fate, Keys, is_literal, literal_of
@@ -55,6 +55,13 @@ def stack_of(work: Work, config: Config) -> str:
     if not config.instance.origin and len(stacks := set().union(*work.stacks.values())) == 1:
         return str(stacks.pop())
     return ("new" if flags[RUNNERS] else "hybrid") if flags[MODULES] else "old"
+
+
+def may_choose_stack(config: Config) -> bool:
+    """Whether the script decides on its API stack only when it runs."""
+    names = {name for flag in STACK_FLAGS for name in _former_names(flag)}
+    flags = (site for site in config.sites if site.key in names and site.value)
+    return any(literal_of(site.value) is ABSENT or config.is_conditional(site) for site in flags)
 
 
 @cache
@@ -189,6 +196,8 @@ class Pins:
                         yield key, old
             case SetKey() if not callable(rule.value) and rule.key not in STACK_FLAGS:
                 yield from [(rule.key, rule.value)] * ("." not in rule.key)
+            case UnsetSetting() if any(fate.key == rule.over for fate in self.fates.values()):
+                yield rule.key, None
             case PinOptions() if any(fate.key == MODULE_SPEC for fate in self.fates.values()):
                 accesses = self.work.flow.accesses[MODEL_OPTIONS].values()
                 for name in sorted({name for access in accesses for name in access.names}):

@@ -20,7 +20,7 @@ from rlckpt.upgrade.port.keys import Fate, Keys, literal_of
 from rlckpt.upgrade.port.members import renamed_member
 from rlckpt.upgrade.port.objects import Instance, Origin, SettingsDict
 from rlckpt.upgrade.port.overrides import fit_parameters
-from rlckpt.upgrade.port.pins import MODULE_SPEC, STACK_FLAGS, Pins, stack_of
+from rlckpt.upgrade.port.pins import MODULE_SPEC, STACK_FLAGS, Pins, may_choose_stack, stack_of
 from rlckpt.upgrade.port.route import way_without
 from rlckpt.upgrade.port.work import Work
 from rlckpt.upgrade.port.writer import SettingsWriter, builder_for
@@ -284,6 +284,17 @@ class _Settings:
         if site.value is None:
             return
         work, editor = self.work, self.work.editor(site.file)
+        if idle := self.keys.awakened(fate.key):
+            if same(idle.value, literal_of(site.value)):
+                return
+            if self._may_be_needed(site):
+                summary = f"{site.name} may have had no effect, and would now count"
+                hint = (
+                    f"where this runs on the {self.keys.final_stack} API stack, pass {idle.value!r}"
+                )
+                self._by_hand(site, idle, summary, hint, breaks=False)
+                return
+            fate = idle
         if fate.value is not ABSENT and not same(fate.value, literal_of(site.value)):
             editor.replace(site.value, text := editor.literal(fate.value, site.value))
             summary = f"{site.name} becomes {text}"
@@ -305,6 +316,13 @@ class _Settings:
                 work.say(
                     Kind.BLOCKER, site.file, site.node, summary, release, review.why, review.hint
                 )
+
+    def _may_be_needed(self, site: Site) -> bool:
+        """By the script itself, or by a run on another API stack than the one it is taken for."""
+        key = self.fates[site].key
+        is_read = any(fate.key == key and not each.value for each, fate in self.fates.items())
+        is_sure = self.config.instance.origin and self.keys.stack == self.keys.final_stack
+        return is_read or site.is_shared or not is_sure or may_choose_stack(self.config)
 
     def _serve(self, site: Site, release: Release, rule: ServeSetting) -> bool:
         """Whether the function in that setting is called on the target as it was before."""
@@ -345,8 +363,10 @@ class _Settings:
         summary = f"{site.name} becomes {new}"
         self.work.say(Kind.CHANGE, site.file, site.node, summary, release, why or "moved")
 
-    def _by_hand(self, site: Site, fate: Fate, summary: str, hint: str) -> None:
-        self.work.say(Kind.BLOCKER, site.file, site.node, summary, *_cause(fate), hint)
+    def _by_hand(
+        self, site: Site, fate: Fate, summary: str, hint: str, breaks: bool = True
+    ) -> None:
+        self.work.say(Kind.BLOCKER, site.file, site.node, summary, *_cause(fate), hint, breaks)
 
 
 def _cause(fate: Fate) -> tuple[Release | None, str]:
