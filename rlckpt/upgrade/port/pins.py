@@ -94,7 +94,7 @@ class Pins:
         self.writer.pinned.add(origin.node)
         pins: dict[str, Fate] = {}
         for fate in self._old_defaults():
-            pins.setdefault(fate.key, fate)
+            pins.setdefault(fate.key, self.keys.awakened(fate.key) or fate)
         sure = [(s, f) for s, f in self.fates.items() if self.config.is_certain(s)]
         certain = {fate.key for _, fate in sure}
         certain |= {
