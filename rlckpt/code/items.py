@@ -12,6 +12,7 @@ from rlckpt.code.file import SourceFile, Span
 Part = str | Span
 # Between two nodes there is only punctuation, space and comments.
 _MARK = re.compile(r"#[^\r\n]*|\*\*?|[^\s\\]")
+_COMMENT = re.compile(r"\s*(?P<comma>,)?\s*#.*\s*")
 
 
 class Items:
@@ -70,6 +71,7 @@ class Items:
         order = list(self.spans)
         kept = [item for item in order if item not in self.removed]
         yield from ((span, []) for span in self._removals(order, kept))
+        is_appended = False
         for index, (before, parts) in enumerate(self._added):
             later = (
                 [item for item in order[order.index(before) :] if item in kept] if before else []
@@ -79,16 +81,25 @@ class Items:
                 yield Span(start, start), [*parts, self._separator(later[0])]
             elif kept:
                 yield self._appended(kept[-1], parts)
+                is_appended = True
             else:
                 lead = ", " if index else " " * isinstance(self.node, ast.Lambda)
                 yield Span(self._start, self._start), [lead, *parts]
+        if is_appended and (rest := self._commented(kept[-1])) and not rest["comma"]:
+            yield Span(rest.start(), rest.start()), [","]
+
+    def _commented(self, item: ast.AST) -> re.Match[str] | None:
+        """The rest of its line, if that is a comment after which the list may go on."""
+        end = self.spans[item].end
+        line_end = self.file.next_line(end)
+        rest = _COMMENT.fullmatch(self.file.text, end, line_end)
+        return rest if line_end <= self.file.span(self.node).end else None
 
     def _appended(self, last: ast.AST, parts: Sequence[Part]) -> tuple[Span, list[Part]]:
         end = self.spans[last].end
-        line_end = self.file.next_line(end)
-        if re.fullmatch(r"\s*,\s*#.*\s*", self.file.text[end:line_end]):
+        if rest := self._commented(last):
             indent = self.file.indent(self.spans[last].start)  # The comment stays with its item.
-            return Span(line_end, line_end), [indent, *parts, ",\n"]
+            return Span(rest.end(), rest.end()), [indent, *parts, ",\n"]
         return Span(end, end), [self._separator(last), *parts]
 
     def _separator(self, item: ast.AST) -> str:
