@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Collection, Iterator
 from enum import Enum, auto
 
 from rlckpt.code.file import SourceFile
 from rlckpt.code.flow import Flow
-from rlckpt.code.values import Text, only
+from rlckpt.code.items import parameters
+from rlckpt.code.values import Function, Text, argument, only
 from rlckpt.upgrade.port.objects import PATH, Instance
 
 UNLESS_URI = """\
@@ -20,6 +22,7 @@ def absolute_unless_uri(path):
     return os.path.abspath(os.path.expanduser(path)) if path and is_local else path
 """
 
+_FUNCTIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _ABSOLUTE = {"abspath", "realpath", "resolve", "absolute", "absolute_unless_uri", "as_uri"}
 _ABSOLUTE |= {"mkdtemp", "TemporaryDirectory", "gettempdir", "getcwd", "cwd", "home"}
 _EXTEND_AN_ARGUMENT = {"join", "Path", "str", "fspath", "dirname", "normpath", "expanduser"}
@@ -39,8 +42,9 @@ class Form(Enum):
 
 
 class Paths:
-    def __init__(self, flow: Flow, file: SourceFile) -> None:
-        self.flow, self.file = flow, file
+    def __init__(self, flow: Flow, file: SourceFile, within: Collection[ast.AST] = ()) -> None:
+        """`within` holds the functions that have been followed to their callers on the way here."""
+        self.flow, self.file, self.within = flow, file, within
 
     def form(self, node: ast.expr, seen: frozenset[str] = frozenset()) -> Form:
         match node:
@@ -66,6 +70,8 @@ class Paths:
                     return self._beginning_with(func.value, seen)
             case ast.Name(id=name) if name not in seen and (assigned := self._assigned(name)):
                 return _either([self.form(each, seen | {name}) for each in assigned])
+            case ast.Name() if {Form.TEXT, Form.RELATIVE} & {*self._passed(node)}:
+                return Form.TEXT
         return self._traced(node)
 
     def _beginning_with(self, start: ast.expr, seen: frozenset[str]) -> Form:
@@ -90,6 +96,26 @@ class Paths:
                     case _:
                         return []
         return values
+
+    def _passed(self, name: ast.Name) -> Iterator[Form]:
+        """If it is a parameter, what each of the project's calls gives for it."""
+        around = (each for each in self.file.ancestors(name) if isinstance(each, _FUNCTIONS))
+        owner = next((f for f in around if name.id in (a.arg for a in parameters(f.args))), None)
+        if owner is None or owner in self.within:
+            return
+        positional = [each.arg for each in (*owner.args.posonlyargs, *owner.args.args)]
+        for file in self.flow.files.values():
+            for call in (each for each in file.nodes if isinstance(each, ast.Call)):
+                for function in (each for each in self._called(call) if each.node is owner):
+                    names = positional[function.is_method :]
+                    index = names.index(name.id) if name.id in names else None
+                    if given := argument(call, index, name.id):
+                        yield Paths(self.flow, file, {*self.within, owner}).form(given)
+
+    def _called(self, call: ast.Call) -> list[Function]:
+        called = self.flow.of(call.func)
+        constructors = self.flow.attribute(self.flow.instances(called), "__init__")
+        return only(Function, called | constructors)
 
     def _traced(self, node: ast.expr) -> Form:
         """A flow holds only the values that it could follow, so there may be others."""
