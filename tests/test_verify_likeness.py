@@ -198,6 +198,19 @@ def test_only_the_second_half_of_the_weights_is_a_target_network(kept, status):
     assert judge(before, after, Declared.by(record(name="tf-target-network"))).status == status
 
 
+@pytest.mark.parametrize(
+    ("saved_with", "words"),
+    [
+        ("3.9", "under Python 3.11, but holds code of Python 3.9"),
+        ("3.11", "--against-source"),
+        (None, "--against-source"),
+    ],
+)
+def test_an_original_that_fails_under_another_python_says_so(saved_with, words):
+    pythons = {"saved_with": saved_with, "run_with": "3.11"}
+    assert words in unexamined({"error": "TypeError: code()", "release": "2.9.0", **pythons}).hint
+
+
 def test_an_original_whose_weights_no_longer_fit_its_code_says_so():
     result = unexamined({"error": "RuntimeError: size mismatch for a.weight", "release": "2.9.0"})
     assert result.hint.startswith("your environment or model has changed since it was saved")

@@ -75,6 +75,11 @@ def unexamined(original: Examination) -> StepResult:
                 "your environment or model has changed since it was saved: "
                 "go back to the code that trained it, on both sides"
             )
+        if (saved := original.get("saved_with")) and saved != original["run_with"]:
+            hint = hint or (
+                f"it ran under Python {original['run_with']}, but holds code of Python {saved}: "
+                "give --against-python an interpreter of that version"
+            )
         hint = hint or "give its code with --against-source, or its Python with --against-python"
     return StepResult("act", "not run", summary, hint=hint, traceback=original.get("traceback"))
 

@@ -112,7 +112,9 @@ class Prober:
         own = resolve_target(origin.platform, str(origin.platform.release), python)
         with self.prepared(checkpoint, origin, own, source, is_original=True) as subject:
             self.progress(f"the original: {checkpoint.root.name} under Ray {own.release}")
-            return {**subject.ask(job, is_reference=True, **request), "release": own.release}
+            reply = subject.ask(job, is_reference=True, **request)
+        pythons = {"saved_with": origin.platform.python_name, "run_with": own.python_name}
+        return {**reply, **pythons, "release": own.release}
 
     def ask_target(self, target: Platform, job: str, **request: Any) -> Reply:
         """Do a job of the probe's that needs the user's code, but no checkpoint."""
