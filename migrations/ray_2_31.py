@@ -13,8 +13,9 @@ from rlckpt.rules import (
     Step,
     Transform,
 )
+from rlckpt.rules.source import MoveSetting
 
-from .transforms.batches import keep_batch_per_learner
+from .transforms.batches import PER_LEARNER, TOTAL, keep_batch_per_learner
 from .transforms.gone import EXAMPLES_GONE
 from .transforms.hybrid import refuse_hybrid
 from .transforms.loading_faults import (
@@ -22,6 +23,8 @@ from .transforms.loading_faults import (
     OLD_STACK_BC_UNLOADABLE,
     RECURRENT_HYBRID_UNTRAINABLE,
 )
+
+_IGNORED = "the old API stack now ignores train_batch_size_per_learner"
 
 BUFFERS = "ray.rllib.utils.replay_buffers"
 PREVIOUS = "ray.rllib.connectors.env_to_module.prev_actions_prev_rewards.PrevActionsPrevRewards"
@@ -49,7 +52,7 @@ MIGRATION = Migration(
         "train_batch_size",
         keep_batch_per_learner,
         does="give train_batch_size the size that was in force",
-        why="the old API stack now ignores train_batch_size_per_learner",
+        why=_IGNORED,
     ).only("PPO", stack="old"),
     MoveClass(
         f"{BUFFERS}.multi_agent_episode_replay_buffer", to=f"{BUFFERS}.multi_agent_episode_buffer"
@@ -73,3 +76,7 @@ MIGRATION = Migration(
     EXAMPLES_GONE,
     RECURRENT_HYBRID_UNTRAINABLE,
 )
+
+SOURCE = [
+    MoveSetting(PER_LEARNER, TOTAL, _IGNORED, algorithms=("PPO",), stacks=("old",), wins=True),
+]

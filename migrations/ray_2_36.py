@@ -18,15 +18,16 @@ from rlckpt.rules import (
     Transform,
     loss,
 )
-from rlckpt.rules.source import Removed, RenameArgument, RenameMember
+from rlckpt.rules.source import Removed, RenameArgument, RenameMember, UnsetSetting
 
-from .transforms.batches import PER_LEARNER, keep_total_batch
+from .transforms.batches import PER_LEARNER, TOTAL, keep_total_batch
 from .transforms.loading_faults import LEARNER_SKIPPED, RECURRENT_HYBRID_UNTRAINABLE
 from .transforms.rl_modules import is_stock, uses
 
 RATES = ("actor_lr", "critic_lr", "alpha_lr")
 # Ray turns doubles into floats on their way to the module.
 _FLOATS = ("<f4", "<f8")
+_WOULD_REPLACE = "it would now replace train_batch_size"
 _DEFAULT_ENCODER = re.compile(r"encoder\..*\.(mlp|cnn)\.")
 
 
@@ -74,7 +75,7 @@ MIGRATION = Migration(
         PER_LEARNER,
         keep_total_batch,
         does="unset train_batch_size_per_learner where it had no effect",
-        why="it would now replace train_batch_size",
+        why=_WOULD_REPLACE,
     ).only("DQN", "SAC", stack="new"),
     Transform(
         "max_seq_len",
@@ -104,6 +105,9 @@ MIGRATION = Migration(
 
 
 SOURCE = [
+    UnsetSetting(
+        PER_LEARNER, over=TOTAL, why=_WOULD_REPLACE, algorithms=("DQN", "SAC"), stacks=("new",)
+    ),
     RenameArgument("ConnectorV2.__call__", "data", to="batch", lingers=True),
     RenameMember(
         "ConnectorV2.recompute_observation_space_from_input_spaces",

@@ -167,7 +167,10 @@ class MoveSetting(NamedTuple):
     key: str
     to: str
     why: str = "renamed"
+    algorithms: tuple[str, ...] = ()
     stacks: tuple[str, ...] = ()
+    wins: bool = False
+    """Both were settings already, and this one won where a script set both."""
 
 
 class PinSetting(NamedTuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
+from dataclasses import replace
 
 from rlckpt.code.file import SourceFile
 from rlckpt.code.imports import helper_name
@@ -13,7 +14,7 @@ from rlckpt.formats.values import same
 from rlckpt.releases import Release, known
 from rlckpt.releases.interface import Signature
 from rlckpt.rules import ABSENT
-from rlckpt.rules.source import CallSetting, Review, ServeSetting, WrapSetting
+from rlckpt.rules.source import CallSetting, MoveSetting, Review, ServeSetting, WrapSetting
 from rlckpt.upgrade.port.configs import MULTIAGENT, Config, Configs, Site
 from rlckpt.upgrade.port.flags import option_defaults
 from rlckpt.upgrade.port.keys import Fate, Keys, literal_of
@@ -95,6 +96,7 @@ class _Settings:
             site: keys.follow(site.key, literal_of(site.value), site.form == "argument")
             for site in config.sites
         }
+        self._drop_outranked()
         self._homes: dict[ast.AST, dict[Site, str]] = defaultdict(dict)
         """By call, the builder method that each argument now belongs to."""
         origin = config.instance.origin
@@ -120,6 +122,25 @@ class _Settings:
                 self.work.claimed.update([call.func, call])
                 self._builder(file, call, self._homes[call])
         self.pins.complete_stack()
+
+    def _drop_outranked(self) -> None:
+        """Two settings become one, which must keep the value that was in force."""
+        for release, rule in self.route.rules(MoveSetting):
+            if not (rule.wins and self.keys.applies(rule)):
+                continue
+            dropped = Fate(rule.to, ABSENT, release, rule.why, dropped=True)
+            winners = []
+            for site in self.fates:
+                if site.key == rule.key and site.value:
+                    if literal_of(site.value) is None:
+                        self.fates[site] = dropped
+                    else:
+                        winners.append(site)
+            if not any(map(self.config.is_certain, winners)):
+                dropped = replace(dropped, problem=f"set it only where {rule.key} was not set")
+            for site in self.fates:
+                if winners and site.key == rule.to and site.value:
+                    self.fates[site] = dropped
 
     def _construct_defaults(self) -> None:
         """`DEFAULT_CONFIG` becomes `PPOConfig().to_dict()`."""
