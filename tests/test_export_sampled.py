@@ -30,7 +30,7 @@ EXPORTED = {
     "2.9.0": OLD,
     "2.61.0": NEW,
 }
-SERVED_ONLY = {"2.9.0": ["coincidence", "told"], "2.61.0": ["tipped", "late"]}
+SERVED_ONLY = {"2.9.0": ["coincidence", "told"], "2.61.0": ["tipped", "late", "speed"]}
 OTHERS = {"2.9.0": ["noisy", "dice", "seated", "loose"]}
 
 
@@ -145,6 +145,7 @@ def test_the_script(release, saved_by):
         ("2.9.0", "loose", r"never saved \(old_agents\.py, line \d+\)$"),
         ("2.61.0", "tipped", "reads 'tip' from the environment's info"),
         ("2.61.0", "late", "has Adding, which depends on the episode's length"),
+        ("2.61.0", "speed", "at step 2 of a trial.* Adding may use more than the latest step"),
     ],
 )
 def test_what_no_trial_would_show_is_refused(release, name, reason, saved_by, tmp_path):

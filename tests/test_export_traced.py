@@ -113,7 +113,7 @@ def test_a_traced_policy_answers_as_the_agent_that_was_saved(fixture, policy, in
     ("fixture", "reason"),
     [
         ("2.9.0/ppo-branching", r"freeze the result: user_models\.py, line \d+$"),
-        slow("2.40.0/ppo-fading-new", "at step 2 of a trial.* Fade may use more than the latest"),
+        slow("2.40.0/ppo-fading-new", "has Fade, which depends on the episode's length"),
     ],
 )
 def test_what_tracing_would_get_wrong_is_refused(fixture, reason, tmp_path):

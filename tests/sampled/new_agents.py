@@ -66,6 +66,10 @@ class Adding(ConnectorV2):
         return batch
 
 
+def speed(episode):
+    return (episode.get_observations(-1) - episode.get_observations(-2, fill=0.0))[0]
+
+
 def agent(module=Module, connector=None, mapping=None, **world):
     spec, config = RLModuleSpec(module), {"env_config": world}
     if connector:
@@ -95,5 +99,6 @@ AGENTS = {
     "column": agent(connector=lambda: Adding(lambda episode: episode.get_observations(-1)[0])),
     "sides": agent(connector=lambda: Adding(lambda x: x.agent_id == "left"), mapping=one_policy),
     "tipped": agent(connector=lambda: Adding(lambda episode: episode.get_infos(-1).get("tip", 0))),
+    "speed": agent(connector=lambda: Adding(speed)),
     "late": agent(connector=lambda: Adding(lambda episode: len(episode) > 500)),
 }

@@ -35,6 +35,7 @@ class Recent(Model):
     def build(self):
         self.view_requirements["seen"] = ViewRequirement("obs", self.obs_space, shift="-2:0")
         self.view_requirements["earned"] = ViewRequirement("rewards", shift="-3:-1")
+        self.view_requirements["t"] = ViewRequirement()
         return nn.Linear(16, 8)
 
     def encode(self, batch):
