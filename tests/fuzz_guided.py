@@ -35,6 +35,7 @@ def mapping_function(agent, episode=None, **kwargs):
     return {"x": [1, 2][agent == 0]}.get(name, name[1:] or None)
 
 
+cloudpickle.register_pickle_by_value(sys.modules[__name__])
 CODE = by_value.view(read_pickle(cloudpickle.dumps(mapping_function)).value).code
 CYCLE = [{"a": (1, 2.0, b"x", {3})}, np.arange(3), np.float32(1), pickle.dumps({"k": [1]})]
 CYCLE += [np.zeros((2, 1, 2, 2), "u1").transpose(2, 0, 1, 3), CYCLE]

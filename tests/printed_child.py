@@ -30,6 +30,8 @@ def observation(space, drawn):
         return OrderedDict((key, observation(part, drawn[key])) for key, part in space["parts"])
     if space["kind"] == "Tuple":
         return tuple(observation(part, drawn[index]) for index, part in space["parts"])
+    if space["item"]:
+        return [observation(space["item"], each) for each in drawn]
     if space["kind"] == "Discrete":
         return np.int64(drawn[0])
     return np.array(drawn, space["dtype"] or "int64").reshape(space["shape"] or -1)

@@ -47,7 +47,9 @@ class Job:
 
 def _described(space):
     parts = [(key, _described(part)) for key, part in space.parts.items()]
-    return {"kind": space.kind, "shape": space.shape, "dtype": space.dtype, "parts": parts}
+    layout = {"shape": space.shape, "dtype": space.dtype}
+    item = space.item and _described(space.item)
+    return {"kind": space.kind, **layout, "parts": parts, "item": item}
 
 
 def faults(interpreter, jobs, folder):

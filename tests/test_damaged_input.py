@@ -57,11 +57,24 @@ def test_a_damaged_trial_is_named(damage, named, tmp_path):
     assert failure.hint.startswith("copy it again")
 
 
+def test_a_trials_damaged_storage_is_named(tmp_path):
+    file = state_file(experiment := unpacked("2.9.0-asha", tmp_path))
+    state = json.loads(file.read_bytes())
+    for texts in state["trial_data"]:
+        texts[0] = json.dumps(json.loads(texts[0]) | {"storage": [1]})
+    file.write_text(json.dumps(state))
+    (failure,) = rlckpt.migrate_tree(experiment, to="2.61", dry_run=True).failures
+    assert failure.error.endswith(f"{file.name}: a storage context of Tune's is damaged")
+
+
 def test_a_damaged_record_is_named(tmp_path):
     output = rlckpt.migrate(FIXTURES / "2.5.1/dqn", to="2.9", output=tmp_path / "out").output
     record = json.loads((file := output / "rlckpt_migration.json").read_bytes())
     record["migrations"][0]["findings"][0]["edits"] = [{"subject": "settings"}]
     with pytest.raises(rlckpt.RlckptError, match=r"a migration lacks findings\.edits\.key$"):
+        require_sound(record["migrations"], output)
+    record["migrations"][0]["findings"][0] = {"kind": "change", "name": "lr", "old": []}
+    with pytest.raises(rlckpt.RlckptError, match=r"a migration has a damaged findings\.old$"):
         require_sound(record["migrations"], output)
     record["migrations"][0]["target"]["python"] = True
     file.write_text(json.dumps(record))

@@ -22,10 +22,9 @@ from rlckpt.store.storage import Location
 Migration = Mapping[str, Any]
 _EDIT = {"subject": str, "key": str, "old": (str, None), "new": (str, None)}
 _OPTIONS = {"set?": dict, "strip?": [str], "add_policy?": {"*": {"from": str, "digest": str}}}
-_MIGRATION = {
-    "options?": _OPTIONS,
-    "findings?": [{"kind": str, "name": str, "places?": [str], "edits?": [_EDIT]}],
-}
+_FINDING = {"kind": str, "name": str, "places?": [str], "edits?": [_EDIT]}
+_OF_FORMAT_1 = {"old?": (str, None), "new?": (str, None)}
+_MIGRATION = {"options?": _OPTIONS, "findings?": [_FINDING | _OF_FORMAT_1]}
 
 # By the name of a loss: the part of the state, the answer or the ability that goes with it.
 _PARTS = {

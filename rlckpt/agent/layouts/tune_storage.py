@@ -76,11 +76,15 @@ class Place:
         return bool(reaches) and ("S3" if scheme == "s3" else "Gcs") in kind
 
 
+def require_storage(node: Any) -> None:
+    require_shape(node, _CONTEXT, "a storage context of Tune's")
+
+
 class Storage:
     """A StorageContext. While it is being migrated, it has no filesystem."""
 
     def __init__(self, node: Call) -> None:
-        require_shape(node, _CONTEXT, "a storage context of Tune's")
+        require_storage(node)
         self.node, self._fields = node, attributes(node)
 
     @classmethod

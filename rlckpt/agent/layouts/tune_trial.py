@@ -11,7 +11,7 @@ from uuid import NAMESPACE_URL, uuid5
 from rlckpt.agent.layouts import tune_json
 from rlckpt.agent.layouts.tune_logs import Result
 from rlckpt.agent.layouts.tune_placeholders import objects_behind
-from rlckpt.agent.layouts.tune_storage import LOCAL_FILESYSTEM, Place, Storage
+from rlckpt.agent.layouts.tune_storage import LOCAL_FILESYSTEM, Place, Storage, require_storage
 from rlckpt.agent.search_space import Path, path_named
 from rlckpt.formats.arrays import scalar
 from rlckpt.formats.graph import Call, Pickle, attributes, calls, mapping
@@ -67,6 +67,8 @@ class StoredTrial:
         require_shape(self.progress, _PROGRESS, TRIAL)
         for key in self.fields.keys() & _IN_HEX if whole else ():
             self.fields[key] = tune_json.from_hex(self.fields[key])
+        if whole and self.fields.get("storage"):
+            require_storage(self.fields["storage"])
 
     def text(self) -> TrialText:
         in_hex = {key: tune_json.to_hex(self.fields[key]) for key in _IN_HEX if key in self.fields}
