@@ -148,7 +148,8 @@ def _forward(policy: Any, batch: Any, step: int) -> tuple[Any, dict[str, Any]]:
     }
     if answer["values"] is None and answer["q_values"] is None:
         answer.update(_ask_critic(policy, batch, observation))
-    states = [_first_row(state) for state in states]
+    is_nest = isinstance(states, dict)  # An RLModule's, on the hybrid stack.
+    states = _first_row(states) if is_nest else [_first_row(state) for state in states]
     extras = {name: _first_row(column) for name, column in extras.items()}
     return (_first_row(actions), states, extras), answer
 
