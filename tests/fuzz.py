@@ -1,8 +1,8 @@
 """Fuzz a reader: `python tests/fuzz.py TARGET [RUNS] [SEED]`. It prints each kind of fault once.
 
 The targets below damage our own fixtures. Anything but a result, or an error that names the
-damage, is a fault; so is a hang. The same seed gives the same inputs. The targets pickle, torch,
-msgpack and bytecode are in fuzz_guided.py, and need atheris.
+damage, is a fault; so is a hang. The same seed gives the same inputs. fuzz_guided.py has the
+readers of single files.
 """
 
 import json
@@ -287,10 +287,6 @@ def faults(target, folder, seeds):
 
 
 def main(name, runs="1000", seed="1"):
-    if name not in TARGETS:
-        import fuzz_guided
-
-        fuzz_guided.fuzz(name, runs, seed)
     with tempfile.TemporaryDirectory() as folder:
         found = faults(TARGETS[name], Path(folder), range(int(seed), int(seed) + int(runs)))
     print(*found.values(), sep="\n")

@@ -1,4 +1,8 @@
-"""The targets of fuzz.py that atheris guides. Any error but a reader's own refusal is a fault."""
+"""Fuzz a reader with atheris: `python tests/fuzz_guided.py TARGET [RUNS] [SEED]`.
+
+Any error but a reader's own refusal is a fault. This is a program of its own, since atheris is
+blind to a module that was imported before it.
+"""
 
 import contextlib
 import io
@@ -35,7 +39,6 @@ def mapping_function(agent, episode=None, **kwargs):
     return {"x": [1, 2][agent == 0]}.get(name, name[1:] or None)
 
 
-cloudpickle.register_pickle_by_value(sys.modules[__name__])
 CODE = by_value.view(read_pickle(cloudpickle.dumps(mapping_function)).value).code
 CYCLE = [{"a": (1, 2.0, b"x", {3})}, np.arange(3), np.float32(1), pickle.dumps({"k": [1]})]
 CYCLE += [np.zeros((2, 1, 2, 2), "u1").transpose(2, 0, 1, 3), CYCLE]
@@ -86,7 +89,7 @@ TARGETS = {
 }
 
 
-def fuzz(target, runs, seed):
+def main(target, runs="100000", seed="1"):
     test, seeds = TARGETS[target]
     with tempfile.TemporaryDirectory() as corpus:
         for number, data in enumerate(seeds):
@@ -94,3 +97,7 @@ def fuzz(target, runs, seed):
         limits = ["-timeout=5", "-rss_limit_mb=1024", "-max_len=600", f"-seed={seed}"]
         atheris.Setup([sys.argv[0], corpus, *limits, f"-runs={runs}"], test)
         atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

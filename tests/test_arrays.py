@@ -67,6 +67,12 @@ def test_an_array_with_too_few_bytes_is_not_written():
         list(safetensors_pieces({"w": Array("<f4", (2,), b"1234")}, {}))
 
 
+@pytest.mark.parametrize("text", ["ab\u01c0d", Blob.of(b"ab\xffd"), 1234])
+def test_damaged_bytes_of_protocol_2_are_refused(text):
+    with pytest.raises(FormatError, match="not stored as plain bytes"):
+        payload(Call(Global("_codecs", "encode"), (text, "latin1")))
+
+
 def tensor(offset, shape, strides):
     """A view into the numbers 0 to 5, as `pickle` stores a tensor."""
     rest = Blob.of(bytes(8)) + Blob.of(np.arange(6, dtype="<f4").tobytes())

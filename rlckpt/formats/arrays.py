@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -140,8 +141,9 @@ def stored_bytes(value: Any) -> bytes | Blob:
         case Strided():
             return value.gathered()
         # Protocol 2 has no opcode for bytes.
-        case Call(path="_codecs.encode", args=(text, *_)):
-            return (text.read().decode() if isinstance(text, Blob) else str(text)).encode("latin-1")
+        case Call(path="_codecs.encode", args=(Blob() | str() as text, *_)):
+            with suppress(UnicodeError):
+                return (text.read().decode() if isinstance(text, Blob) else text).encode("latin-1")
         case Call(path="__builtin__.bytes" | "builtins.bytes", args=()):
             return b""
     raise FormatError("an array's elements are not stored as plain bytes")
