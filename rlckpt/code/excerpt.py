@@ -5,9 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Collection, Iterator
 
-from rlckpt.code.file import SourceFile
+from rlckpt.code.file import FunctionNode, SourceFile
 
-_Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _Definition = ast.FunctionDef | ast.ClassDef
 _Import = ast.Import | ast.ImportFrom
 _Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
@@ -86,7 +85,7 @@ def _is_altered(file: SourceFile, name: str, binders: list[ast.AST]) -> bool:
 
 
 def _scopes(file: SourceFile, node: ast.AST) -> list[ast.AST]:
-    return [each for each in file.ancestors(node) if isinstance(each, _Function | ast.Module)]
+    return [each for each in file.ancestors(node) if isinstance(each, FunctionNode | ast.Module)]
 
 
 def _binders(file: SourceFile, reader: ast.AST, name: str) -> list[ast.AST]:
@@ -102,7 +101,7 @@ def _own_nodes(scope: ast.AST) -> Iterator[ast.AST]:
     """Those that are in no scope within it."""
     for node in ast.iter_child_nodes(scope):
         yield node
-        if not isinstance(node, _Function | ast.ClassDef | _Comprehension):
+        if not isinstance(node, FunctionNode | ast.ClassDef | _Comprehension):
             yield from _own_nodes(node)
 
 
@@ -121,7 +120,7 @@ def _free_names(node: ast.AST) -> set[str]:
     if isinstance(node, ast.Name):
         return {node.id} if isinstance(node.ctx, ast.Load) else set()
     read = set[str]().union(*map(_free_names, ast.iter_child_nodes(node)))
-    if not isinstance(node, _Function | _Comprehension):
+    if not isinstance(node, FunctionNode | _Comprehension):
         return read
     # A default such as `size=size` is read outside.
     defaults = [] if isinstance(node, _Comprehension) else node.args.defaults

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from rlckpt.code import notebook
 
+FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _LINE_END = re.compile(r"\r\n|\r|\n")
 
 

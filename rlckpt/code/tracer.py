@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterable, Sequence
 
 from rlckpt.code.expressions import Evaluator, Scope
-from rlckpt.code.file import SourceFile, UnreadableError
+from rlckpt.code.file import FunctionNode, SourceFile, UnreadableError
 from rlckpt.code.flow import BASES, INCLUDED, RETURNED, Flow
 from rlckpt.code.items import parameters
 from rlckpt.code.values import (
@@ -116,7 +116,7 @@ class _Tracer(Evaluator):
                 self.flow.put(node, "<names>", frozenset([name]))
         self._block(node.orelse)
 
-    def function(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> Values:
+    def function(self, node: FunctionNode) -> Values:
         outer = self.scope
         cls = Class(outer.node, self.file) if isinstance(outer.node, ast.ClassDef) else None
         marks = {ast.unparse(each) for each in getattr(node, "decorator_list", ())}

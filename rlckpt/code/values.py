@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from rlckpt.code.file import SourceFile
+from rlckpt.code.file import FunctionNode, SourceFile
 
 Value = Hashable
 """One of the classes below, or whatever a Library makes."""
@@ -31,7 +31,7 @@ class Module:
 
 @dataclass(frozen=True)
 class Function:
-    node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+    node: FunctionNode
     file: SourceFile
     is_method: bool = False
 

@@ -47,11 +47,10 @@ class PolicyTraits:
         ]
         self.has_filter = self.config.get("observation_filter") not in (None, "NoFilter")
         module = policy.module
-        self.has_own_connectors = not all(map(_RAYS_CONNECTOR.fullmatch, self.connectors))
         self.is_rays = bool(
             is_rays_policy(policy)
             and (module is None or is_rays_module(module))
-            and not self.has_own_connectors
+            and all(map(_RAYS_CONNECTOR.fullmatch, self.connectors))
             and not self._model("custom_model")
         )
         is_recurrent = self._model("use_lstm") or self._model("use_attention")

@@ -135,15 +135,19 @@ class Keys:
 
     def awakened(self, key: str) -> Fate | None:
         """For a setting that was ignored and would now count, the value that keeps it idle."""
-        for _, release in self.route.hops:
-            for rule in filter(self.applies, _idle_rules(release)):
-                is_unset = isinstance(rule, UnsetSetting)
-                for name in [rule.key] if is_unset else rule.keys:
-                    value = None if is_unset else self.default(release, name)
-                    fate = self.onwards(Fate(name, value), release)
-                    if fate.key == key and is_literal(fate.value):
-                        return replace(fate, release=release, why=rule.why)
+        for release, idle, why in self._idle_values():
+            fate = self.onwards(idle, release)
+            if fate.key == key and is_literal(fate.value):
+                return replace(fate, release=release, why=why)
         return None
+
+    def _idle_values(self) -> Iterator[tuple[Release, Fate, str]]:
+        for release, unset in self.route.rules(UnsetSetting):
+            if self.applies(unset):
+                yield release, Fate(unset.key, None), unset.why
+        for release, reset in self.route.rules(ResetKeys):
+            for name in reset.keys if self.applies(reset) else ():
+                yield release, Fate(name, self.default(release, name)), reset.why
 
     def _lost(self, fate: Fate) -> Fate:
         """It is gone, by a change that only a checkpoint's transform can make up for."""
@@ -165,11 +169,6 @@ class Keys:
 def _key_rules(release: Release) -> list[Any]:
     kinds = RenameKey | MoveSetting | ConvertKey | DropKey
     return [rule for rule in rules_of(release) if isinstance(rule, kinds)]
-
-
-@cache
-def _idle_rules(release: Release) -> list[Any]:
-    return [rule for rule in rules_of(release) if isinstance(rule, ResetKeys | UnsetSetting)]
 
 
 @cache

@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterator
 from enum import Enum, auto
 
-from rlckpt.code.file import SourceFile
+from rlckpt.code.file import FunctionNode, SourceFile
 from rlckpt.code.flow import Flow
 from rlckpt.code.items import parameters
 from rlckpt.code.values import Function, Text, argument, only
@@ -22,7 +22,6 @@ def absolute_unless_uri(path):
     return os.path.abspath(os.path.expanduser(path)) if path and is_local else path
 """
 
-_FUNCTIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _ABSOLUTE = {"abspath", "realpath", "resolve", "absolute", "absolute_unless_uri", "as_uri"}
 _ABSOLUTE |= {"mkdtemp", "TemporaryDirectory", "gettempdir", "getcwd", "cwd", "home"}
 _EXTEND_AN_ARGUMENT = {"join", "Path", "str", "fspath", "dirname", "normpath", "expanduser"}
@@ -99,7 +98,7 @@ class Paths:
 
     def _passed(self, name: ast.Name) -> Iterator[Form]:
         """If it is a parameter, what each of the project's calls gives for it."""
-        around = (each for each in self.file.ancestors(name) if isinstance(each, _FUNCTIONS))
+        around = (each for each in self.file.ancestors(name) if isinstance(each, FunctionNode))
         owner = next((f for f in around if name.id in (a.arg for a in parameters(f.args))), None)
         if owner is None or owner in self.within:
             return
